@@ -1,0 +1,1 @@
+"""One module a question: Trace to Table. Nothing here prints, or knows a file format."""

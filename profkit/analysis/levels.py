@@ -1,0 +1,46 @@
+"""Memory in use over time."""
+
+import numpy as np
+
+from profkit.analysis import keys
+from profkit.analysis.memory import NOT_RECORDED, allocated_level, owner_of
+from profkit.analysis.views import Request
+from profkit.model.arrays import Ints, run_starts
+from profkit.model.table import Table, measured
+from profkit.model.trace import Trace
+
+
+class _Levels(Table):
+    def _top_rows(self, count: int) -> Ints:
+        """Not the first rows, which say little, but the highest of each stretch of time."""
+        if self.sorted_by:
+            return super()._top_rows(count)
+        time, level = self.columns["time_ns"], self.columns["allocated_bytes"]
+        names, place = np.unique(self.columns["place"], return_inverse=True)
+        stretches = max(count // len(names), 1)
+        stretch = ((time - time.min()) / (np.ptp(time) + 1) * stretches).astype(np.int64)
+        order = np.lexsort((-level, stretch, place))
+        return order[run_starts(place[order], stretch[order])][:count]
+
+
+def levels(trace: Trace, request: Request) -> Table:
+    events, every = trace.memory, np.arange(len(trace.memory))
+    counters = {
+        "reserved_bytes": events.reserved,
+        "process_peak_allocated_bytes": events.peak_allocated,
+        "process_peak_reserved_bytes": events.peak_reserved,
+    }
+    columns = {
+        "place": trace.text(events.name),
+        "time_ns": events.start - trace.origin,
+        "step": keys.by_step(trace, events.start).shown(every),
+        "allocated_bytes": allocated_level(trace),
+        **{key: measured(values, values >= 0) for key, values in counters.items()},
+        "change_bytes": events.change,
+        "name": keys.host_names(trace, owner_of(trace), "(no operator)").shown(every),
+    }
+    shown = ["place", "time_ns", "allocated_bytes", "reserved_bytes", "step", "name"]
+    note = "A shortened list has the highest level in each stretch of time."
+    return _Levels(
+        "levels", "Memory over time", columns, shown, [note if len(events) else NOT_RECORDED]
+    )

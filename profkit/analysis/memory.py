@@ -1,0 +1,143 @@
+"""Allocations and frees by operator, and the peak at each place."""
+
+import numpy as np
+
+from profkit.analysis import keys
+from profkit.analysis.groups import Groups
+from profkit.analysis.views import Request
+from profkit.model import tree
+from profkit.model.arrays import MISSING, Array, Ints, lookup, runs, stable_order
+from profkit.model.kinds import WORK_KINDS, Kind, Role
+from profkit.model.table import Table, measured
+from profkit.model.trace import Trace
+
+NOT_RECORDED = "Memory was not recorded: the profiler needs profile_memory=True."
+
+
+def rows_by_place(trace: Trace) -> dict[str, Ints]:
+    """The memory events of each place, in time order."""
+    name = trace.memory.name
+    order = stable_order(name)
+    return dict(sorted((trace.names[name[order[r.start]]], order[r]) for r in runs(name[order])))
+
+
+def allocated_level(trace: Trace) -> Ints:
+    """The bytes in use after each memory event. Old files have no total, so it is summed."""
+    memory, level = trace.memory, trace.memory.allocated.copy()
+    for rows in rows_by_place(trace).values():
+        if (level[rows] < 0).any():
+            summed = np.cumsum(np.where(memory.role[rows] == Role.RESERVE, 0, memory.change[rows]))
+            level[rows] = summed - min(int(summed.min()), 0)  # what is freed was there before
+    return level
+
+
+def peak_levels(trace: Trace) -> dict[str, int]:
+    level = allocated_level(trace)
+    return {place: int(level[rows].max()) for place, rows in rows_by_place(trace).items()}
+
+
+def device_places(trace: Trace) -> dict[int, str]:
+    """The place of each working device. ROCm numbers one GPU differently in the two."""
+    numbers = np.unique(trace.device_number[trace.device.is_a(*WORK_KINDS)]).tolist()
+    places = [place for place in rows_by_place(trace) if place.startswith("gpu:")]
+    if len(places) == len(numbers):
+        return dict(zip(numbers, sorted(places, key=lambda p: (len(p), p)), strict=True))
+    return {number: f"gpu:{number}" for number in numbers}
+
+
+def range_of(trace: Trace, rows: Ints) -> Ints:
+    """The nearest user range, stage or step around each host row."""
+    is_range = trace.host.is_a(Kind.RANGE, Kind.STAGE, Kind.STEP) & ~trace.is_operator
+    return lookup(tree.nearest(trace.host.parent, is_range), rows, -1)
+
+
+def owner_of(trace: Trace) -> Ints:
+    """The host row charged with each memory event: the nearest operator, else range."""
+    parent = trace.memory.parent
+    operator = lookup(trace.operator_of, parent, -1)
+    return np.where(operator >= 0, operator, parent)
+
+
+def _reserved_change(trace: Trace) -> Ints:
+    """From the pool's own events where there are any, else from the moves of its level."""
+    memory, change = trace.memory, np.full(len(trace.memory), MISSING)
+    for rows in rows_by_place(trace).values():
+        reserves, level = memory.role[rows] == Role.RESERVE, memory.reserved[rows]
+        if reserves.any():
+            change[rows] = np.where(reserves, memory.change[rows], 0)
+        elif (level >= 0).all():
+            change[rows] = np.diff(level, prepend=level[0])
+    return change
+
+
+def memory(trace: Trace, request: Request) -> Table:
+    events = trace.memory
+    name = keys.host_names(trace, owner_of(trace), "(no operator)")
+    extra = {key: keys.by_step(trace, events.start) for key in request.group_by}
+    groups = Groups(events.name, name.number, *(key.number for key in extra.values()))
+    used = np.where(events.role == Role.RESERVE, 0, events.change)
+    reserved = _reserved_change(trace)
+    known = reserved[groups.example] != MISSING
+    reserved[reserved == MISSING] = 0
+
+    def flows(change: Ints) -> list[Ints]:
+        up, down = change > 0, change < 0
+        sizes = [groups.sum(change, up), groups.sum(-change, down), groups.sum(change)]
+        return [groups.sum(up), groups.sum(down), *sizes]
+
+    used_keys = ["allocations", "frees", "allocated_bytes", "freed_bytes", "net_bytes"]
+    pool_keys = [
+        "reservations",
+        "releases",
+        "reserved_bytes",
+        "released_bytes",
+        "net_reserved_bytes",
+    ]
+    columns: dict[str, Array] = {
+        "place": trace.text(events.name[groups.example]),
+        "name": name.shown(groups.example),
+        **{key: value.shown(groups.example) for key, value in extra.items()},
+        **dict(zip(used_keys, flows(used), strict=True)),
+        **{key: measured(c, known) for key, c in zip(pool_keys, flows(reserved), strict=True)},
+    }
+    shown = ["name", "place", *extra, "allocated_bytes", "freed_bytes", "net_bytes", "allocations"]
+    shown += ["frees", *(["net_reserved_bytes", *pool_keys[:4]] if reserved.any() else [])]
+    table = Table("memory", "Memory", columns, shown, [] if len(events) else [NOT_RECORDED])
+    return table.sort("freed_bytes").sort("allocated_bytes")
+
+
+def peaks(trace: Trace, request: Request) -> Table:
+    events, level, rows = trace.memory, allocated_level(trace), []
+    notes = [] if len(events) else [NOT_RECORDED]
+    owner = owner_of(trace)
+
+    def largest(values: Ints) -> int | None:
+        return int(values.max()) if values.max() >= 0 else None
+
+    for place, at in rows_by_place(trace).items():
+        peak, first = at[np.argmax(level[at])], at[0]
+        step = trace.step_at(events.start[[peak]])
+        before = level[first] - (events.role[first] != Role.RESERVE) * events.change[first]
+        rows.append(
+            {
+                "place": place,
+                "peak_allocated_bytes": level[peak],
+                "peak_reserved_bytes": largest(events.reserved[at]),
+                "start_bytes": max(before, 0),
+                "end_bytes": level[at[-1]],
+                "time_ns": events.start[peak] - trace.origin,
+                "step": trace.step_numbers[step[0]] if step[0] >= 0 else None,
+                "name": keys.host_names(trace, owner[[peak]]).values[0],
+                "process_peak_allocated_bytes": largest(events.peak_allocated[at]),
+                "process_peak_reserved_bytes": largest(events.peak_reserved[at]),
+            }
+        )
+        if (events.allocated[at] < 0).any():
+            notes.append(f"{place}: the file has no totals, so these are the least that fit it.")
+    for number, place in device_places(trace).items():
+        if place != f"gpu:{number}":
+            notes.append(f"{place} here is gpu:{number} in the device's own events.")
+    names = ["place", "peak_allocated_bytes", "peak_reserved_bytes", "start_bytes", "end_bytes"]
+    names += ["time_ns", "step", "name", "process_peak_allocated_bytes"]
+    every = [*names, "process_peak_reserved_bytes"]
+    return Table.of_rows("peaks", "Memory peaks", every, rows, shown=names, notes=notes, limit=None)

@@ -1,0 +1,85 @@
+"""Views by name, and the default report that says where the time and memory went."""
+
+from collections.abc import Sequence
+from importlib import import_module
+
+import numpy as np
+
+from profkit.analysis.arrange import arrange
+from profkit.analysis.views import VIEWS, Request
+from profkit.errors import ProfkitError
+from profkit.model.table import Report, Table
+from profkit.model.trace import Trace
+from profkit.model.units import counted, time_text
+
+DEFAULT_VIEWS = {
+    "stages": None,
+    "devices": None,
+    "operators": 10,
+    "kernels": 6,
+    "peaks": None,
+    "at_peak": 4,
+}
+"""With the rows that people see of each."""
+
+
+def view(trace: Trace, name: str, request: Request) -> Table:
+    """One view with the groupings that apply to it, neither filtered nor shortened."""
+    group_by = tuple(key for key in dict.fromkeys(request.group_by) if key in VIEWS[name].group_by)
+    module = import_module(f"profkit.analysis.{VIEWS[name].module}")
+    table: Table = getattr(module, name)(trace, request._replace(group_by=group_by))
+    return table
+
+
+def check(names: Sequence[str], request: Request) -> None:
+    """Refuse what none of the views can do, before a long read."""
+    if unknown := set(names) - VIEWS.keys():
+        raise ProfkitError(f"no view is called {min(unknown)!r}: use one of {', '.join(VIEWS)}")
+    for key in request.group_by:
+        able = [name for name, spec in VIEWS.items() if key in spec.group_by]
+        if not set(able) & set(names or DEFAULT_VIEWS):
+            hint = f"these can: {', '.join(able)}" if able else "no view can"
+            raise ProfkitError(
+                f"{', '.join(names) or 'the report'} cannot be grouped by {key}; {hint}"
+            )
+    if request.kinds and "events" not in names:
+        raise ProfkitError("only the events view can be limited to a kind")
+
+
+def summarize(trace: Trace, names: Sequence[str], request: Request) -> Report:
+    check(names, request)
+    tables = [view(trace, name, request) for name in dict.fromkeys(names or DEFAULT_VIEWS)]
+    if names:
+        return Report(arrange(tables, request), warnings=trace.warnings)
+    for table in tables:
+        table.limit = DEFAULT_VIEWS[table.name]
+        if not len(table):
+            table.notes = []  # so it is not printed; the headline says what is missing
+    return Report(arrange(tables, request), headline(trace), trace.warnings)
+
+
+def headline(trace: Trace) -> list[str]:
+    info, (start, end) = trace.info, trace.span
+    events = len(trace.host) + len(trace.device) + len(trace.memory) + len(trace.frames)
+    facts = [f"{info.producer} trace of {time_text(end - start)}", counted(events, "event")]
+    facts.append(counted(len(trace.threads), "thread"))
+    if info.rank is not None:
+        facts.append(f"rank {info.rank}" + (f" of {info.world_size}" if info.world_size else ""))
+    lines = [", ".join(facts) + "."]
+    times, numbers = np.sort(trace.host.duration[trace.steps]), trace.step_numbers
+    if len(times) > 1:
+        median = (times[len(times) // 2] + times[(len(times) - 1) // 2]) / 2
+        lines.append(
+            f"{len(times):,} steps ({numbers[0]} to {numbers[-1]}): median {time_text(median)}, "
+            f"from {time_text(times[0])} to {time_text(times[-1])}."
+        )
+    elif len(times):
+        lines.append(f"Step {numbers[0]} took {time_text(times[0])}.")
+    absent = {
+        "steps": len(times),
+        "device work": trace.has_device_work,
+        "memory": len(trace.memory),
+    }
+    if missing := [what for what, present in absent.items() if not present]:
+        lines.append(f"Not recorded: {', '.join(missing)}.")
+    return lines

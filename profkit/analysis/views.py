@@ -1,0 +1,54 @@
+"""The list of `summarize` views. A new one is a function of its name, and a line here.
+
+The command line imports this to print its help, so it must stay free of NumPy.
+"""
+
+from typing import NamedTuple
+
+
+class View(NamedTuple):
+    module: str
+    about: str
+    group_by: tuple[str, ...] = ()
+    needs_details: bool = False
+
+
+_BY_CALL = ("shape", "thread", "stack", "step")
+
+VIEWS = {
+    "operators": View("operators", "host and device time by operator", _BY_CALL),
+    "detail": View("tree", "the phases and kernels under each operator"),
+    "kernels": View("kernels", "device time by kernel", ("operator", "launch", "step"), True),
+    "copies": View("copies", "copies and fills, with bytes and bandwidth", (), True),
+    "runtime": View("operators", "CUDA and HIP API calls", ("thread", "stack", "step")),
+    "ranges": View("operators", "your own ranges", ("thread", "stack", "step")),
+    "internals": View("operators", "the framework's own ranges", ("thread", "stack", "step")),
+    "tree": View("tree", "the call tree, by module where there are modules", ("thread",)),
+    "overview": View("overview", "time by kind of event", ("category",)),
+    "steps": View("steps", "one row a step"),
+    "stages": View("stages", "Dataloader, Forward, Backward and Optimization", ("step",)),
+    "devices": View("devices", "how busy and how well used each GPU was", (), True),
+    "distributed": View("distributed", "communication against computation, by step"),
+    "memory": View("memory", "allocations and frees by operator", ("step",)),
+    "peaks": View("memory", "the most memory in use at each place"),
+    "at_peak": View("blocks", "what held that memory"),
+    "allocations": View("blocks", "each allocation, and what freed it"),
+    "levels": View("levels", "memory in use over time"),
+    "counters": View("counters", "counter events"),
+    "events": View("events", "the plain list of events, with their parents"),
+    "info": View("info", "what the file says of the recording and its devices"),
+}
+
+GROUPINGS = tuple(dict.fromkeys(name for view in VIEWS.values() for name in view.group_by))
+GROUPINGS_WITH_DETAILS = ("shape", "stack")
+
+
+class Request(NamedTuple):
+    """What a user can ask of a view."""
+
+    group_by: tuple[str, ...] = ()
+    filter: str | None = None
+    kinds: tuple[str, ...] = ()
+    sort: str | None = None
+    reverse: bool = False
+    top: int | None = None

@@ -1,0 +1,76 @@
+"""The command line. Commands import NumPy and the readers only when they run."""
+
+import gc
+import os
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from profkit import __version__
+from profkit.errors import ProfkitError
+
+COMMANDS = {
+    "summarize": "Show where the time and memory went.",
+    "convert": "Convert a trace to Chrome JSON or .pb, whole or in part.",
+}
+"""Each is the function of that name in the module of that name."""
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"profkit.cli.{cmd_name}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="profkit")
+def profkit() -> None:
+    """Read the traces that ML profilers write, without the framework.
+
+    \b
+    Example:
+      profkit summarize trace.json.gz
+    """
+
+
+def main() -> NoReturn:
+    try:
+        sys.exit(profkit.main(prog_name="profkit", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(130)
+    except (ProfkitError, MemoryError) as error:
+        from profkit.cli.output import say
+
+        say(f"error: {error}" if isinstance(error, ProfkitError) else "error: out of memory")
+        sys.exit(2)
+    finally:
+        gc.freeze()  # spares the interpreter a last walk over everything
+
+
+def start_numpy() -> None:
+    """Import NumPy without the BLAS threads, which are never used and take 20 ms to start.
+
+    The setting is put back, so that a program that profkit starts does not inherit it.
+    """
+    unset = "OPENBLAS_NUM_THREADS" not in os.environ
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.disable()  # importing makes many objects and no garbage
+    import_module("numpy")
+    gc.freeze()
+    gc.enable()
+    if unset:
+        del os.environ["OPENBLAS_NUM_THREADS"]

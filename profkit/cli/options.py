@@ -1,0 +1,123 @@
+"""Options that mean the same in every command."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+Bounds = tuple[int | None, int | None]
+
+FORMATS = ("table", "json", "csv", "markdown")
+
+
+class Part(NamedTuple):
+    """Which part of a trace to use, and whether it may be damaged."""
+
+    steps: Bounds | None = None
+    window: Bounds | None = None
+    strict: bool = False
+
+
+class Style(NamedTuple):
+    """How and where to print a report."""
+
+    format: str = "table"
+    unit: str | None = None
+    output: str | None = None
+
+
+def _bounds(text: str, parse: Callable[[str], int]) -> Bounds:
+    try:
+        low, high = (parse(part) if part.strip() else None for part in text.split(":", 1))
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    if low is not None and high is not None and low > high:
+        raise click.BadParameter(f"{text!r} ends before it starts")
+    return low, high
+
+
+def _step_number(text: str) -> int:
+    if not text.strip().isdecimal():
+        raise ValueError(f"{text!r} is not a step number; write 5, 5:8, 5: or :8")
+    return min(int(text), 2**62)
+
+
+def _steps(_ctx: click.Context, _param: click.Parameter, text: str | None) -> Bounds | None:
+    return (
+        None if text is None else _bounds(text if ":" in text else f"{text}:{text}", _step_number)
+    )
+
+
+def _window(_ctx: click.Context, _param: click.Parameter, text: str | None) -> Bounds | None:
+    if text is None:
+        return None
+    from profkit.model.units import parse_time
+
+    if ":" not in text:
+        raise click.BadParameter("write a start and an end, as in 20ms:1.5s, 20ms: or :1.5s")
+    return _bounds(text, parse_time)
+
+
+def _all_of(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def part_options(command: Command) -> Command:
+    """Adds `steps`, `window` and `strict`."""
+    return _all_of(
+        click.option(
+            "--steps",
+            metavar="A:B",
+            callback=_steps,
+            help="Only the steps numbered A to B, both included.",
+        ),
+        click.option(
+            "--window",
+            metavar="FROM:TO",
+            callback=_window,
+            help="Only this time from the trace's start, as in 20ms:1.5s.",
+        ),
+        click.option("--strict", is_flag=True, help="Exit with status 2 on any warning."),
+    )(command)
+
+
+def row_options(command: Command) -> Command:
+    """Adds `filter`, `sort`, `reverse` and `top`."""
+    return _all_of(
+        click.option(
+            "--filter",
+            metavar="TEXT",
+            help="Only names that hold this text or regular expression, in any case.",
+        ),
+        click.option("--sort", metavar="COLUMN", help="Sort by this column, largest first."),
+        click.option("--reverse", is_flag=True, help="Sort the other way."),
+        click.option(
+            "--top", type=click.IntRange(0), metavar="N", help="Show N rows a table; 0 for all."
+        ),
+    )(command)
+
+
+def style_options(command: Command) -> Command:
+    """Adds `format`, `unit` and `output`."""
+    return _all_of(
+        click.option("--format", type=click.Choice(FORMATS), default="table", help="How to print."),
+        click.option(
+            "--unit",
+            type=click.Choice(("s", "ms", "us", "ns")),
+            help="One unit for all times. JSON and CSV always have ns.",
+        ),
+        click.option(
+            "-o", "--output", metavar="FILE", type=click.Path(), help="Write here, not to stdout."
+        ),
+    )(command)
+
+
+def pop(kind: type[Any], given: dict[str, Any]) -> Any:
+    """Make a named tuple from those of a command's options that it has fields for."""
+    return kind(**{key: given.pop(key) for key in kind._fields if key in given})

@@ -1,0 +1,100 @@
+"""The result goes to stdout or a file, and everything else to stderr."""
+
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import BinaryIO
+
+from profkit.cli.options import Style
+from profkit.errors import ProfkitError
+from profkit.formats.outputs import whole_file
+from profkit.model.notices import Notices
+from profkit.model.table import Report
+from profkit.render.cells import printable
+
+
+def say(message: str) -> None:
+    print(f"profkit: {printable(message)}", file=sys.stderr)
+
+
+def warn(subject: str, notices: Notices, strict: bool = False) -> None:
+    for notice in notices:
+        times = f" ({notice.times:,} times)" if notice.times > 1 else ""
+        say(f"warning: {subject}: {notice.message}{times}")
+    if strict and notices:
+        raise ProfkitError(f"{subject}: stopped, because --strict allows no warning")
+
+
+def refuse_to_overwrite(output: str | None, inputs: Iterable[str]) -> None:
+    """Also when the two are linked, or the input is redirected from the output."""
+    if output and output != "-" and os.path.isfile(output):
+        for path in inputs:
+            source: str | int = 0 if path == "-" else path
+            if os.path.exists(source) and os.path.samestat(os.stat(source), os.stat(output)):
+                raise ProfkitError(f"{output}: this is the input, which is never overwritten")
+
+
+def check_writable(path: str) -> None:
+    """Fail before the long work, where the failure can be foreseen."""
+    folder = os.path.dirname(os.path.realpath(path))
+    if os.path.isdir(path):
+        raise ProfkitError(f"{path}: cannot write: it is a folder")
+    if not os.path.exists(path) and not os.access(folder, os.W_OK):
+        cause = "permission denied" if os.path.isdir(folder) else "its folder does not exist"
+        raise ProfkitError(f"{path}: cannot write: {cause}")
+
+
+@contextmanager
+def clean_termination() -> Iterator[None]:
+    """Let SIGTERM unwind as Ctrl-C does, so that no partial file stays behind."""
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+@contextmanager
+def standard_output() -> Iterator[BinaryIO]:
+    """A closed pipe is quiet, and any other failure is one line."""
+    try:
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python fails again when it exits
+        if not isinstance(error, BrokenPipeError):
+            raise ProfkitError(f"standard output: cannot write: {error.strerror}") from error
+
+
+def _lines(report: Report, style: Style, on_terminal: bool) -> Iterator[str]:
+    if style.format == "table":
+        from profkit.render.terminal import Terminal
+
+        color = on_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        return Terminal(shutil.get_terminal_size().columns, style.unit, color).lines(report)
+    if style.format == "markdown":
+        from profkit.render import markdown
+
+        return markdown.lines(report, style.unit)
+    from profkit.render import machine
+
+    if style.format == "csv":
+        for note in report.tables[0].notes:
+            say(f"note: {note}")
+        return machine.csv_lines(report.tables[0])
+    return machine.json_lines(report)
+
+
+def emit(report: Report, style: Style) -> None:
+    """Print a report. CSV holds its first table."""
+    path = None if style.output == "-" else style.output
+    on_terminal = not path and sys.stdout.isatty()
+    lines = _lines(report, style, on_terminal)
+    encoding = sys.stdout.encoding if on_terminal else "utf-8"
+    with clean_termination(), whole_file(path) if path else standard_output() as file:
+        while block := list(islice(lines, 1000)):
+            file.write("\n".join([*block, ""]).encode(encoding, "replace"))

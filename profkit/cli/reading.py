@@ -1,0 +1,69 @@
+"""Read a command's traces: progress, warnings, and the part that was asked for."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from profkit.analysis.selection import select
+from profkit.cli.options import Part
+from profkit.cli.output import warn
+from profkit.errors import ProfkitError
+from profkit.formats import files
+from profkit.formats.inputs import Progress
+from profkit.formats.keep import Keep
+from profkit.model.trace import Trace
+
+_QUIET_SECONDS = 1.0
+
+
+def read(path: str, keep: Keep, part: Part) -> Trace:
+    name = files.display_name(path)
+    if path == "-" and sys.stdin.isatty():
+        raise ProfkitError("standard input is a terminal: pipe a trace in, or name a file")
+    with _progress(path) as progress:
+        trace = files.read(path, keep, progress)
+    warn(name, trace.warnings, part.strict)
+    try:
+        return select(trace, part.steps, part.window)
+    except ProfkitError as error:
+        raise ProfkitError(f"{name}: {error}") from error
+
+
+@contextmanager
+def _progress(path: str) -> Iterator[Progress | None]:
+    """A bar on a terminal, once reading has taken long enough to wonder."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    due, bar = time.monotonic() + _QUIET_SECONDS, None
+    with ExitStack() as stack:
+
+        def update(done: int) -> None:
+            nonlocal due, bar
+            if time.monotonic() >= due:
+                bar = bar or stack.enter_context(_bar(path))
+                bar.update(bar.task_ids[0], completed=done, refresh=True)
+                due = time.monotonic() + 0.1
+
+        yield update
+
+
+def _bar(path: str) -> Any:
+    from rich import progress
+    from rich.console import Console
+
+    bar = progress.Progress(
+        progress.TextColumn("Reading"),
+        progress.BarColumn(),
+        progress.DownloadColumn(),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        auto_refresh=False,  # no thread, since readers fork
+        transient=True,
+        redirect_stdout=False,
+    )
+    bar.add_task("", total=os.path.getsize(path) if os.path.isfile(path) else None)
+    return bar

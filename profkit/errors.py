@@ -1,0 +1,2 @@
+class ProfkitError(Exception):
+    """Bad input or usage. The message is one line that names the cause."""

@@ -1,0 +1,1 @@
+"""Bytes to Trace and Trace to bytes. Everything particular to a producer ends here."""

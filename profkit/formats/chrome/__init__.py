@@ -1,0 +1,1 @@
+"""Chrome trace JSON: text to batches of events, batches to a Trace, and back."""

@@ -1,0 +1,109 @@
+"""Chrome events as columns, with nothing interpreted and nothing lost."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple, TypeVar, cast
+
+import msgspec
+import numpy as np
+from msgspec import Raw
+
+from profkit.model.arrays import INT_MAX, INT_MIN, Ints
+
+Scalar = str | int | float | bool | None
+Args = TypeVar("Args")
+EMPTY = Raw(b"{}")
+
+
+class Label(NamedTuple):
+    """What many events share. Interpreting a label once stands for all of them."""
+
+    ph: Scalar
+    cat: Scalar
+    name: Scalar
+    pid: Scalar
+    tid: Scalar
+
+
+@dataclass
+class Batch:
+    labels: list[Label]
+    label: Ints
+    ts: Ints  # nanoseconds from the header's base, or a mark from `times`
+    dur: Ints
+    args: Sequence[Raw]
+    rest: Sequence[Raw] | None  # every other key, as an object; None where it is not needed
+
+    @classmethod
+    def empty(cls) -> "Batch":
+        return cls([], np.zeros(0, np.int32), np.zeros(0, np.int64), np.zeros(0, np.int64), [], [])
+
+    def __len__(self) -> int:
+        return len(self.label)
+
+    def take(self, rows: Ints) -> "Batch":
+        picked = rows.tolist()
+        used, label = np.unique(self.label[rows], return_inverse=True)
+        return Batch(
+            [self.labels[number] for number in used],
+            label,
+            self.ts[rows],
+            self.dur[rows],
+            [self.args[row] for row in picked],
+            None if self.rest is None else [self.rest[row] for row in picked],
+        )
+
+    def read_args(self, rows: Ints, shape: type[Args]) -> list[Args]:
+        """The args of some events as dicts or structs. Args that do not fit count as empty."""
+        args = self.args
+        return read_objects([args[row] for row in rows.tolist()], shape)
+
+
+@cache
+def _list_decoder(shape: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(list[shape])
+
+
+def json_list(items: Sequence[Raw | bytes]) -> bytes:
+    return b"[%b]" % b",".join(items)
+
+
+def read_objects(texts: Sequence[Raw | bytes], shape: type[Args]) -> list[Args]:
+    try:
+        found: list[Args] = _list_decoder(cast(Any, shape)).decode(json_list(texts))
+    except msgspec.ValidationError:
+        return [shape()] if len(texts) == 1 else [read_objects([t], shape)[0] for t in texts]
+    return found
+
+
+def integer(value: object, default: int = -1) -> int:
+    """A whole number however the producer spelled it. Unsigned 64-bit values wrap."""
+    try:
+        if isinstance(value, str):
+            value = int(value, 16 if value.startswith("0x") else 10)
+        if isinstance(value, int | float) and INT_MIN <= value < 2**64:
+            return int(value) - (2**64 if value > INT_MAX else 0)
+    except ValueError:
+        pass
+    return default
+
+
+def integers(values: Sequence[Any], default: int = -1) -> Ints:
+    try:
+        return np.fromiter(values, np.int64, len(values))
+    except (TypeError, ValueError, OverflowError):
+        return np.array([integer(value, default) for value in values], np.int64)
+
+
+def text_of(value: object) -> str:
+    return "" if value is None else str(value)
+
+
+def track_id(value: Scalar) -> int | str:
+    """A pid or tid. Producers quote the same number on one event and not on the next."""
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    text = text_of(value)
+    digits = text.removeprefix("-")
+    return int(text) if digits.isascii() and digits.isdigit() and len(digits) <= 20 else text

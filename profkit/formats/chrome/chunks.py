@@ -1,0 +1,102 @@
+"""Batches as compressed bytes: the side store's unit, and the .pb extension's."""
+
+from collections.abc import Iterator
+from importlib import import_module
+from tempfile import SpooledTemporaryFile, gettempdir
+from threading import Lock
+from weakref import finalize
+
+import msgspec
+import numpy as np
+from google.protobuf.message import DecodeError
+from msgspec import Raw
+
+from profkit.errors import ProfkitError
+from profkit.formats import schemas, wire
+from profkit.formats.chrome.batch import Batch, Label, json_list
+from profkit.formats.compression import ZSTD
+
+_zstd = import_module(ZSTD)
+_EventChunk = schemas.message("profkit_extension", "EventChunk")
+_MAX_FRAME_BYTES = 2**30 + 2**26
+_IN_MEMORY_BYTES = 2**25
+
+
+def compress(data: bytes) -> bytes:
+    settings = _zstd.CompressionParameter
+    options = {settings.compression_level: 1, settings.checksum_flag: 1}
+    frame: bytes = _zstd.compress(data, options=options)
+    return frame
+
+
+def decompress(frame: bytes) -> bytes:
+    decompressor = _zstd.ZstdDecompressor()
+    try:
+        data: bytes = decompressor.decompress(frame, _MAX_FRAME_BYTES)
+    except _zstd.ZstdError as error:
+        raise ProfkitError(wire.CORRUPT) from error
+    if not decompressor.eof:
+        raise ProfkitError(wire.CORRUPT)
+    return data
+
+
+def pack(batch: Batch) -> bytes:
+    assert batch.rest is not None
+    chunk = _EventChunk(
+        labels=msgspec.json.encode(batch.labels),
+        label=batch.label.astype("<i4").tobytes(),
+        ts=np.diff(batch.ts, prepend=0).astype("<i8").tobytes(),
+        dur=batch.dur.astype("<i8").tobytes(),
+        args=msgspec.json.format(json_list(batch.args), indent=-1),
+        rest=msgspec.json.format(json_list(batch.rest), indent=-1),
+    )
+    return compress(chunk.SerializeToString())
+
+
+def unpack(frame: bytes) -> Batch:
+    try:
+        chunk = _EventChunk.FromString(decompress(frame))
+        rest = msgspec.json.decode(chunk.rest, type=list[Raw])
+        batch = Batch(
+            msgspec.json.decode(chunk.labels, type=list[Label]),
+            np.frombuffer(chunk.label, "<i4").astype(np.int32),
+            np.cumsum(np.frombuffer(chunk.ts, "<i8")),
+            np.frombuffer(chunk.dur, "<i8").astype(np.int64),
+            msgspec.json.decode(chunk.args, type=list[Raw]),
+            rest,
+        )
+    except (DecodeError, msgspec.DecodeError, ValueError) as error:
+        raise ProfkitError(wire.CORRUPT) from error
+    lengths = {len(batch), len(batch.ts), len(batch.dur), len(batch.args), len(rest)}
+    if len(lengths) > 1 or ((batch.label < 0) | (batch.label >= len(batch.labels))).any():
+        raise ProfkitError(wire.CORRUPT)
+    return batch
+
+
+class Store:
+    """Packed batches in order. Past a few megabytes they go to a temporary file."""
+
+    def __init__(self) -> None:
+        self._file = SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
+        self._places: list[tuple[int, int]] = []
+        self._lock = Lock()  # two threads may save one trace at once
+        finalize(self, self._file.close)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def append(self, frame: bytes) -> None:
+        try:
+            self._places.append((self._file.tell(), len(frame)))
+            self._file.write(frame)
+            self._file.flush()
+        except OSError as error:
+            cause = f"cannot write scratch data in {gettempdir()}: {error.strerror}"
+            raise ProfkitError(cause) from error
+
+    def __iter__(self) -> Iterator[bytes]:
+        for offset, size in self._places:
+            with self._lock:
+                self._file.seek(offset)
+                frame = self._file.read(size)
+            yield frame

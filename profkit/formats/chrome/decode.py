@@ -1,0 +1,164 @@
+"""A piece of a JSON event list to a Batch. Sound events take one library call."""
+
+import re
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec import Raw
+
+from profkit.formats.chrome import times
+from profkit.formats.chrome.batch import EMPTY, Batch, Label, Scalar
+from profkit.formats.chrome.mend import EVENT_KEYS, EndedEarly, Unreadable, mend
+from profkit.model.arrays import Interner
+from profkit.model.notices import Notices
+
+BORDER = re.compile(rb'\}[\s,]*+(?=\{\s*+"%s"\s*+:)' % EVENT_KEYS)
+"""Where one event probably ends and the next starts. Only a successful parse proves it."""
+
+_GAP = re.compile(rb"[\s,]*+")
+_SEPARATORS = b", \t\r\n"
+
+
+class _Event(msgspec.Struct, gc=False):
+    ph: Scalar = None
+    cat: Scalar = None
+    name: Scalar = None
+    pid: Scalar = None
+    tid: Scalar = None
+    ts: Raw = times.NO_TEXT
+    dur: Raw = times.NO_TEXT
+    args: Raw = EMPTY
+
+
+_COLUMN_KEYS = frozenset(_Event.__struct_fields__)
+_LIST, _ONE = msgspec.json.Decoder(list[_Event]), msgspec.json.Decoder(_Event)
+_MEMBER_LISTS = msgspec.json.Decoder(list[dict[str, Raw]])
+_MEMBERS = msgspec.json.Decoder(dict[str, Raw])
+_ANY = msgspec.json.Decoder(Raw)
+
+
+class Decoded(NamedTuple):
+    batch: Batch
+    used: int  # the text after this is an unfinished event, or follows the list
+    closed: bool  # the list's closing bracket was reached
+    notices: Notices
+
+
+def decode(text: bytes, *, bracketed: bool, keep_rest: bool, is_last: bool = False) -> Decoded:
+    """Decode text that starts between two events. Without `bracketed`, no commas part them."""
+    piece = _Piece(text, bracketed)
+    used, closed = piece.read(is_last)
+    return Decoded(piece.batch(keep_rest), used, closed, piece.notices)
+
+
+class _Piece:
+    def __init__(self, text: bytes, bracketed: bool) -> None:
+        self.text, self.bracketed = text, bracketed
+        self.events: list[_Event] = []
+        self.sound: list[bytes] = []  # the same events as valid JSON
+        self.notices = Notices()
+
+    def read(self, is_last: bool) -> tuple[int, bool]:
+        text = self.text
+        tail = text[-256:]
+        stop = len(text) - len(tail) + len(tail.rstrip(_SEPARATORS))
+        at, window = 0, len(text)
+        while True:
+            if gap := _GAP.match(text, at):
+                at = gap.end()
+            if at >= len(text):
+                return len(text), False
+            if text.startswith(b"]", at):
+                return at + 1, True
+            border = BORDER.search(text, at + window)
+            end = border.start() + 1 if border else stop
+            if self._take_sound(memoryview(text)[at:end]):
+                at, window = end, window * 2 + 1
+            elif window:  # close in on the damage, so that its neighbours stay on the fast path
+                window = min(window, end - at) // 4 if window > 256 else 0
+            else:
+                try:
+                    at = self._take_damaged(at, is_last or bool(border))
+                except EndedEarly:
+                    if not (is_last and border):
+                        return at, False
+                    at = self._skip(at, border.end())
+
+    def _take_sound(self, span: memoryview) -> bool:
+        text = b"".join((b"[", span, b"]")) if self.bracketed else bytes(span)
+        try:
+            events = _LIST.decode(text) if self.bracketed else _ONE.decode_lines(text)
+            if not text.isascii():
+                text.decode()  # the decoder checks only the strings that it keeps
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return False
+        self.events += events
+        self.sound.append(text)
+        return True
+
+    def _take_damaged(self, at: int, may_be_whole: bool) -> int:
+        if not may_be_whole and _stops_early(memoryview(self.text)[at:]):
+            raise EndedEarly
+        try:
+            if not self.text.startswith(b"{", at):
+                raise Unreadable
+            event, end = mend(self.text, at, self.notices, is_event=True)
+        except Unreadable:
+            following = _NEXT.search(self.text, at + 1)
+            if not following:
+                raise EndedEarly from None
+            return self._skip(at, following.start())
+        if self._take_sound(memoryview(event)) or self._take_sound(_with_text_labels(event)):
+            return end
+        return self._skip(at, end)
+
+    def _skip(self, at: int, end: int) -> int:
+        shown = self.text[at : at + 48].decode(errors="replace")
+        self.notices.add("unreadable_event", f"skipped text that is no event, first {shown!r}")
+        return end
+
+    def batch(self, keep_rest: bool) -> Batch:
+        events, numbers = self.events, Interner[Any]()
+        label = np.fromiter([numbers[e.ph, e.cat, e.name, e.pid, e.tid] for e in events], np.int32)
+        batch = Batch(
+            list(map(Label._make, numbers)),
+            label,
+            times.parse([event.ts for event in events]),
+            times.parse([event.dur for event in events]),
+            [event.args for event in events],
+            None,
+        )
+        if keep_rest or any(label.ph in ("b", "e") for label in batch.labels):
+            batch.rest = self._other_keys(batch)
+        return batch
+
+    def _other_keys(self, batch: Batch) -> list[Raw]:
+        read = _MEMBER_LISTS.decode if self.bracketed else _MEMBERS.decode_lines
+        events = [event for text in self.sound for event in read(text)]
+        rest = [{key: event[key] for key in event if key not in _COLUMN_KEYS} for event in events]
+        for key, column in (("ts", batch.ts), ("dur", batch.dur)):
+            for row in np.flatnonzero(column == times.NOT_A_TIME).tolist():
+                rest[row][key] = events[row][key]
+        return [Raw(msgspec.json.encode(keys)) if keys else EMPTY for keys in rest]
+
+
+_NEXT = re.compile(rb'\{\s*+"%s"\s*+:|\]\s*+(?:\}\s*+)?\Z' % EVENT_KEYS)
+
+
+def _stops_early(text: memoryview) -> bool:
+    """Whether a sound event is just unfinished, found without the slow parser."""
+    try:
+        _ANY.decode(text)
+    except msgspec.DecodeError as error:
+        return "truncated" in str(error)
+    return False
+
+
+def _with_text_labels(event: bytes) -> memoryview:
+    """Turn a list or object that stands where a name or id should into its text."""
+    members = _MEMBERS.decode(event)
+    for key in members.keys() & Label._fields:
+        if not bytes(members[key]).startswith(b'"'):
+            members[key] = Raw(msgspec.json.encode(bytes(members[key]).decode()))
+    return memoryview(msgspec.json.encode(members))

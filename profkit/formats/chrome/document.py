@@ -1,0 +1,107 @@
+"""The JSON around the events: its encoding, its container, and the keys before and after."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from itertools import chain
+
+import msgspec
+from msgspec import Raw
+
+from profkit.errors import ProfkitError
+from profkit.formats.chrome.decode import BORDER
+from profkit.formats.chrome.mend import EVENT_KEYS, EndedEarly, Unreadable, mend
+from profkit.formats.inputs import Input
+from profkit.model.notices import Notices
+
+Header = dict[str, Raw]
+"""The top-level keys but for traceEvents, with their JSON text."""
+
+PIECE_BYTES = 2**21
+MAX_EVENT_BYTES = 2**26
+MAX_HEADER_BYTES = 2**29
+
+_EVENT_LIST = re.compile(rb'"traceEvents"\s*+:\s*+\[')
+_BARE_EVENT = re.compile(rb'\{\s*+"%s"\s*+:.*?"ph"\s*+:|\{\s*+"ph"' % EVENT_KEYS, re.DOTALL)
+_NO_EVENTS = "not a trace: the JSON has no traceEvents list"
+_TOO_LARGE = f"more than the limit of {MAX_HEADER_BYTES >> 20} MiB of JSON outside traceEvents"
+
+
+class Document:
+    """An object with traceEvents, a bare list, or events one after another with no list."""
+
+    def __init__(self, source: Input, notices: Notices) -> None:
+        self._notices = notices
+        self._blocks = _utf8_blocks(source)
+        self.header: Header = {}
+        text = next((block for block in map(bytes.lstrip, self._blocks) if block), b"")
+        self.is_object, self.bracketed = False, True
+        if text.startswith(b"["):
+            text = text[1:]
+        elif _BARE_EVENT.match(text[: 2**16]) and not _EVENT_LIST.search(text):
+            self.bracketed = False
+        else:
+            self.is_object = True
+            text = self._read_header(text)
+        self._first = text
+
+    def _read_header(self, first: bytes) -> bytes:
+        text, searched = bytearray(first), 0
+        while not (found := _EVENT_LIST.search(text, searched)):
+            searched = max(len(text) - 256, 0)
+            if not (block := next(self._blocks, b"")):
+                raise ProfkitError(_NO_EVENTS)
+            if len(text) > MAX_HEADER_BYTES:
+                raise ProfkitError(_TOO_LARGE)
+            text += block
+        try:
+            self.header = self._members(bytes(text[: found.end()]) + b"]}")
+        except (EndedEarly, Unreadable):
+            raise ProfkitError("the JSON before traceEvents is unreadable, or wraps it") from None
+        self.header.pop("traceEvents", None)
+        return bytes(text[found.end() :])
+
+    def pieces(self) -> Iterator[bytes]:
+        """The text from the first event on, cut where events seem to meet."""
+        carried = b""
+        for block in chain([self._first], self._blocks):
+            border = BORDER.search(block, max(len(block) - 2**13, 0)) or BORDER.search(block)
+            cut = border.end() if border else len(block)
+            yield b"".join((carried, memoryview(block)[:cut]))
+            carried = block[cut:]
+        yield carried
+
+    def read_trailer(self, parts: Iterator[bytes]) -> bool:
+        """Take the text after the event list, and say whether the file was whole."""
+        text = bytearray()
+        for part in parts:
+            text += part
+            if len(text) > MAX_HEADER_BYTES:
+                raise ProfkitError(_TOO_LARGE)
+        text = text.strip(b" \t\r\n\0")
+        if _EVENT_LIST.search(text) or (not self.is_object and text):
+            raise ProfkitError("more JSON follows the trace; is it several files joined together?")
+        if self.is_object:
+            try:
+                self.header |= self._members(b"{" + text.removeprefix(b","))
+            except EndedEarly:
+                return False
+            except Unreadable:
+                self._notices.add("unreadable_header", "the keys after the events are unreadable")
+        return True
+
+    def _members(self, text: bytes) -> Header:
+        try:
+            return msgspec.json.decode(text.decode(), type=Header)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            mended, _ = mend(text, 0, self._notices, is_event=False)
+            return msgspec.json.decode(mended, type=Header)
+
+
+def _utf8_blocks(source: Input) -> Iterator[bytes]:
+    blocks = iter(lambda: source.read(PIECE_BYTES), b"")
+    encoding = json.detect_encoding(source.head)
+    if encoding.startswith("utf-8"):  # as it is: bad bytes are mended and counted later
+        return chain([next(blocks).removeprefix(codecs.BOM_UTF8)], blocks)
+    return (text.encode() for text in codecs.iterdecode(blocks, encoding, "replace"))

@@ -1,0 +1,115 @@
+"""Read Chrome events, from JSON text or from packed batches, on every core."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
+
+from profkit.errors import ProfkitError
+from profkit.formats.chrome import dialects
+from profkit.formats.chrome.batch import Batch
+from profkit.formats.chrome.collect import Collector
+from profkit.formats.chrome.decode import decode
+from profkit.formats.chrome.dialects.base import Dialect
+from profkit.formats.chrome.document import MAX_EVENT_BYTES, Document, Header
+from profkit.formats.chrome.mend import TOO_DEEP
+from profkit.formats.chrome.rows import Rows, extract
+from profkit.formats.inputs import Input
+from profkit.formats.keep import Keep
+from profkit.formats.pool import ordered_map
+from profkit.model.notices import Notices
+from profkit.model.trace import Trace
+
+_SAMPLE_BYTES = 2**17
+
+
+class _Parsed(NamedTuple):
+    rows: Rows
+    frame: bytes | None
+    used: int
+    closed: bool
+
+
+def read(source: Input, keep: Keep) -> Trace:
+    try:
+        return _read(source, keep)
+    except RecursionError:
+        raise ProfkitError(TOO_DEEP) from None
+
+
+def _read(source: Input, keep: Keep) -> Trace:
+    notices = Notices()
+    document = Document(source, notices)
+    pieces = document.pieces()
+    first = next(pieces)
+    sample = decode(first[:_SAMPLE_BYTES], bracketed=document.bracketed, keep_rest=False)
+    found = Collector(dialects.recognise(sample.batch), keep, notices)
+    parse = partial(_parse, bracketed=document.bracketed, dialect=found.dialect, keep=keep)
+
+    # A piece is parsed on the guess that the one before ended between events. When that proves
+    # wrong, what was left over is parsed again with it. Waiting for twice as much text each
+    # time keeps a huge event linear.
+    left, tried, closed = bytearray(), 0, False
+    with closing(ordered_map(parse, chain([first], pieces))) as results:
+        for piece, parsed in results:
+            if left:
+                left += piece
+                if len(left) < min(2 * tried, MAX_EVENT_BYTES):
+                    continue
+                piece = bytes(left)
+                parsed = parse(piece)
+            found.add(parsed.rows, parsed.frame)
+            left, closed = bytearray(piece[parsed.used :]), parsed.closed
+            tried = len(left)
+            if closed:
+                break
+            if tried > MAX_EVENT_BYTES:
+                raise ProfkitError(f"an event is over the limit of {MAX_EVENT_BYTES >> 20} MiB")
+        if not closed:
+            parsed = parse(bytes(left), is_last=True)
+            found.add(parsed.rows, parsed.frame)
+            left, closed = left[parsed.used :], parsed.closed
+        if closed:
+            whole = document.read_trailer(chain([bytes(left)], (piece for piece, _ in results)))
+        else:  # the format lets a bare list stay open
+            whole = not (left or document.is_object)
+    if source.cut_short or not whole:
+        if not found.count:
+            raise ProfkitError("the file is cut short before its first event")
+        notices.add("cut_short", "the file is cut short: only the events before the cut count")
+    elif not found.count and "unreadable_event" in notices:
+        raise ProfkitError("not a trace: nothing in the JSON list is a trace event")
+    return found.finish(document.header)
+
+
+def _parse(
+    piece: bytes, *, bracketed: bool, dialect: Dialect, keep: Keep, is_last: bool = False
+) -> _Parsed:
+    keep_rest = keep == Keep.EVERYTHING
+    decoded = decode(piece, bracketed=bracketed, keep_rest=keep_rest, is_last=is_last)
+    frame = None
+    if keep_rest:
+        from profkit.formats.chrome.chunks import pack  # protobuf is slow to import
+
+        frame = pack(decoded.batch)
+    rows = extract(decoded.batch, dialect, keep)
+    rows.notices.extend(decoded.notices)
+    return _Parsed(rows, frame, decoded.used, decoded.closed)
+
+
+def read_chunks(header: Header, frames: Iterable[bytes], keep: Keep) -> Trace:
+    """Read packed batches, as the .pb extension and `replay.events_of` hold them."""
+    from profkit.formats.chrome.chunks import pack, unpack
+
+    remaining: Iterator[bytes] = iter(frames)
+    first = next(remaining, None) or pack(Batch.empty())
+    found = Collector(dialects.recognise(unpack(first)), keep, Notices())
+
+    def parse(frame: bytes) -> Rows:
+        return extract(unpack(frame), found.dialect, keep)
+
+    with closing(ordered_map(parse, chain([first], remaining))) as results:
+        for frame, rows in results:
+            found.add(rows, frame)
+    return found.finish(header)

@@ -1,0 +1,128 @@
+"""The columns that the model needs from one batch. Workers do this in parallel."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cache
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import UNSET, Raw
+
+from profkit.formats.chrome import times
+from profkit.formats.chrome.batch import Batch, Label, read_objects
+from profkit.formats.chrome.dialects.base import MEMORY_COLUMNS, Dialect
+from profkit.formats.keep import Keep
+from profkit.model.arrays import Array, Interner, Ints
+from profkit.model.notices import Notices
+
+
+class Phase(IntEnum):
+    SLICE = 0
+    INSTANT = 1
+    BEGIN = 2
+    END = 3
+    ASYNC_BEGIN = 4
+    ASYNC_END = 5
+    MEMORY = 6
+    COUNTER = 7
+    METADATA = 8
+    OTHER = 9  # flows, samples, object events: kept only for a writer
+
+
+_PHASES: dict[object, Phase] = {
+    "X": Phase.SLICE,
+    **dict.fromkeys("iIR", Phase.INSTANT),
+    "B": Phase.BEGIN,
+    "E": Phase.END,
+    "b": Phase.ASYNC_BEGIN,
+    "e": Phase.ASYNC_END,
+    "C": Phase.COUNTER,
+    "M": Phase.METADATA,
+}
+
+
+def phase_of(label: Label) -> Phase:
+    return _PHASES.get(label.ph, Phase.OTHER)
+
+
+@dataclass
+class Rows:
+    """Numbers for labels, details and texts are local to the batch, as are source rows."""
+
+    count: int
+    labels: list[Label]
+    details: list[bytes]
+    texts: list[str]
+    events: dict[str, Array]
+    memory: dict[str, Array]
+    counters: dict[str, Array]
+    metadata: list[tuple[Label, dict[str, Any]]]
+    notices: Notices
+
+
+def extract(batch: Batch, dialect: Dialect, keep: Keep) -> Rows:
+    count, texts, notices = len(batch), Interner[str](), Notices()
+    phases = [Phase.MEMORY if dialect.is_memory(one) else phase_of(one) for one in batch.labels]
+    phase = np.array(phases, np.int8)[batch.label]
+    untimed = (phase < Phase.METADATA) & (batch.ts <= times.NOT_A_TIME)
+    nameless = [label.ph is None and label.name is not None for label in batch.labels]
+    dropped = untimed.sum() + np.array(nameless, bool)[batch.label].sum()
+    notices.add("event_without_time", "an event with no usable ts or ph was left out", dropped)
+    phase[untimed] = Phase.OTHER
+
+    def where(*wanted: Phase) -> Ints:
+        return np.flatnonzero((phase >= wanted[0]) & (phase <= wanted[-1]))
+
+    def basics(rows: Ints) -> dict[str, Array]:
+        source_row = rows.astype(np.int32)
+        return {"source_row": source_row, "label": batch.label[rows], "start": batch.ts[rows]}
+
+    rows = where(Phase.SLICE, Phase.ASYNC_END)
+    links = dialect.links(batch, rows)
+    events = basics(rows) | {"dur": batch.dur[rows]} | links
+    if batch.rest is not None and len(paired := where(Phase.ASYNC_BEGIN, Phase.ASYNC_END)):
+        ids = read_objects([batch.rest[row] for row in paired], dict[str, Any])
+        events["text"] = np.full(len(rows), -1, np.int32)
+        events["text"][np.searchsorted(rows, paired)] = texts.numbers(
+            str(keys.get("id", keys.get("id2"))) for keys in ids
+        )
+    details = Interner[bytes]()
+    if keep >= Keep.DETAILS:
+        recorded = batch.read_args(rows, _details_struct(dialect.detail_keys))
+        events["details"] = details.numbers(map(msgspec.json.encode, recorded))
+
+    rows = where(Phase.MEMORY)
+    found = [dialect.memory_event(label, args) for label, args in _with_args(batch, rows)]
+    values = np.array([event[1:] for event in found], np.int64).reshape(-1, len(MEMORY_COLUMNS))
+    memory = basics(rows) | dict(zip(MEMORY_COLUMNS, values.T, strict=True))
+    memory["text"] = texts.numbers(event.place for event in found)
+
+    rows = where(Phase.COUNTER)
+    samples = [
+        (row, texts[name], value)
+        for row, (label, args) in zip(rows, _with_args(batch, rows), strict=True)
+        for name, value in dialect.counter_values(label, args)
+    ]
+    counters = basics(np.array([sample[0] for sample in samples], np.int64))
+    counters["text"] = np.array([sample[1] for sample in samples], np.int32)
+    counters["value"] = np.array([sample[2] for sample in samples], np.float64)
+
+    metadata = _with_args(batch, where(Phase.METADATA))
+    return Rows(
+        count, batch.labels, list(details), list(texts), events, memory, counters, metadata, notices
+    )
+
+
+def _with_args(batch: Batch, rows: Ints) -> list[tuple[Label, dict[str, Any]]]:
+    labels = map(batch.labels.__getitem__, batch.label[rows].tolist())
+    return list(zip(labels, batch.read_args(rows, dict[str, Any]), strict=True))
+
+
+@cache
+def _details_struct(keys: tuple[str, ...]) -> type[msgspec.Struct]:
+    """Picks `keys` out of args. Without the ids beside them, most events' details are equal."""
+    fields = [
+        (f"key{n}", Raw, msgspec.field(default=UNSET, name=key)) for n, key in enumerate(keys)
+    ]
+    return msgspec.defstruct("Details", fields, gc=False)

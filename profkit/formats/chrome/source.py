@@ -1,0 +1,39 @@
+"""What a trace that came as Chrome events keeps, so that a writer can give them all back."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from profkit.formats.chrome.batch import Label, Scalar
+from profkit.formats.chrome.document import Header
+from profkit.model.arrays import Ints, Mask
+
+if TYPE_CHECKING:
+    from profkit.formats.chrome.chunks import Store
+
+FORMAT_VERSION = 1
+"""Of the `profkit` key in JSON, and of the .pb extension."""
+
+BASE_KEY = "baseTimeNanoseconds"
+
+Track = tuple[Scalar, Scalar]
+"""A pid and tid as the file spells them."""
+
+
+@dataclass
+class Source:
+    header: Header
+    base: int
+    chunks: "Store"
+    modelled: Mask  # for each source row, whether an event of the Trace stands for it
+    begin_rows: Ints  # of the begin and end events that were paired
+    end_rows: Ints
+    thread_tracks: list[Track]  # for each of Trace.threads
+    stream_tracks: list[Track]
+    named: set[Track | Scalar]  # the tracks and pids that have a name
+    has_arrows: bool
+    exact_times: bool
+
+
+def is_launch_flow(label: Label) -> bool:
+    names = ("launch", "ac2g", "async_gpu", "async_cpu_to_gpu")
+    return label.ph in ("s", "f") and (label.name in names or label.cat in names)

@@ -1,0 +1,1 @@
+"""Paddle's NodeTreesProto file, which is also the .pb that profkit writes."""

@@ -1,0 +1,75 @@
+"""Top-level protobuf fields, one at a time. The library parses only whole messages under 2 GiB."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+from profkit.errors import ProfkitError
+
+VARINT, LENGTH = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
+_BLOCK = 2**24
+
+CUT_SHORT = "the protobuf file is cut short"
+CORRUPT = "the protobuf file is corrupt"
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
+def varint(value: int) -> bytes:
+    digits = bytearray()
+    while value > 0x7F:
+        digits.append(value & 0x7F | 0x80)
+        value >>= 7
+    return bytes([*digits, value])
+
+
+def field_head(number: int, size: int) -> bytes:
+    """What precedes a length-delimited field's bytes."""
+    return varint(number << 3 | LENGTH) + varint(size)
+
+
+def _read_varint(stream: Readable, byte: bytes) -> int:
+    value = 0
+    for shift in range(0, 70, 7):
+        if not byte:
+            raise ProfkitError(CUT_SHORT)
+        value |= (byte[0] & 0x7F) << shift
+        if byte[0] < 0x80:
+            return value
+        byte = stream.read(1)
+    raise ProfkitError(CORRUPT)
+
+
+def fields(stream: Readable) -> Iterator[tuple[int, int, int]]:
+    """Yield (number, wire type, value). For LENGTH the value is a size that the caller reads."""
+    while byte := stream.read(1):
+        number, wire_type = divmod(_read_varint(stream, byte), 8)
+        if number and wire_type in (VARINT, LENGTH):
+            yield number, wire_type, _read_varint(stream, stream.read(1))
+        elif number and wire_type in _FIXED_SIZES:
+            skip(stream, _FIXED_SIZES[wire_type])
+        else:
+            raise ProfkitError(CORRUPT)
+
+
+def _blocks(stream: Readable, size: int) -> Iterator[bytes]:
+    while size:
+        if not (block := stream.read(min(size, _BLOCK))):
+            raise ProfkitError(CUT_SHORT)
+        size -= len(block)
+        yield block
+
+
+def take(stream: Readable, size: int) -> bytearray:
+    """Read in blocks, so that a corrupt size allocates no more than the file holds."""
+    data = bytearray()
+    for block in _blocks(stream, size):
+        data += block
+    return data
+
+
+def skip(stream: Readable, size: int) -> None:
+    for _ in _blocks(stream, size):
+        pass

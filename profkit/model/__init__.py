@@ -1,0 +1,1 @@
+"""The event tree as columns, the interval engine, and the tables that analyses return."""

@@ -1,0 +1,133 @@
+"""Grouped sorting, searching and summing, exact in int64."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.signedinteger[Any]]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Array = NDArray[Any]
+Key = TypeVar("Key", bound=Hashable)
+
+INT_MIN, INT_MAX = -(2**63), 2**63 - 1
+MISSING = INT_MIN
+"""Stands for "not measured" in an int64 column."""
+
+
+class Interner(dict[Key, int]):
+    """Numbers values in order of first sight. `list(interner)` turns numbers back into values."""
+
+    def __missing__(self, key: Key) -> int:
+        number = self[key] = len(self)
+        return number
+
+    def numbers(self, keys: Iterable[Key]) -> Ints:
+        return np.fromiter(map(self.__getitem__, keys), np.int32)
+
+
+def objects(values: Iterable[object]) -> Array:
+    """A column of Python objects, such as text."""
+    return np.fromiter(values, object)
+
+
+def lookup(values: Array, rows: Ints, default: object) -> Array:
+    """`values[rows]`, with `default` where a row is -1."""
+    if len(rows) > len(values):
+        return np.append(values, np.array(default, values.dtype))[rows]
+    found: Array = values[rows]
+    found[rows < 0] = default
+    return found
+
+
+def _spread(values: Ints) -> int:
+    return int(values.max()) - int(values.min()) + 1
+
+
+def _ranks(values: Ints) -> Ints:
+    return np.unique(values, return_inverse=True)[1]
+
+
+def pack(group: Ints, value: Ints) -> Ints:
+    """One int64 a row that orders as (group, value) does."""
+    if not len(value):
+        return np.zeros(0, np.int64)
+    if _spread(group) * _spread(value) > INT_MAX:
+        group = _ranks(group)
+    if _spread(group) * _spread(value) > INT_MAX:
+        value = _ranks(value)
+    key = group.astype(np.int64)
+    key -= key.min()
+    key *= min(_spread(value), INT_MAX)
+    key += value
+    key -= int(value.min())
+    return key
+
+
+def sort_order(group: Ints, value: Ints) -> Ints:
+    """The stable order by group, then value."""
+    return np.argsort(pack(group, value), kind="stable")
+
+
+def stable_order(key: Ints) -> Ints:
+    """The stable order of small numbers. NumPy sorts 16-bit keys by radix, in linear time."""
+    narrow = len(key) and key.min() >= -(2**15) and key.max() < 2**15
+    return np.argsort(key.astype(np.int16) if narrow else key, kind="stable")
+
+
+def inverse(order: Ints, size: int) -> Ints:
+    """Where each of `size` rows went, or -1. Row -1 maps to -1, so links can index it as is."""
+    position = np.full(size + 1, -1, np.int32)
+    position[order] = np.arange(len(order), dtype=np.int32)
+    return position
+
+
+def run_starts(*keys: Array) -> Mask:
+    """True on each row that differs from the one before it."""
+    starts = np.zeros(len(keys[0]), bool)
+    starts[:1] = True
+    for key in keys:
+        starts[1:] |= key[1:] != key[:-1]
+    return starts
+
+
+def runs(key: Array) -> list[slice]:
+    """The stretches of equal keys."""
+    borders = [*np.flatnonzero(run_starts(key)).tolist(), len(key)]
+    return list(map(slice, borders, borders[1:]))
+
+
+def running_max(group: Ints, value: Ints) -> Ints:
+    """The largest value so far in each group. Groups must ascend."""
+    key = pack(group, value)
+    is_record = key == np.maximum.accumulate(key)
+    return value[np.maximum.accumulate(np.where(is_record, np.arange(len(key)), 0))]
+
+
+def sum_by(group: Ints, values: Array, count: int) -> Ints:
+    """The sum for each of `count` groups. Group -1 is left out."""
+    sums = np.zeros(count + 1, np.int64)
+    np.add.at(sums, group, values.astype(np.int64, copy=False))
+    return sums[:-1]
+
+
+def last_not_after(group: Ints, value: Ints, ask_group: Ints, ask_value: Ints) -> Ints:
+    """For each question, the row of its group with the largest value not above its own, or -1."""
+    if not len(group) or not len(ask_group):
+        return np.full(len(ask_group), -1)
+    keys = pack(np.concatenate([group, ask_group]), np.concatenate([value, ask_value]))
+    order = np.argsort(keys[: len(group)], kind="stable")
+    found = np.searchsorted(keys[order], keys[len(group) :], "right") - 1
+    rows = order[found]
+    return np.where((found >= 0) & (group[rows] == ask_group), rows, -1)
+
+
+def find(keys: Ints, wanted: Ints) -> Ints:
+    """The first row that holds each wanted key, or -1."""
+    if not len(keys):
+        return np.full(len(wanted), -1)
+    order = np.argsort(keys, kind="stable")
+    rows = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
+    return np.where(keys[rows] == wanted, rows, -1)

@@ -1,0 +1,107 @@
+"""Events as rows of NumPy columns. Times are int64 nanoseconds; -1 in a link means none."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+import numpy as np
+
+from profkit.model.arrays import Array, Floats, Ints, Mask
+from profkit.model.kinds import Kind, among
+
+
+def column(dtype: type[np.generic], fill: int = 0) -> Any:
+    """Declare a column, with the value that it has when a reader does not give it."""
+    return field(metadata={"dtype": dtype, "fill": fill})
+
+
+@dataclass(eq=False)
+class Columns:
+    start: Ints = column(np.int64)
+    name: Ints = column(np.int32)  # into Trace.names
+    source_row: Ints = column(np.int32, -1)  # position among the events of a JSON file
+
+    @classmethod
+    def of(cls, **given: Any) -> Self:
+        """A table from some of its columns. A single value stands for a whole column."""
+        count = len(given.get("start", ()))
+        made = {}
+        for spec in fields(cls):
+            values = np.asarray(given.pop(spec.name, spec.metadata["fill"]), spec.metadata["dtype"])
+            made[spec.name] = values if values.ndim else np.full(count, values)
+        return cls(**made, **given)
+
+    @classmethod
+    def join(cls, parts: list[Self]) -> Self:
+        parts = parts or [cls.of()]
+        return cls(**{key: np.concatenate([vars(p)[key] for p in parts]) for key in vars(parts[0])})
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def take(self, rows: Ints | Mask | slice) -> Self:
+        """Some rows as a new table. Links are not renumbered."""
+        return type(self)(**{key: values[rows] for key, values in vars(self).items()})
+
+    def reorder(self, order: Ints) -> None:
+        """As `take`, but in place and a column at a time, which halves the peak memory."""
+        columns: dict[str, Array] = vars(self)
+        for key in columns:
+            columns[key] = columns[key][order]
+
+
+@dataclass(eq=False)
+class Slices(Columns):
+    end: Ints = column(np.int64)
+    kind: Ints = column(np.int8)
+    role: Ints = column(np.int8)
+    repair: Ints = column(np.int8)
+    category: Ints = column(np.int32)  # the producer's own word, into Trace.names
+    details: Ints = column(np.int32)  # into Trace.details
+    correlation: Ints = column(np.int64, -1)
+
+    @property
+    def duration(self) -> Ints:
+        return self.end - self.start
+
+    def is_a(self, *kinds: Kind) -> Mask:
+        return among(self.kind, kinds)
+
+
+@dataclass(eq=False)
+class HostEvents(Slices):
+    """Thread by thread in pre-order, so that a subtree is a slice of rows."""
+
+    thread: Ints = column(np.int32)  # into Trace.threads
+    parent: Ints = column(np.int32, -1)
+    depth: Ints = column(np.int32)
+
+
+@dataclass(eq=False)
+class DeviceEvents(Slices):
+    """In order of start. They never nest."""
+
+    stream: Ints = column(np.int32)  # into Trace.streams
+    launch: Ints = column(np.int32, -1)  # host row: a runtime call, else the launching event
+
+
+@dataclass(eq=False)
+class MemoryEvents(Columns):
+    """In order of time. `name` is the place; the levels are as after the event, or -1."""
+
+    thread: Ints = column(np.int32)
+    parent: Ints = column(np.int32, -1)  # host row
+    role: Ints = column(np.int8)
+    address: Ints = column(np.int64, -1)
+    change: Ints = column(np.int64)  # bytes, negative for a free
+    allocated: Ints = column(np.int64, -1)
+    reserved: Ints = column(np.int64, -1)
+    peak_allocated: Ints = column(np.int64, -1)
+    peak_reserved: Ints = column(np.int64, -1)
+
+
+@dataclass(eq=False)
+class CounterSamples(Columns):
+    """In order of time."""
+
+    thread: Ints = column(np.int32)
+    value: Floats = column(np.float64)

@@ -1,0 +1,83 @@
+"""Mend times that cannot be true. Each repair is counted in the trace's warnings."""
+
+import numpy as np
+
+from profkit.model.arrays import INT_MAX, lookup, sort_order
+from profkit.model.kinds import WORK_KINDS, Kind, Repair, Role
+from profkit.model.trace import Trace
+
+NO_END = INT_MAX
+"""The end that a reader gives an event which was still running when recording stopped."""
+
+_SECOND = 10**9
+# Dependent launch overlaps kernels on a stream by microseconds, and graph branches by less
+# than this. ROCm's false durations are seconds.
+_IMPOSSIBLE_OVERLAP_NS = 50_000_000
+
+
+def mark_lost_device_times(trace: Trace, clock_zero: int) -> None:
+    """Find device events stamped zero, long before all else, or with no usable end."""
+    device = trace.device
+    lost = device.start == clock_zero
+    if lost.any():
+        others = np.concatenate([trace.host.start, device.start[~lost]])
+        lost &= bool(len(others)) and int(others.min()) - clock_zero > _SECOND
+        if lost.any():
+            device.start[lost] = others.min()
+    lost |= (device.end == NO_END) | (device.end < device.start)
+    lost |= device.repair == Repair.UNTIMED
+    device.end[lost] = device.start[lost]
+    device.repair[lost] = Repair.UNTIMED
+    message = "a device event's time was lost: it counts as a call with no duration"
+    trace.warnings.add("lost_device_time", message, lost.sum())
+
+
+def place_untimed(trace: Trace) -> None:
+    """Move device events with no time to their launches."""
+    device = trace.device
+    rows = np.flatnonzero((device.repair == Repair.UNTIMED) & (device.launch >= 0))
+    device.start[rows] = device.end[rows] = lookup(trace.host.end, device.launch[rows], 0)
+
+
+def close_open_slices(trace: Trace) -> None:
+    tables = (trace.host, trace.frames, trace.timers)
+    for table in tables:
+        backwards = table.end < table.start
+        message = "a slice ends before it starts: it counts as a call of no length"
+        trace.warnings.add("negative_duration", message, backwards.sum())
+        is_open = table.end == NO_END
+        table.repair[is_open] = Repair.OPEN
+        table.end[backwards | is_open] = table.start[backwards | is_open]
+        if is_open.any():
+            last = max(int(t.start.max()) for t in tables if len(t))
+            ends = (t.end[t.end != NO_END] for t in (*tables, trace.device))
+            table.end[is_open] = max(int(end.max(initial=last)) for end in ends)
+        if len(rows := np.flatnonzero(table.repair == Repair.OPEN)):
+            name = trace.names[table.name[rows[0]]]
+            message = f"a slice never ended and was closed where the trace stops, first {name!r}"
+            trace.warnings.add("open_slice", message, len(rows))
+
+
+def trim_inflated_kernels(trace: Trace) -> None:
+    """A stream runs in order, so a kernel cannot last long after its successor has finished."""
+    device = trace.device
+    if not (device.duration > _IMPOSSIBLE_OVERLAP_NS).any():
+        return
+    rows = np.flatnonzero(device.is_a(*WORK_KINDS) & (device.repair == Repair.NONE))
+    rows = rows[sort_order(device.stream[rows], device.start[rows])]
+    this, following = rows[:-1], rows[1:]
+    inflated = (
+        (device.stream[this] == device.stream[following])
+        & (device.kind[this] == Kind.KERNEL)
+        # Some ROCm builds report every queue as stream 0, and a collective does wait this long.
+        & (device.role[this] != Role.COLLECTIVE)
+        & (device.end[this] - device.end[following] > _IMPOSSIBLE_OVERLAP_NS)
+    )
+    if inflated.any():
+        device.end[this[inflated]] = device.start[following[inflated]]
+        name = trace.names[device.name[this[inflated][0]]]
+        message = (
+            "a kernel claims to run long after its successor on the stream: it was cut "
+            f"where the successor starts, first {name[:60]!r}"
+        )
+        trace.warnings.add("inflated_kernel", message, inflated.sum())

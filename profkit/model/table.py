@@ -1,0 +1,160 @@
+"""What an analysis returns and a renderer prints."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from profkit.model import tree
+from profkit.model.arrays import MISSING, Array, Ints, Mask, last_not_after, objects
+from profkit.model.notices import Notices
+
+Row = dict[str, Any]
+
+
+def is_missing(values: Array) -> Mask:
+    """Not measured is MISSING among integers, NaN among floats and None among objects."""
+    if values.dtype.kind == "f":
+        return ~np.isfinite(values)
+    missing: Mask = values == (None if values.dtype == object else np.int64(MISSING))
+    return missing
+
+
+def measured(values: Ints, known: Mask | bool) -> Ints:
+    """An integer column that is not measured wherever `known` is false."""
+    return np.where(known, values, np.int64(MISSING))
+
+
+def as_column(values: Sequence[Any]) -> Array:
+    """A column from plain values, with None for not measured."""
+    present = [value for value in values if value is not None]
+    if any(isinstance(v, bool) or not isinstance(v, int | float | np.number) for v in present):
+        return objects(values)
+    if all(isinstance(value, int | np.integer) for value in present):
+        return np.array([MISSING if value is None else value for value in values], np.int64)
+    return np.array(values, np.float64)
+
+
+@dataclass(eq=False, repr=False)
+class Table:
+    """Columns by JSON key. The key's suffix gives the unit: `_ns`, `_bytes`, `_pct` or `_gbps`."""
+
+    name: str
+    title: str
+    columns: dict[str, Array]
+    shown: Sequence[str] = ()
+    """The keys worth a terminal's width, the most important first. Empty means all."""
+    notes: list[str] = field(default_factory=list)
+    """What a reader must know about these numbers, or why there are none."""
+    remainders: int = 0
+    """The last rows hold what belongs to no other row. They stay last, and are never hidden."""
+    sorted_by: str | None = None
+    hidden: int = 0
+    """How many rows `top` took away."""
+    limit: int | None = 20
+    """How many rows people see unless they ask for more."""
+
+    @classmethod
+    def of_rows(
+        cls, name: str, title: str, keys: Sequence[str], rows: Sequence[Row], **options: Any
+    ) -> Self:
+        """A small table from one dict a row. A key that a row lacks is not measured."""
+        columns = {key: as_column([row.get(key) for row in rows]) for key in keys}
+        return cls(name, title, columns, **options)
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values()), ()))
+
+    def __getitem__(self, key: str) -> list[Any]:
+        """One column as plain values, with None for not measured."""
+        values = self.columns[key]
+        plain = values.astype(object)
+        plain[is_missing(values)] = None
+        return list(plain)
+
+    def __iter__(self) -> Iterator[Row]:
+        for first in range(0, len(self), 10_000):
+            part = self._take(slice(first, first + 10_000))
+            for values in zip(*(part[key] for key in self.columns), strict=True):
+                yield dict(zip(self.columns, values, strict=True))
+
+    def __repr__(self) -> str:
+        return f"<Table {self.name}: {len(self)} rows of {', '.join(self.columns)}>"
+
+    def _take(self, rows: Ints | Mask | slice, **changes: Any) -> Self:
+        return replace(self, columns={k: v[rows] for k, v in self.columns.items()}, **changes)
+
+    def _with_body(self, rows: Ints, **changes: Any) -> Self:
+        tail = np.arange(len(self) - self.remainders, len(self))
+        return self._take(np.concatenate([rows, tail]), **changes)
+
+    def with_remainder(self, row: Mapping[str, Any]) -> Self:
+        columns = {}
+        for key, values in self.columns.items():
+            blank = {"f": np.nan, "O": None}.get(values.dtype.kind, np.int64(MISSING))
+            columns[key] = np.append(values, np.array(row.get(key, blank), np.asarray(blank).dtype))
+        return replace(self, columns=columns, remainders=self.remainders + 1)
+
+    def sort(self, key: str, *, descending: bool = True) -> Self:
+        """Sort stably by one column. Rows that were not measured go last."""
+        return self._with_body(self._order(key, descending), sorted_by=key)
+
+    def _order(self, key: str, descending: bool) -> Ints:
+        values = self.columns[key][: len(self) - self.remainders]
+        missing = is_missing(values)
+        if values.dtype == object:
+            values = np.unique(objects(map(str, values)), return_inverse=True)[1]
+        values = np.where(missing, 0, values)
+        return np.lexsort((-values if descending else values, missing))
+
+    def where(self, keep: Mask) -> Self:
+        return self._take(keep, remainders=int(keep[len(self) - self.remainders :].sum()))
+
+    def top(self, count: int | None) -> Self:
+        body = len(self) - self.remainders
+        if count is None or count >= body:
+            return self
+        rows = self._top_rows(count)
+        return self._with_body(rows, hidden=self.hidden + body - len(rows))
+
+    def _top_rows(self, count: int) -> Ints:
+        return np.arange(count)
+
+
+class TreeTable(Table):
+    """Rows in pre-order with a `depth` column. Sorting and cutting keep it a tree."""
+
+    @property
+    def parents(self) -> Ints:
+        depth, rows = self.columns["depth"], np.arange(len(self))
+        return last_not_after(depth, rows, depth - 1, rows)
+
+    def _order(self, key: str, descending: bool) -> Ints:
+        order = super()._order(key, descending)
+        position = np.append(np.argsort(order), -1)
+        return order[tree.preorder(position[self.parents[order]], self.columns["depth"][order])]
+
+    def _with_ancestors(self, keep: Mask) -> Mask:
+        rows = np.flatnonzero(keep)
+        return tree.subtree_sums(tree.subtree_stops(self.parents), rows, np.ones_like(rows)) > 0
+
+    def where(self, keep: Mask) -> Self:
+        return super().where(self._with_ancestors(keep))
+
+    def _top_rows(self, count: int) -> Ints:
+        keep = np.zeros(len(self), bool)
+        if self.sorted_by and self.sorted_by != "name":
+            keep[super()._order(self.sorted_by, descending=True)[:count]] = True
+        else:
+            keep[:count] = True
+        return np.flatnonzero(self._with_ancestors(keep))[:count]
+
+
+@dataclass
+class Report:
+    """All that one command has to say."""
+
+    tables: list[Table]
+    headline: list[str] = field(default_factory=list)
+    warnings: Notices = field(default_factory=Notices)

@@ -1,0 +1,249 @@
+"""The one Trace that every reader builds and every analysis reads."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from profkit.model import intervals, tree
+from profkit.model.arrays import Array, Floats, Ints, Mask, lookup, objects, sum_by
+from profkit.model.events import CounterSamples, DeviceEvents, HostEvents, MemoryEvents
+from profkit.model.kinds import WORK_KINDS, Kind
+from profkit.model.notices import Notices
+
+Details = dict[str, Any]
+"""What was recorded about an event beside its time. docs/library.md lists the keys."""
+
+
+class Thread(NamedTuple):
+    pid: int | str
+    tid: int | str
+    name: str = ""
+    process_name: str = ""
+
+    def __str__(self) -> str:
+        return self.name if str(self.tid) in self.name else f"{self.tid} {self.name}".rstrip()
+
+
+class Stream(NamedTuple):
+    device: int
+    id: int | str
+    name: str = ""
+
+
+@dataclass
+class Info:
+    """What the file says about the recording as a whole."""
+
+    producer: str = "Chrome JSON"
+    version: str | None = None
+    span_index: int | None = None
+    rank: int | None = None
+    world_size: int | None = None
+    process_cpu_utilization: float | None = None
+    system_cpu_utilization: float | None = None
+    options: dict[str, bool] = field(default_factory=dict)  # shapes, stacks, memory
+    device_properties: list[dict[str, Any]] = field(default_factory=list)
+    extra_info: dict[str, str] = field(default_factory=dict)
+
+
+class Window(NamedTuple):
+    start: int
+    end: int
+
+
+@dataclass(eq=False, repr=False)
+class Trace:
+    """Readers fill one in and hand it to `build.assemble`. After that nothing changes it."""
+
+    names: list[str] = field(default_factory=lambda: [""])
+    details: list[Details] = field(default_factory=lambda: [{}])
+    threads: list[Thread] = field(default_factory=list)
+    streams: list[Stream] = field(default_factory=list)
+    host: HostEvents = field(default_factory=HostEvents.of)
+    device: DeviceEvents = field(default_factory=DeviceEvents.of)
+    memory: MemoryEvents = field(default_factory=MemoryEvents.of)
+    frames: HostEvents = field(default_factory=HostEvents.of)  # Python calls: a second tree
+    timers: HostEvents = field(default_factory=HostEvents.of)  # may overlap, so in no tree
+    counters: CounterSamples = field(default_factory=CounterSamples.of)
+    info: Info = field(default_factory=Info)
+    warnings: Notices = field(default_factory=Notices)
+    operator_kinds: tuple[Kind, ...] = (Kind.OPERATOR,)
+    window: Window | None = None  # set on a part cut out of a longer trace
+    whole_span: Window | None = None  # of that longer trace
+    source: object = None  # what only a writer needs; opaque outside `formats`
+
+    def text(self, name: Ints) -> Array:
+        """The text of interned names."""
+        return self._name_objects[name]
+
+    def name_matches(self, name: Ints, test: Callable[[str], object]) -> Mask:
+        """Apply a test to interned names, once for each distinct one."""
+        passed = np.zeros(len(self.names), bool)
+        passed[name] = True
+        used = np.flatnonzero(passed)
+        passed[used] = [bool(test(text)) for text in self.text(used)]
+        return passed[name]
+
+    def detail_numbers(self, details: Ints, key: str) -> Floats:
+        """One numeric detail for a `details` column, NaN where it was not recorded."""
+        values = (entry.get(key) for entry in self.details)
+        known = [v if isinstance(v, int | float) and abs(v) < 2**63 else np.nan for v in values]
+        return np.array(known, np.float64)[details]
+
+    @cached_property
+    def _name_objects(self) -> Array:
+        return objects(self.names)
+
+    @cached_property
+    def span(self) -> Window:
+        """From the first event's start to the last one's end."""
+        slices = [t for t in (self.host, self.device, self.frames, self.timers) if len(t)]
+        moments = [t.start for t in (self.memory, self.counters) if len(t)]
+        return Window(
+            min((int(t.min()) for t in [*(s.start for s in slices), *moments]), default=0),
+            max((int(t.max()) for t in [*(s.end for s in slices), *moments]), default=0),
+        )
+
+    @property
+    def origin(self) -> int:
+        """What the times that users see count from. Cutting a trace does not move it."""
+        return (self.whole_span or self.span).start
+
+    # One value for each host event
+
+    @cached_property
+    def stop(self) -> Ints:
+        """The row after the last descendant."""
+        return tree.subtree_stops(self.host.parent)
+
+    @cached_property
+    def is_operator(self) -> Mask:
+        return self.host.is_a(*self.operator_kinds)
+
+    @cached_property
+    def operator_of(self) -> Ints:
+        """The event itself if it is an operator, else the nearest operator above it, else -1."""
+        return tree.nearest(self.host.parent, self.is_operator)
+
+    @cached_property
+    def frame_of(self) -> Ints:
+        """The innermost Python frame that was running when the event started, or -1."""
+        host, frames = self.host, self.frames
+        return tree.enclosing(
+            frames.parent, frames.thread, frames.start, frames.end - 1, host.thread, host.start
+        )
+
+    @cached_property
+    def cpu_self_ns(self) -> Ints:
+        return self.uncovered_ns(self.host.parent)
+
+    @cached_property
+    def gpu_total_ns(self) -> Ints:
+        return tree.subtree_sums(self.stop, self.device.launch, self.kernel_ns)
+
+    @cached_property
+    def device_total_ns(self) -> Ints:
+        return tree.subtree_sums(self.stop, self.device.launch, self.work_ns)
+
+    @cached_property
+    def gpu_self_ns(self) -> Ints:
+        return sum_by(self.launcher, self.kernel_ns, len(self.host))
+
+    @cached_property
+    def device_self_ns(self) -> Ints:
+        return sum_by(self.launcher, self.work_ns, len(self.host))
+
+    def uncovered_ns(self, parent: Ints) -> Ints:
+        """Each host event's duration less the union of the events that `parent` puts under it."""
+        host = self.host
+        uncovered = host.duration
+        # Whole top-level subtrees at a time, which bounds the engine's scratch memory.
+        tops = np.append(np.flatnonzero(host.parent < 0), len(host))
+        cuts = tops[np.searchsorted(tops, [*range(0, len(host), 2**18), len(host)])].tolist()
+        for first, last in pairwise(cuts):
+            rows = first + np.flatnonzero(parent[first:last] >= 0)
+            above = parent[rows]
+            start = np.maximum(host.start[rows], host.start[above])
+            end = np.minimum(host.end[rows], host.end[above])
+            children = intervals.of(start, end, above - first)
+            uncovered[first:last] -= intervals.total(children, last - first)
+        return uncovered
+
+    # One value for each device event
+
+    @cached_property
+    def kernel_ns(self) -> Ints:
+        return np.where(self.device.is_a(Kind.KERNEL), self.device.duration, 0)
+
+    @cached_property
+    def work_ns(self) -> Ints:
+        return np.where(self.device.is_a(*WORK_KINDS), self.device.duration, 0)
+
+    @cached_property
+    def device_number(self) -> Ints:
+        return np.array([stream.device for stream in self.streams], np.int64)[self.device.stream]
+
+    @cached_property
+    def launcher(self) -> Ints:
+        """The host event that made the launching call, or -1."""
+        launch = self.device.launch
+        is_call = lookup(self.host.kind, launch, -1) == Kind.RUNTIME
+        return np.where(is_call, lookup(self.host.parent, launch, -1), launch)
+
+    @cached_property
+    def launch_time(self) -> Ints:
+        """When it was launched; its own start if the launch is not in the trace."""
+        launch = self.device.launch
+        return np.where(launch >= 0, lookup(self.host.start, launch, 0), self.device.start)
+
+    @cached_property
+    def has_device_work(self) -> bool:
+        return bool(self.device.is_a(*WORK_KINDS).any())
+
+    # Steps
+
+    @cached_property
+    def steps(self) -> Ints:
+        """The host rows of the outermost steps, in time order."""
+        rows = np.flatnonzero(self.host.is_a(Kind.STEP))
+        if self.host.depth[rows].any():
+            rows = rows[tree.outermost(rows, np.zeros_like(rows), self.stop)]
+        return rows[np.argsort(self.host.start[rows], kind="stable")]
+
+    @cached_property
+    def step_numbers(self) -> Ints:
+        """The number that ends each step's name; positions from 0 if any name has none."""
+        names = self.text(self.host.name[self.steps])
+        endings = [re.search(r"(?<!\d)\d{1,15}$", name) for name in names]
+        numbers = [int(ending[0]) for ending in endings if ending]
+        return np.array(numbers if all(endings) else range(len(names)), np.int64)
+
+    @cached_property
+    def step_of_device_event(self) -> Ints:
+        return self.step_at(self.launch_time)
+
+    @cached_property
+    def step_ends(self) -> Ints:
+        """When each step and the device work launched in it were both over."""
+        work = self.device.is_a(*WORK_KINDS)
+        ends = np.append(self.host.end[self.steps], 0)
+        np.maximum.at(ends, self.step_of_device_event[work], self.device.end[work])
+        return ends[:-1]
+
+    @cached_property
+    def active(self) -> Window:
+        """From the first step's start to the end of the steps' work, else the whole trace."""
+        if not len(self.steps):
+            return self.span
+        return Window(int(self.host.start[self.steps[0]]), int(self.step_ends.max()))
+
+    def step_at(self, time: Ints) -> Ints:
+        """The position in `steps` of the step running at each time, on any thread, or -1."""
+        start, end = self.host.start[self.steps], self.host.end[self.steps]
+        found = np.searchsorted(start, time, "right") - 1
+        return np.where(time < lookup(end, found, 0), found, -1)

@@ -1,0 +1,168 @@
+"""Trees as parent arrays (-1 at the top). Nothing here recurses, so depth has no limit."""
+
+import numpy as np
+
+from profkit.model.arrays import (
+    INT_MAX,
+    INT_MIN,
+    Ints,
+    Mask,
+    last_not_after,
+    pack,
+    run_starts,
+    running_max,
+    runs,
+    stable_order,
+    sum_by,
+)
+
+ROUNDING_NS = 1000
+"""Cutting start and duration to whole microseconds lets a child outlast its parent by this."""
+
+# Array passes settle trees of ordinary depth. What is left of a deeper one goes row by row.
+_PASSES = 48
+
+
+def time_order(thread: Ints, start: Ints, end: Ints, leaf: Mask, children_first: bool) -> Ints:
+    """The pre-order of nested slices: by thread and start, the longer first, leaves last."""
+    key = pack(thread, start)
+    order = np.argsort(key, kind="stable")
+    key = key[order]
+    first = run_starts(key)
+    tied = np.flatnonzero(~(first & np.roll(first, -1)))
+    rows = order[tied]
+    written = -rows if children_first else rows
+    order[tied] = rows[np.lexsort((written, leaf[rows], -end[rows], key[tied]))]
+    return order
+
+
+def nest(thread: Ints, start: Ints, end: Ints, leaf: Mask) -> Ints:
+    """The parent of each slice, given in `time_order`: the innermost one that contains it.
+
+    A leaf is nobody's parent, and goes under the slice in which it started.
+    """
+    needed = np.where(leaf, start + 1, np.maximum(start + 1, end - ROUNDING_NS))
+    reach = np.append(np.where(leaf, INT_MIN, end), INT_MAX)
+    parent = np.arange(-1, len(start) - 1, dtype=np.int32)
+    parent[run_starts(thread)] = -1
+    open_rows = np.flatnonzero(reach[parent] < needed)
+    for _ in range(_PASSES):
+        if not len(open_rows):
+            break
+        # What a too-short candidate has already passed over is too short as well.
+        further = parent[open_rows] = parent[parent[open_rows]]
+        open_rows = open_rows[reach[further] < needed[open_rows]]
+    for row in open_rows.tolist():
+        candidate = parent[row]
+        while reach[candidate] < needed[row]:
+            candidate = parent[candidate]
+        parent[row] = candidate
+    return parent
+
+
+def enclosing(
+    parent: Ints, thread: Ints, start: Ints, end: Ints, at_thread: Ints, at: Ints
+) -> Ints:
+    """The innermost slice that holds each moment, both ends included, or -1."""
+    found = last_not_after(thread, start, at_thread, at)
+    reach = np.append(end, INT_MAX)
+    open_rows = np.flatnonzero(reach[found] < at)
+    for _ in range(_PASSES):
+        further = found[open_rows] = parent[found[open_rows]]
+        open_rows = open_rows[reach[further] < at[open_rows]]
+    shortcut: dict[int, int] = {}
+    for row in open_rows[np.argsort(at[open_rows])].tolist():
+        candidate, passed = int(found[row]), []
+        while reach[candidate] < at[row]:
+            passed.append(candidate)
+            candidate = shortcut.get(candidate, int(parent[candidate]))
+        shortcut.update(dict.fromkeys(passed, candidate))
+        found[row] = candidate
+    return found
+
+
+def depths(parent: Ints) -> Ints:
+    """The number of ancestors of each row. Raises ValueError if the parents form a cycle."""
+    depth = np.append(parent >= 0, False).astype(np.int32)
+    above = np.append(parent, np.int32(-1))
+    for _ in range(len(parent).bit_length() + 1):
+        if above.max() < 0:
+            return depth[:-1]
+        depth += depth[above]
+        above = above[above]
+    raise ValueError("an event is its own ancestor")
+
+
+def preorder(parent: Ints, depth: Ints) -> Ints:
+    """The order that puts each row just before its descendants. Siblings keep their order."""
+    by_depth = stable_order(depth)
+    levels = [by_depth[level] for level in runs(depth[by_depth])]
+    size = np.ones(len(parent) + 1, np.int64)
+    for rows in reversed(levels):
+        np.add.at(size, parent[rows], size[rows])
+    position = np.full(len(parent) + 1, -1)
+    for level in levels:
+        rows = level[np.argsort(parent[level], kind="stable")]
+        parents, sizes = parent[rows], size[rows]
+        before = np.cumsum(sizes) - sizes
+        before -= np.maximum.accumulate(np.where(run_starts(parents), before, 0))
+        position[rows] = position[parents] + 1 + before
+    order = np.empty(len(parent), np.int64)
+    order[position[:-1]] = np.arange(len(parent))
+    return order
+
+
+def _follow(link: Ints) -> Ints:
+    """Where each chain of links ends."""
+    while not np.array_equal(further := link[link], link):
+        link = further
+    return link
+
+
+def subtree_stops(parent: Ints) -> Ints:
+    """For a tree in pre-order, the row after each row's last descendant."""
+    last_child = np.arange(len(parent) + 1, dtype=np.int32)
+    np.maximum.at(last_child, parent, np.arange(len(parent), dtype=np.int32))
+    return _follow(last_child)[:-1] + np.int32(1)
+
+
+def nearest(parent: Ints, wanted: Mask) -> Ints:
+    """Each row itself if it is wanted, else its nearest wanted ancestor, else -1."""
+    link = np.where(wanted, np.arange(len(parent), dtype=np.int32), parent)
+    return _follow(np.append(link, np.int32(-1)))[:-1]
+
+
+def outermost(rows: Ints, key: Ints, stop: Ints) -> Mask:
+    """Which of the ascending `rows` have no ancestor among them with the same key."""
+    order = stable_order(key)
+    key, rows = key[order], rows[order]
+    clear = run_starts(key)
+    clear[1:] |= running_max(key, stop[rows])[:-1] <= rows[1:]
+    result = np.empty(len(rows), bool)
+    result[order] = clear
+    return result
+
+
+def subtree_sums(stop: Ints, rows: Ints, values: Ints) -> Ints:
+    """For each row of a tree in pre-order, the sum of the values placed in its subtree."""
+    before = np.append(0, np.cumsum(sum_by(rows, values, len(stop))))
+    sums: Ints = before[stop] - before[:-1]
+    return sums
+
+
+def paths(parent: Ints, depth: Ints, key: Ints) -> Ints:
+    """A number for each row, equal where the keys from the top down to the rows are equal.
+
+    Numbers count up from 0, and a row's is above its parent's.
+    """
+    path, count = np.full(len(parent) + 1, -1), 0
+    width = int(key.max(initial=0)) + 1
+    by_depth = stable_order(depth)
+    for level in runs(depth[by_depth]):
+        rows = by_depth[level]
+        if len(rows) == 1:
+            path[rows], count = count, count + 1
+            continue
+        distinct, number = np.unique(path[parent[rows]] * width + key[rows], return_inverse=True)
+        path[rows], count = count + number, count + len(distinct)
+    return path[:-1]

@@ -1,0 +1,91 @@
+"""Headings and values as people read them."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from profkit.model.table import Table, is_missing
+from profkit.model.units import TIME_UNITS, size_text, time_text
+
+NOT_MEASURED = "-"
+PROSE_KEYS = ("evidence", "advice")
+"""Columns of sentences, which are wrapped and never shortened."""
+_CAPITALS = {"cpu": "CPU", "gpu": "GPU", "sm": "SM", "pct": "%", "gbps": "GB/s"}
+_NO_SEPARATORS = ("step", "id", "parent_id", "index", "rank")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that text from a trace cannot steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def heading(key: str, unit: str | None = None) -> str:
+    """`cpu_total_ns` is `CPU total`, so that a heading is also what `--sort` takes."""
+    words = [_CAPITALS.get(word, word) for word in re.sub(r"_(ns|bytes)$", "", key).split("_")]
+    text = " ".join([*words, f"({unit})"] if unit and key.endswith("_ns") else words)
+    return text[:1].upper() + text[1:]
+
+
+def _formatter(key: str, unit: str | None) -> Callable[[Any], str]:
+    if key.endswith("_ns"):
+        scale = TIME_UNITS[unit] if unit else 0
+        return (lambda nanos: f"{nanos / scale:,.{3 * (scale > 1)}f}") if scale else time_text
+    if key.endswith("_bytes"):
+        return size_text
+    if key.endswith("_pct"):
+        return lambda share: "<0.1" if 0 < share < 0.05 else f"{share:.1f}"
+    return str if key in _NO_SEPARATORS else _plain
+
+
+def _plain(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.3g}"
+    return f"{value:,}" if isinstance(value, int) else printable(str(value))
+
+
+def cells(table: Table, key: str, unit: str | None = None) -> list[str]:
+    show = _formatter(key, unit)
+    return [NOT_MEASURED if value is None else show(value) for value in table[key]]
+
+
+def is_text(table: Table, key: str) -> bool:
+    return bool(table.columns[key].dtype == object)
+
+
+def worth_showing(table: Table) -> list[str]:
+    """The keys for people, most important first. A column with nothing in it vanishes."""
+    keys = dict.fromkeys(table.shown or table.columns)
+    return [key for key in keys if not is_missing(table.columns[key]).all()]
+
+
+def in_reading_order(table: Table, keys: list[str]) -> list[str]:
+    """As in the table, but with all of a side's columns together and each share by its time."""
+    order = list(table.columns)
+
+    def place(key: str) -> tuple[int, int, bool]:
+        time = key.removesuffix("_pct") + "_ns"
+        anchor = time if key.endswith("_pct") and time in order else key
+        side = key.partition("_")[0] + "_"
+        together = key.startswith(("cpu_", "gpu_", "device_"))
+        first = next(n for n, k in enumerate(order) if k.startswith(side)) if together else None
+        own = anchor.replace("_own_", "_self_")
+        position = order.index(own if own in order else anchor)
+        return position if first is None else first, 2 * position - (own != anchor), anchor != key
+
+    return sorted(keys, key=place)
+
+
+def for_people(table: Table, keys: list[str]) -> Table:
+    """Without the remainder rows that have nothing to say in these columns."""
+    numbers = [table.columns[key] for key in keys if not is_text(table, key)]
+    keep = np.ones(len(table), bool)
+    for row in range(len(table) - table.remainders, len(table)):
+        values = [column[row : row + 1] for column in numbers]
+        keep[row] = not values or any(value[0] and not is_missing(value)[0] for value in values)
+    return table if keep.all() else table.where(keep)

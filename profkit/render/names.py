@@ -1,0 +1,117 @@
+"""Shorten long names, C++ kernel names above all, so that they stay distinct."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from os.path import commonprefix
+
+_NAMESPACE = re.compile(r"\(anonymous namespace\)::|\b\w++::(?!operator|\{)")
+_NOT_NARROW = re.compile(r"[^ -~µ×…]")
+_WORD = re.compile(r"[A-Za-z_]\w*+|-?\d++")
+# Template arguments that say how a kernel is wired and not what it computes.
+_PLUMBING = re.compile(
+    r"\w{0,3}|.*(?:Array|array|Offset|Cast|Iterator|Tensor(?:Info|List)|gpu_kernel|func_wrapper).*"
+    r"|(?:[AB]?Unary|Binary)Functor|ReduceOp|lambda|operator|const|unsigned|char|true|false|long"
+    r"|float|double|bool|void|Half|BFloat16|Scalar|\d+"
+)
+
+
+def width_of(text: str) -> int:
+    if text.isascii() or not _NOT_NARROW.search(text):
+        return len(text)
+    from rich.cells import cell_len  # slow to import, and seldom needed
+
+    return cell_len(text)
+
+
+def clip(text: str, width: int, tail: int | None = None) -> str:
+    """Take out the middle, keeping `tail` characters of the end (by default two fifths)."""
+    room = width
+    while width_of(shown := _clipped(text, room, tail)) > width and room > 1:
+        room -= 1  # wide characters take two columns
+    return shown
+
+
+def _clipped(text: str, room: int, tail: int | None) -> str:
+    if len(text) <= room:
+        return text
+    tail = min(room * 2 // 5 if tail is None else tail, room - 1)
+    return text[: room - 1 - tail] + "…" + text[len(text) - tail :]
+
+
+def _without_parameters(name: str) -> str:
+    if name.endswith(")") and ("<" in name or "::" in name or name.startswith("void ")):
+        depth = 0
+        for position in range(len(name) - 1, 0, -1):
+            depth += {")": 1, "(": -1}.get(name[position], 0)
+            if not depth:
+                return name if name[position - 1] == " " else name[:position]
+    return name
+
+
+def _simplified(name: str) -> str:
+    """A C++ function without its return type, parameters and namespaces."""
+    bare = _without_parameters(name)
+    if bare == name and "<" not in name:
+        return name.removeprefix("autograd::engine::")
+    bare = re.sub(r"^(?:void |std::enable_if<.*?>::type )", "", bare)
+    return _NAMESPACE.sub("", bare)
+
+
+def _with_telling_argument(name: str, rivals: list[str], width: int) -> str:
+    """`function<…Argument>`, with the argument that best tells it from its rivals."""
+    function, _, arguments = name.partition("<")
+    words = list(dict.fromkeys(_WORD.findall(arguments)))
+    if not function or not words:
+        return clip(name, width)
+    shared = Counter(word for rival in rivals for word in set(_WORD.findall(rival)))
+    telling = [word for word in words if not _PLUMBING.fullmatch(word)]
+    word = min(telling or words, key=shared.__getitem__)
+    if not telling and len(rivals) == 1:
+        return clip(function, width - 3) + "<…>"
+    word = clip(word, max(width - 2 - min(len(function), max(width // 3, 8)), 4), tail=0)
+    return f"{clip(function, max(width - 2 - width_of(word), 2), tail=0)}<{word}>"
+
+
+def _around_difference(name: str, rivals: list[str], width: int) -> str:
+    """The start, then the stretch where it first differs from the most similar rival."""
+    split = max(len(commonprefix([name, rival])) for rival in rivals if rival != name)  # noqa: RUF071
+    head = width // 3
+    start = max(split - 6, head)
+    return clip(name[:head] + "…" + name[start:] if start > head else name, width, tail=0)
+
+
+def shorten(names: Sequence[str], width: int) -> list[str]:
+    """Equal names stay equal, different ones stay different, and each fits `width`."""
+    plain = {
+        name: name if width_of(name) <= width else _simplified(name[:4096])
+        for name in dict.fromkeys(names)
+    }
+    by_function = defaultdict(list)
+    for name in plain.values():
+        by_function[name.partition("<")[0]].append(name)
+    short = {}
+    for name, text in plain.items():
+        if width_of(text) > width:
+            text = _with_telling_argument(text, by_function[text.partition("<")[0]][:200], width)
+        short[name] = clip(text, width)
+
+    for clashing in _clashes(short):
+        rivals = list(dict.fromkeys(plain[name] for name in clashing))
+        if 1 < len(rivals) <= 200 and not any("<" in rival for rival in rivals):
+            short |= {name: _around_difference(plain[name], rivals, width) for name in clashing}
+    number = 0
+    while clashes := _clashes(short):
+        for clashing in clashes:
+            for position, name in enumerate(clashing, number + 1):
+                mark = f" #{position}"
+                short[name] = clip(short[name], max(width - len(mark), 1)) + mark
+        number += max(map(len, clashes))
+    return [short[name] for name in names]
+
+
+def _clashes(short: dict[str, str]) -> list[list[str]]:
+    by_text = defaultdict(list)
+    for name, text in short.items():
+        by_text[text].append(name)
+    return [names for names in by_text.values() if len(names) > 1]
