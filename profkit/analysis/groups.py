@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from profkit.model.arrays import MISSING, Array, Floats, Ints, Mask, pack, sum_by
+from profkit.model.arrays import MISSING, Array, Floats, Ints, Mask, pack, sorted_by_group, sum_by
 
 PERCENTILES = (50, 90, 99)
 
@@ -51,7 +51,7 @@ class Groups:
         if known is not None and not known.all():
             group, values = group[known], values[known]
         sizes = np.bincount(group, minlength=len(self))
-        ordered = np.append(values[np.argsort(pack(group, values))], 0)
+        ordered = np.append(sorted_by_group(group, values), 0)
         first, last = np.cumsum(sizes) - sizes, np.maximum(sizes - 1, 0)
 
         def quantile(percent: int) -> Ints:

@@ -38,7 +38,8 @@ def peak_levels(trace: Trace) -> dict[str, int]:
 
 def device_places(trace: Trace) -> dict[int, str]:
     """The place of each working device. ROCm numbers one GPU differently in the two."""
-    numbers = np.unique(trace.device_number[trace.device.is_a(*WORK_KINDS)]).tolist()
+    working = np.flatnonzero(np.bincount(trace.device.stream[trace.device.is_a(*WORK_KINDS)]))
+    numbers = sorted({trace.streams[stream].device for stream in working})
     places = [place for place in rows_by_place(trace) if place.startswith("gpu:")]
     if len(places) == len(numbers):
         return dict(zip(numbers, sorted(places, key=lambda p: (len(p), p)), strict=True))

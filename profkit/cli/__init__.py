@@ -69,7 +69,9 @@ def start_numpy() -> None:
     unset = "OPENBLAS_NUM_THREADS" not in os.environ
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.disable()  # importing makes many objects and no garbage
-    import_module("numpy")
+    # Once it has freed a block this large, glibc reuses smaller ones instead of mapping each
+    # anew. Touching fresh pages is otherwise a fifth of a long read.
+    import_module("numpy").empty(2**25 - 2**16, "u1")
     gc.freeze()
     gc.enable()
     if unset:

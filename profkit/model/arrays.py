@@ -71,6 +71,17 @@ def sort_order(group: Ints, value: Ints) -> Ints:
     return np.argsort(pack(group, value), kind="stable")
 
 
+def sorted_by_group(group: Ints, value: Ints) -> Ints:
+    """`value[sort_order(group, value)]`. Sorting values is several times quicker than rows."""
+    if not len(value) or _spread(group) * _spread(value) > INT_MAX // 2:
+        return value[sort_order(group, value)]
+    key = pack(group, value)
+    key.sort()
+    key %= _spread(value)
+    key += value.min()
+    return key
+
+
 def stable_order(key: Ints) -> Ints:
     """The stable order of small numbers. NumPy sorts 16-bit keys by radix, in linear time."""
     narrow = len(key) and key.min() >= -(2**15) and key.max() < 2**15

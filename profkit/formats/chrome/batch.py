@@ -65,13 +65,9 @@ def _list_decoder(shape: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(list[shape])
 
 
-def json_list(items: Sequence[Raw | bytes]) -> bytes:
-    return b"[%b]" % b",".join(items)
-
-
-def read_objects(texts: Sequence[Raw | bytes], shape: type[Args]) -> list[Args]:
+def read_objects(texts: Sequence[Raw], shape: type[Args]) -> list[Args]:
     try:
-        found: list[Args] = _list_decoder(cast(Any, shape)).decode(json_list(texts))
+        found: list[Args] = _list_decoder(cast(Any, shape)).decode(msgspec.json.encode(texts))
     except msgspec.ValidationError:
         return [shape()] if len(texts) == 1 else [read_objects([t], shape)[0] for t in texts]
     return found

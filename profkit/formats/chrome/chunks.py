@@ -13,7 +13,7 @@ from msgspec import Raw
 
 from profkit.errors import ProfkitError
 from profkit.formats import schemas, wire
-from profkit.formats.chrome.batch import Batch, Label, json_list
+from profkit.formats.chrome.batch import Batch, Label
 from profkit.formats.compression import ZSTD
 
 _zstd = import_module(ZSTD)
@@ -47,8 +47,8 @@ def pack(batch: Batch) -> bytes:
         label=batch.label.astype("<i4").tobytes(),
         ts=np.diff(batch.ts, prepend=0).astype("<i8").tobytes(),
         dur=batch.dur.astype("<i8").tobytes(),
-        args=msgspec.json.format(json_list(batch.args), indent=-1),
-        rest=msgspec.json.format(json_list(batch.rest), indent=-1),
+        args=msgspec.json.format(msgspec.json.encode(batch.args), indent=-1),
+        rest=msgspec.json.format(msgspec.json.encode(batch.rest), indent=-1),
     )
     return compress(chunk.SerializeToString())
 

@@ -134,7 +134,9 @@ class _Builder:
         trace.memory, trace.counters = MemoryEvents.of(**memory), CounterSamples.of(**counters)
         trace.names = list(found.texts)
         trace.details = list(
-            map(dialect.details, read_objects(list(found.details), dict[str, Any]))
+            map(
+                dialect.details, read_objects(list(map(msgspec.Raw, found.details)), dict[str, Any])
+            )
         )
         trace.streams = self._streams()
         dialect.describe(trace, self.values, self.labels)

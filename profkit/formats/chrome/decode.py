@@ -9,12 +9,9 @@ from msgspec import Raw
 
 from profkit.formats.chrome import times
 from profkit.formats.chrome.batch import EMPTY, Batch, Label, Scalar
-from profkit.formats.chrome.mend import EVENT_KEYS, EndedEarly, Unreadable, mend
+from profkit.formats.chrome.mend import BORDER, EVENT_KEYS, EndedEarly, Unreadable, mend
 from profkit.model.arrays import Interner
 from profkit.model.notices import Notices
-
-BORDER = re.compile(rb'\}[\s,]*+(?=\{\s*+"%s"\s*+:)' % EVENT_KEYS)
-"""Where one event probably ends and the next starts. Only a successful parse proves it."""
 
 _GAP = re.compile(rb"[\s,]*+")
 _SEPARATORS = b", \t\r\n"

@@ -10,8 +10,7 @@ import msgspec
 from msgspec import Raw
 
 from profkit.errors import ProfkitError
-from profkit.formats.chrome.decode import BORDER
-from profkit.formats.chrome.mend import EVENT_KEYS, EndedEarly, Unreadable, mend
+from profkit.formats.chrome.mend import BORDER, EVENT_KEYS, EndedEarly, Unreadable, mend
 from profkit.formats.inputs import Input
 from profkit.model.notices import Notices
 

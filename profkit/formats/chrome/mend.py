@@ -9,6 +9,8 @@ from profkit.model.notices import Notices
 MAX_NESTING = 500
 TOO_DEEP = f"the JSON nests deeper than the limit of {MAX_NESTING} levels"
 EVENT_KEYS = rb"(?:ph|name|cat|pid|tid|ts|dur|args|id|id2|s|bp|cname|tts|tdur|bind_id|scope|sf)"
+BORDER = re.compile(rb'\}[\s,]*+(?=\{\s*+"%s"\s*+:)' % EVENT_KEYS)
+"""Where one event probably ends and the next starts. Only a successful parse proves it."""
 
 _FAULTS = {
     "unescaped_quote": "a string held unescaped quotes",

@@ -15,6 +15,7 @@ from profkit.formats.chrome.dialects.base import Dialect
 from profkit.formats.chrome.document import MAX_EVENT_BYTES, Document, Header
 from profkit.formats.chrome.mend import TOO_DEEP
 from profkit.formats.chrome.rows import Rows, extract
+from profkit.formats.chrome.skim import skim
 from profkit.formats.inputs import Input
 from profkit.formats.keep import Keep
 from profkit.formats.pool import ordered_map
@@ -45,7 +46,11 @@ def _read(source: Input, keep: Keep) -> Trace:
     first = next(pieces)
     sample = decode(first[:_SAMPLE_BYTES], bracketed=document.bracketed, keep_rest=False)
     found = Collector(dialects.recognise(sample.batch), keep, notices)
-    parse = partial(_parse, bracketed=document.bracketed, dialect=found.dialect, keep=keep)
+    # A producer whose first events cannot be skimmed would cost a wasted try on every piece.
+    skims = keep < Keep.EVERYTHING and skim(first[: sample.used - sample.closed]) is not None
+    parse = partial(
+        _parse, bracketed=document.bracketed, skims=skims, dialect=found.dialect, keep=keep
+    )
 
     # A piece is parsed on the guess that the one before ended between events. When that proves
     # wrong, what was left over is parsed again with it. Waiting for twice as much text each
@@ -84,8 +89,16 @@ def _read(source: Input, keep: Keep) -> Trace:
 
 
 def _parse(
-    piece: bytes, *, bracketed: bool, dialect: Dialect, keep: Keep, is_last: bool = False
+    piece: bytes,
+    *,
+    bracketed: bool,
+    skims: bool,
+    dialect: Dialect,
+    keep: Keep,
+    is_last: bool = False,
 ) -> _Parsed:
+    if skims and (batch := skim(piece)):
+        return _Parsed(extract(batch, dialect, keep), None, len(piece), False)
     keep_rest = keep == Keep.EVERYTHING
     decoded = decode(piece, bracketed=bracketed, keep_rest=keep_rest, is_last=is_last)
     frame = None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from decimal import ROUND_HALF_UP, Decimal
 
+import msgspec
 import numpy as np
 from msgspec import Raw
 
@@ -19,7 +20,7 @@ _COMMA, _DOT, _ZERO, _NINE = b",.09"
 def parse(texts: Sequence[Raw]) -> Ints:
     if not texts:
         return np.zeros(0, np.int64)
-    joined = b",".join([*texts, b""])
+    joined = msgspec.json.encode(texts)[1:-1] + b","  # several times quicker than bytes.join
     if not joined.translate(None, b"0123456789.,"):
         return _parse_plain(joined)
     odd = {row: text for row, text in enumerate(map(bytes, texts)) if text.strip(b"0123456789.")}

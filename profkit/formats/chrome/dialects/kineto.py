@@ -19,7 +19,7 @@ from profkit.formats.chrome.dialects.base import (
 )
 from profkit.formats.chrome.dialects.native import Native
 from profkit.model.arrays import Array, Ints
-from profkit.model.kinds import Kind, Role
+from profkit.model.kinds import DEVICE_KINDS, Kind, Role
 from profkit.model.trace import Details, Trace
 
 _CATEGORIES: dict[Kind | None, str] = {
@@ -95,14 +95,20 @@ class Kineto(Native):
     detail_keys = (*Native.detail_keys, *_DETAILS, _OCCUPANCY, _STACK)
 
     def foreign_links(self, batch: Batch, rows: Ints) -> dict[str, Array]:
-        unlinked = (None, Kind.FRAME)
-        has_ids = np.array([_KINDS.get(one.cat) not in unlinked for one in batch.labels], bool)
-        linked = has_ids[batch.label[rows]]
-        ids = batch.read_args(rows[linked], _Ids)
+        kinds = [_KINDS.get(label.cat) for label in batch.labels]
+        label, ts, dur = batch.label[rows], batch.ts[rows], batch.dur[rows]
         correlation, external = np.full((2, len(rows)), -1)
-        correlation[linked] = integers([one.correlation for one in ids])
-        external[linked] = integers([one.external or one.old_external for one in ids])
-        return {"correlation": correlation, "external": external}
+        linked = np.array([kind in (Kind.RUNTIME, *DEVICE_KINDS) for kind in kinds], bool)[label]
+        correlation[linked] = integers(
+            [one.correlation for one in batch.read_args(rows[linked], _Ids)]
+        )
+        # External ids only settle ties, which only a clock of whole microseconds makes.
+        tied = np.array([kind in (Kind.OPERATOR, Kind.RANGE) for kind in kinds], bool)[label]
+        tied = (tied & (ts % 1000 == 0) & (dur % 1000 == 0)) | (linked & (dur == 0))
+        external[tied] = integers(
+            [one.external or one.old_external for one in batch.read_args(rows[tied], _Ids)]
+        )
+        return {"correlation": correlation} | ({"external": external} if tied.any() else {})
 
     def is_memory(self, label: Label) -> bool:
         return (label.name == "[memory]" and label.ph in ("i", "I")) or super().is_memory(label)

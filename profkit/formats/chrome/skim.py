@@ -1,0 +1,94 @@
+"""The quick way through sound events of the usual shape, for commands that write no trace.
+
+It skips flows, which no table reads, and takes times as numbers where a double is exact.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import count
+from typing import Any, Union
+
+import msgspec
+import numpy as np
+from msgspec import Raw
+
+from profkit.formats.chrome.batch import EMPTY, Batch, Label
+from profkit.formats.chrome.mend import BORDER
+from profkit.formats.chrome.times import ABSENT
+from profkit.model.arrays import Ints
+
+_WINDOW_BYTES = 2**18  # the objects decoded from this much still fit the processor's cache
+_EXACT_FRACTIONS, _EXACT_INTEGERS = 2**43, 2**53  # microseconds below which a double is exact
+
+
+class _Event(msgspec.Struct, gc=False, tag_field="ph"):
+    cat: str | None = None
+    name: str | None = None
+    pid: int | str | None = None
+    tid: int | str | None = None
+    ts: int | float = np.nan
+    dur: int | float = np.nan
+    args: Raw = EMPTY
+
+
+class _Flow(msgspec.Struct, gc=False, tag_field="ph"):
+    pass
+
+
+def _shapes(base: type[msgspec.Struct], phases: str) -> Iterator[type[msgspec.Struct]]:
+    for phase in phases:
+        kept = {"phase": phase if base is _Event else None}
+        yield msgspec.defstruct(phase, [], bases=(base,), tag=phase, namespace=kept, gc=False)
+
+
+_ANY_EVENT: Any = Union[(*_shapes(_Event, "XiIRBECM"), *_shapes(_Flow, "stf"))]
+_DECODER = msgspec.json.Decoder(list[_ANY_EVENT])
+
+
+def skim(text: bytes) -> Batch | None:
+    """The events in a piece of a list, or None if any of them needs `decode`."""
+    numbers: dict[Any, int] = defaultdict(count().__next__)
+    label: list[int] = []
+    ts: list[float] = []
+    dur: list[float] = []
+    args: list[Raw] = []
+    try:
+        for window in _windows(text):
+            events = [event for event in _DECODER.decode(window) if event.phase]
+            label += [numbers[e.phase, e.cat, e.name, e.pid, e.tid] for e in events]
+            ts += [event.ts for event in events]
+            dur += [event.dur for event in events]
+            args += [event.args for event in events]
+        if not text.isascii():
+            text.decode()  # the decoder checks only the strings that it keeps
+        labels = list(map(Label._make, numbers))
+        return Batch(labels, np.array(label, np.int32), _nanos(ts), _nanos(dur), args, None)
+    except (msgspec.DecodeError, ValueError, OverflowError):
+        return None
+
+
+def _windows(text: bytes) -> Iterator[bytes]:
+    at, view = 0, memoryview(text)
+    while border := BORDER.search(text, at + _WINDOW_BYTES):
+        yield b"".join((b"[", view[at : border.start() + 1], b"]"))
+        at = border.end()
+    yield b"".join((b"[", text[at:].rstrip(b", \t\r\n"), b"]"))
+
+
+def _nanos(micros: list[float]) -> Ints:
+    """Raises ValueError where only the text could give the exact nanosecond."""
+    values = np.fromiter(micros, np.float64, len(micros))
+    absent = np.isnan(values)
+    values[absent] = 0
+    size = np.abs(values)
+    large = np.flatnonzero(size >= _EXACT_FRACTIONS).tolist()
+    if size.max(initial=0) >= _EXACT_INTEGERS or float in {type(micros[row]) for row in large}:
+        raise ValueError("too many digits for a double")
+    whole = np.floor(values)
+    fraction = (values - whole) * 1000
+    rounded = np.rint(fraction)
+    if (np.abs(fraction - rounded) > 0.495).any():
+        raise ValueError("halfway between two nanoseconds")
+    nanos = whole.astype(np.int64) * 1000 + rounded.astype(np.int64)
+    nanos[absent] = ABSENT
+    return nanos
