@@ -13,7 +13,11 @@ from profkit.errors import ProfkitError
 
 COMMANDS = {
     "summarize": "Show where the time and memory went.",
-    "convert": "Convert a trace to Chrome JSON or .pb, whole or in part.",
+    "explain": "Say why the step is slow, and what a fix would save.",
+    "diff": "Compare two runs, and gate CI on the result.",
+    "cost": "Show the cost of each operator by its place in the program.",
+    "record": "Run a program unchanged, and save its trace.",
+    "convert": "Convert a trace to another format, whole or in part.",
 }
 """Each is the function of that name in the module of that name."""
 

@@ -11,14 +11,19 @@ from profkit.errors import ProfkitError
 @click.command()
 @click.argument("source", metavar="IN", type=click.Path(readable=False, allow_dash=True))
 @click.argument("target", metavar="OUT", type=click.Path(readable=False, allow_dash=True))
-@click.option("--to", type=click.Choice(("json", "pb")), help="The format, if not OUT's suffix.")
+@click.option(
+    "--to",
+    type=click.Choice(("json", "pb", "parquet", "folded")),
+    help="The format, if not OUT's suffix.",
+)
 @click.option("--force", is_flag=True, help="Replace OUT if it exists.")
 @options.part_options
 def convert(source: str, target: str, to: str | None, force: bool, **given: Any) -> None:
     """Convert the trace IN to Chrome JSON or to .pb, losing nothing.
 
-    Perfetto opens the JSON, and Paddle and VisualDL open the .pb. End OUT in .gz or .zst to
-    compress it. "-" is stdin or stdout.
+    Perfetto opens the JSON, and Paddle and VisualDL open the .pb. A .parquet file is a table of
+    the events for DuckDB, and .folded has stacks for flame-graph tools. End OUT in .gz or .zst
+    to compress it. "-" is stdin or stdout.
 
     \b
     Examples:
@@ -33,7 +38,7 @@ def convert(source: str, target: str, to: str | None, force: bool, **given: Any)
     if target == "-":
         if not to:
             raise click.UsageError("Say what to write to stdout: --to json or --to pb.")
-        if to != "json" and sys.stdout.isatty():
+        if to in ("pb", "parquet") and sys.stdout.isatty():
             raise ProfkitError(f"{to} is binary, and stdout is a terminal: name a file")
     else:
         files.output_format(target, to)

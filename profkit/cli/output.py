@@ -9,11 +9,14 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import BinaryIO
 
+import click
+
 from profkit.cli.options import Style
 from profkit.errors import ProfkitError
 from profkit.formats.outputs import whole_file
 from profkit.model.notices import Notices
 from profkit.model.table import Report
+from profkit.model.trace import Trace
 from profkit.render.cells import printable
 
 
@@ -80,6 +83,10 @@ def _lines(report: Report, style: Style, on_terminal: bool) -> Iterator[str]:
         from profkit.render import markdown
 
         return markdown.lines(report, style.unit)
+    if style.format == "html":
+        from profkit.render import html
+
+        return html.lines(report, style.unit)
     from profkit.render import machine
 
     if style.format == "csv":
@@ -89,8 +96,14 @@ def _lines(report: Report, style: Style, on_terminal: bool) -> Iterator[str]:
     return machine.json_lines(report)
 
 
-def emit(report: Report, style: Style) -> None:
-    """Print a report. CSV holds its first table."""
+def emit(report: Report, style: Style, inputs: Iterable[str], trace: Trace | None = None) -> None:
+    """Print a report on `inputs`. CSV holds its first table, and a page also draws `trace`."""
+    names = (os.path.basename(os.path.abspath(path)) for path in inputs)
+    report.subject = " ".join([click.get_current_context().info_name or "", *names])
+    if style.format == "html" and trace:
+        from profkit.analysis.figures import figures
+
+        report.figures += figures(trace)
     path = None if style.output == "-" else style.output
     on_terminal = not path and sys.stdout.isatty()
     lines = _lines(report, style, on_terminal)

@@ -59,4 +59,5 @@ def summarize(trace: str, views: tuple[str, ...], **given: Any) -> None:
     needs_details |= any(key in GROUPINGS_WITH_DETAILS for key in request.group_by)
     keep = Keep.DETAILS if needs_details and not is_plain else Keep.TIMES
     loaded = reading.read(trace, keep, options.pop(options.Part, given))
-    output.emit(analysis.summarize(loaded, views, request), style)
+    report = analysis.summarize(loaded, views, request)
+    output.emit(report, style, [trace], loaded)

@@ -158,3 +158,7 @@ class Report:
     tables: list[Table]
     headline: list[str] = field(default_factory=list)
     warnings: Notices = field(default_factory=Notices)
+    figures: list[Table] = field(default_factory=list)
+    """What only a page draws, such as a flame graph."""
+    subject: str = ""
+    """The command and its files, without their folders."""
