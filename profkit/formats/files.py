@@ -19,7 +19,7 @@ from profkit.model.trace import Trace
 
 StrPath = str | os.PathLike[str]
 
-WRITERS = {"json": "chrome.writer", "pb": "paddle.writer"}
+WRITERS = {"json": "chrome.writer", "pb": "paddle.writer", "parquet": "parquet", "folded": "folded"}
 """For each suffix, a module with `write(trace, file) -> Notices`."""
 
 
@@ -45,8 +45,9 @@ def output_format(path: StrPath, chosen: str | None = None) -> tuple[str, Codec 
     codec = next((codec for codec in CODECS if name.endswith(codec.suffix)), None)
     suffix = chosen or name.removesuffix(codec.suffix if codec else "").rpartition(".")[2]
     if suffix not in WRITERS:
-        known = " or ".join(f".{suffix}" for suffix in WRITERS)
-        raise ProfkitError(f"{path}: cannot tell the format: end the name in {known}, or name one")
+        known = ", ".join(f".{suffix}" for suffix in WRITERS)
+        raise ProfkitError(f"{path}: cannot tell the format: end the name in one of {known}")
+    import_module(f"profkit.formats.{WRITERS[suffix]}")  # a missing extra fails before a long read
     return suffix, codec
 
 
