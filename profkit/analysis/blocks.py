@@ -74,12 +74,13 @@ def at_peak(trace: Trace, request: Request) -> Table:
         "peak_pct": percent(sizes, level[peak_of[place]]),
     }
     shown = ["name", "held_bytes", "peak_pct", "place", "range", "allocations"]
-    table = Table("at_peak", "Alive at the peak", columns, shown, _notes(trace)).sort("held_bytes")
+    table = Table("at_peak", "Alive at the peak", columns, shown, _notes(trace), bar="peak_pct")
+    table = table.sort("held_bytes")
     for text, rows in places.items():
         top = int(level[rows].max())
         rest = top - int(sizes[columns["place"] == text].sum())
         if rest and (events.address[rows] != -1).any():
-            label = "(allocated before recording)" if rest > 0 else "(freed, but not recorded)"
+            label = "(from before the trace)" if rest > 0 else "(freed, but not recorded)"
             share = 100 * rest / top if top else np.nan
             row = {"place": text, "name": label, "held_bytes": rest, "peak_pct": share}
             table = table.with_remainder(row)

@@ -73,7 +73,8 @@ def devices(trace: Trace, request: Request) -> Table:
     shown += ["tensor_core_pct", "sm_efficiency_pct", "occupancy_pct", "name"]
     shown += ["tensor_core_unknown_pct", "compute_ns", "kernels", "memory_bytes"]
     notes = [] if len(rows) else ["The trace has no device work."]
-    return Table("devices", "Devices", columns, shown, notes + _cpu_notes(trace), limit=None)
+    notes += _cpu_notes(trace)
+    return Table("devices", "Devices", columns, shown, notes, limit=None, upright=True)
 
 
 def _number(properties: dict[str, object], key: str) -> int | None:

@@ -9,7 +9,7 @@ import numpy as np
 from profkit.model import tree
 from profkit.model.arrays import MISSING, Array, Interner, Ints, lookup, objects
 from profkit.model.kinds import Kind
-from profkit.model.trace import Details, Trace
+from profkit.model.trace import Details, Trace, unnumbered
 
 _STACK_FRAMES = 64
 
@@ -33,7 +33,7 @@ def host_names(trace: Trace, rows: Ints, otherwise: str | None = None) -> Key:
     def text(name: int, is_step: int) -> str | None:
         if name < 0:
             return otherwise
-        return (is_step and re.sub(r"[\s#_:]*\d+$", "", trace.names[name])) or trace.names[name]
+        return unnumbered(trace.names[name]) if is_step else trace.names[name]
 
     numbers = texts.numbers(text(*divmod(key, 2)) for key in used.tolist())
     return Key(numbers[position], objects(texts))

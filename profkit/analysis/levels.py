@@ -3,7 +3,7 @@
 import numpy as np
 
 from profkit.analysis import keys
-from profkit.analysis.memory import NOT_RECORDED, allocated_level, owner_of
+from profkit.analysis.memory import NOT_RECORDED, allocated_level, level_trends, owner_of
 from profkit.analysis.views import Request
 from profkit.model.arrays import Ints, run_starts
 from profkit.model.table import Table, measured
@@ -41,6 +41,7 @@ def levels(trace: Trace, request: Request) -> Table:
     }
     shown = ["place", "time_ns", "allocated_bytes", "reserved_bytes", "step", "name"]
     note = "A shortened list has the highest level in each stretch of time."
-    return _Levels(
-        "levels", "Memory over time", columns, shown, [note if len(events) else NOT_RECORDED]
-    )
+    notes = [note if len(events) else NOT_RECORDED]
+    table = _Levels("levels", "Memory over time", columns, shown, notes, bar="allocated_bytes")
+    table.trends = level_trends(trace)
+    return table

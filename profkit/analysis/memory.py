@@ -8,10 +8,11 @@ from profkit.analysis.views import Request
 from profkit.model import tree
 from profkit.model.arrays import MISSING, Array, Ints, lookup, runs, stable_order
 from profkit.model.kinds import WORK_KINDS, Kind, Role
-from profkit.model.table import Table, measured
+from profkit.model.table import Table, Trend, measured
 from profkit.model.trace import Trace
 
 NOT_RECORDED = "Memory was not recorded: the profiler needs profile_memory=True."
+_STRETCHES = 40
 
 
 def rows_by_place(trace: Trace) -> dict[str, Ints]:
@@ -116,29 +117,51 @@ def peaks(trace: Trace, request: Request) -> Table:
         return int(values.max()) if values.max() >= 0 else None
 
     for place, at in rows_by_place(trace).items():
-        peak, first = at[np.argmax(level[at])], at[0]
+        peak = at[np.argmax(level[at])]
         step = trace.step_at(events.start[[peak]])
-        before = level[first] - (events.role[first] != Role.RESERVE) * events.change[first]
         rows.append(
             {
                 "place": place,
                 "peak_allocated_bytes": level[peak],
                 "peak_reserved_bytes": largest(events.reserved[at]),
-                "start_bytes": max(before, 0),
-                "end_bytes": level[at[-1]],
-                "time_ns": events.start[peak] - trace.origin,
+                "initial_bytes": _initial(trace, level, at[0]),
+                "final_bytes": level[at[-1]],
+                "peak_time_ns": events.start[peak] - trace.origin,
                 "step": trace.step_numbers[step[0]] if step[0] >= 0 else None,
                 "name": keys.host_names(trace, owner[[peak]]).values[0],
                 "process_peak_allocated_bytes": largest(events.peak_allocated[at]),
                 "process_peak_reserved_bytes": largest(events.peak_reserved[at]),
             }
         )
-        if (events.allocated[at] < 0).any():
-            notes.append(f"{place}: the file has no totals, so these are the least that fit it.")
+    if (events.allocated < 0).any():
+        notes.append("The file has no running totals: these are the least that fit its events.")
     for number, place in device_places(trace).items():
         if place != f"gpu:{number}":
             notes.append(f"{place} here is gpu:{number} in the device's own events.")
-    names = ["place", "peak_allocated_bytes", "peak_reserved_bytes", "start_bytes", "end_bytes"]
-    names += ["time_ns", "step", "name", "process_peak_allocated_bytes"]
+    names = ["place", "peak_allocated_bytes", "peak_reserved_bytes", "initial_bytes", "final_bytes"]
+    names += ["peak_time_ns", "step", "name", "process_peak_allocated_bytes"]
     every = [*names, "process_peak_reserved_bytes"]
-    return Table.of_rows("peaks", "Memory peaks", every, rows, shown=names, notes=notes, limit=None)
+    table = Table.of_rows(
+        "peaks", "Memory peaks", every, rows, shown=names, notes=notes, limit=None
+    )
+    table.trends = level_trends(trace)
+    return table
+
+
+def level_trends(trace: Trace) -> list[Trend]:
+    """The most in use at each place in each of some equal stretches of the trace."""
+    level, (start, end), trends = allocated_level(trace), trace.span, []
+    for place, rows in rows_by_place(trace).items():
+        stretch = ((trace.memory.start[rows] - start) / (end - start + 1) * _STRETCHES).astype(int)
+        stretch = np.minimum(stretch, _STRETCHES - 1)
+        carried = np.searchsorted(stretch, np.arange(_STRETCHES)) - 1
+        highest = np.where(carried >= 0, level[rows[carried]], _initial(trace, level, rows[0]))
+        np.maximum.at(highest, stretch, level[rows])
+        trends.append(Trend(f"{place} in use_bytes", highest))
+    return trends
+
+
+def _initial(trace: Trace, level: Ints, first: int) -> int:
+    """The level before a place's first event."""
+    change = 0 if trace.memory.role[first] == Role.RESERVE else trace.memory.change[first]
+    return max(int(level[first] - change), 0)

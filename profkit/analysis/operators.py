@@ -83,20 +83,20 @@ def operators(trace: Trace, request: Request) -> Table:
         return replace(_with_shares(table, "self", "own"), notes=["The trace has no operators."])
     table = _with_shares(_with_remainders(trace, table, owner), "self", "own")
 
-    # Where operators have phases, their self time is only the glue between the phases.
-    lead = (
-        "own" if host.is_a(Kind.PHASE).any() and Kind.PHASE not in trace.operator_kinds else "self"
-    )
+    # Where phases or ranges inside operators do the work, self time is only the glue.
+    has_phases = host.is_a(Kind.PHASE).any() and Kind.PHASE not in trace.operator_kinds
+    launched_within = (table.columns["gpu_own_ns"] != table.columns["gpu_self_ns"]).any()
+    lead = "own" if has_phases or launched_within else "self"
     cpu = [f"cpu_{lead}_ns", f"cpu_{lead}_pct", "cpu_total_ns"]
     gpu = [f"gpu_{lead}_ns", f"gpu_{lead}_pct", "gpu_total_ns"] if (owner >= 0).any() else []
     if lead == "own":
-        cpu.append("cpu_self_ns")
-        table.notes.append("Own time is self time with the operator's phases and runtime calls.")
+        table.notes.append("Own time is an operator's total less that of the operators inside it.")
     first, second = (gpu, cpu) if gpu else (cpu, [])
     rest = ["cpu_mean_ns", "cpu_p90_ns", "cpu_max_ns", "cpu_min_ns"]
     rest += ["gpu_mean_ns", "device_total_ns", "tensor_core_pct"] if gpu else []
-    table.shown = [*table.shown, *first[:2], *second[:1], first[2], *second[2:], *second[1:2]]
-    table.shown = [*table.shown, *first[3:], *rest]
+    table.shown = [*table.shown, *first[:2], *second[:1], first[2], *second[2:], *rest]
+    table.shown = [*table.shown, *second[1:2], "cpu_self_ns"]
+    table.bar = None if gpu else first[1]
     return table.sort(first[0])
 
 
@@ -116,7 +116,7 @@ def _with_remainders(trace: Trace, table: Table, owner: Ints) -> Table:
         }
 
     remainders = {
-        "(phases and runtime calls)": {
+        "(inside operators)": {
             **{f"{s}_self_ns": sums[f"{s}_own_ns"] - sums[f"{s}_self_ns"] for s in sides},
             **{f"{s}_own_ns": 0 for s in sides},
         },

@@ -39,6 +39,7 @@ def overview(trace: Trace, request: Request) -> Table:
     keys = ["side", "name", *request.group_by, "calls", "time_ns"]
     note = "Kinds nest and overlap, so their times do not add up."
     table = Table.of_rows("overview", "Overview", keys, rows, notes=[note], limit=None)
+    table.bar = "of_trace_pct"
     start, end = trace.span
     table.columns["of_trace_pct"] = percent(table.columns["time_ns"], end - start)
     return table

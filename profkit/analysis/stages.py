@@ -123,6 +123,7 @@ def stages(trace: Trace, request: Request) -> Table:
         "device_total_ns": work(trace.work_ns),
     }
     table = Table("stages", "Stages", columns, notes=_notes(trace, found, request), limit=None)
+    table.bar = "host_pct"
     table.remainders = int(not request.group_by)
     return table if len(roles) > 1 else table.where(np.zeros(len(table), bool))
 

@@ -7,11 +7,12 @@ from profkit.analysis.views import Request
 from profkit.model import intervals
 from profkit.model.arrays import MISSING, Array, Ints, sum_by
 from profkit.model.kinds import STAGES, WORK_KINDS, Kind
-from profkit.model.table import Table, measured
+from profkit.model.table import Table, Trend, measured
 from profkit.model.trace import Trace
 from profkit.model.units import time_text
 
 NO_STEPS = "The trace has no steps: call the profiler's step() in each iteration."
+_LEAST_FOR_A_TREND = 5
 
 
 def steps(trace: Trace, request: Request) -> Table:
@@ -46,4 +47,10 @@ def steps(trace: Trace, request: Request) -> Table:
     notes = [] if count else [NO_STEPS]
     if count and (outside := int(trace.work_ns[step < 0].sum())):
         notes.append(f"{time_text(outside)} of device work was launched outside every step.")
-    return Table("steps", "Steps", columns, [*shown, "start_ns", "operators", "kernels"], notes)
+    shown += ["start_ns", "operators", "kernels"]
+    return Table("steps", "Steps", columns, shown, notes, bar="host_ns", trends=step_trend(trace))
+
+
+def step_trend(trace: Trace) -> list[Trend]:
+    times = trace.host.duration[trace.steps]
+    return [Trend("Step times_ns", times)] if len(times) >= _LEAST_FOR_A_TREND else []

@@ -6,6 +6,7 @@ from importlib import import_module
 import numpy as np
 
 from profkit.analysis.arrange import arrange
+from profkit.analysis.steps import step_trend
 from profkit.analysis.views import VIEWS, Request
 from profkit.errors import ProfkitError
 from profkit.model.table import Report, Table
@@ -21,6 +22,8 @@ DEFAULT_VIEWS = {
     "at_peak": 4,
 }
 """With the rows that people see of each."""
+
+_HINT = "--view shows other tables (see --help). `profkit explain` says what to change."
 
 
 def view(trace: Trace, name: str, request: Request) -> Table:
@@ -52,10 +55,12 @@ def summarize(trace: Trace, names: Sequence[str], request: Request) -> Report:
     if names:
         return Report(arrange(tables, request), warnings=trace.warnings)
     for table in tables:
-        table.limit = DEFAULT_VIEWS[table.name]
+        table.limit, table.upright = DEFAULT_VIEWS[table.name], False
         if not len(table):
             table.notes = []  # so it is not printed; the headline says what is missing
-    return Report(arrange(tables, request), headline(trace), trace.warnings)
+    return Report(
+        arrange(tables, request), headline(trace), trace.warnings, step_trend(trace), _HINT
+    )
 
 
 def headline(trace: Trace) -> list[str]:

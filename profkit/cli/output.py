@@ -17,6 +17,7 @@ from profkit.formats.outputs import whole_file
 from profkit.model.notices import Notices
 from profkit.model.table import Report
 from profkit.model.trace import Trace
+from profkit.render.bars import AS_ASCII
 from profkit.render.cells import printable
 
 
@@ -108,6 +109,8 @@ def emit(report: Report, style: Style, inputs: Iterable[str], trace: Trace | Non
     on_terminal = not path and sys.stdout.isatty()
     lines = _lines(report, style, on_terminal)
     encoding = sys.stdout.encoding if on_terminal else "utf-8"
+    if not encoding.lower().startswith("utf"):
+        lines = (line.translate(AS_ASCII) for line in lines)
     with clean_termination(), whole_file(path) if path else standard_output() as file:
         while block := list(islice(lines, 1000)):
             file.write("\n".join([*block, ""]).encode(encoding, "replace"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -36,6 +36,13 @@ def as_column(values: Sequence[Any]) -> Array:
     return np.array(values, np.float64)
 
 
+class Trend(NamedTuple):
+    """Values in time order, for a sparkline."""
+
+    key: str  # names it, and gives the unit as a column's key does
+    values: Array
+
+
 @dataclass(eq=False, repr=False)
 class Table:
     """Columns by JSON key. The key's suffix gives the unit: `_ns`, `_bytes`, `_pct` or `_gbps`."""
@@ -54,6 +61,11 @@ class Table:
     """How many rows `top` took away."""
     limit: int | None = 20
     """How many rows people see unless they ask for more."""
+    bar: str | None = None
+    """The column that a terminal also draws as bars."""
+    trends: Sequence[Trend] = ()
+    upright: bool = False
+    """With few rows and many columns, a terminal gives each column a line."""
 
     @classmethod
     def of_rows(
@@ -158,6 +170,9 @@ class Report:
     tables: list[Table]
     headline: list[str] = field(default_factory=list)
     warnings: Notices = field(default_factory=Notices)
+    trends: Sequence[Trend] = ()
+    hint: str = ""
+    """What to try next, for a terminal."""
     figures: list[Table] = field(default_factory=list)
     """What only a page draws, such as a flame graph."""
     subject: str = ""

@@ -51,6 +51,11 @@ class Info:
     extra_info: dict[str, str] = field(default_factory=dict)
 
 
+def unnumbered(step_name: str) -> str:
+    """The name that all steps share."""
+    return re.sub(r"[\s#_:]*\d+$", "", step_name) or step_name
+
+
 class Window(NamedTuple):
     start: int
     end: int

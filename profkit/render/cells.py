@@ -12,6 +12,8 @@ from profkit.model.units import TIME_UNITS, size_text, time_text
 NOT_MEASURED = "-"
 PROSE_KEYS = ("evidence", "advice")
 """Columns of sentences, which are wrapped and never shortened."""
+READ_FROM_THE_START = ("shape", "stack", "launch")
+"""Columns of long text that is cut at its end."""
 _CAPITALS = {"cpu": "CPU", "gpu": "GPU", "sm": "SM", "pct": "%", "gbps": "GB/s"}
 _NO_SEPARATORS = ("step", "id", "parent_id", "index", "rank")
 
@@ -23,14 +25,17 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def label(key: str) -> str:
+    return " ".join(_CAPITALS.get(w, w) for w in re.sub(r"_(ns|bytes)$", "", key).split("_"))
+
+
 def heading(key: str, unit: str | None = None) -> str:
     """`cpu_total_ns` is `CPU total`, so that a heading is also what `--sort` takes."""
-    words = [_CAPITALS.get(word, word) for word in re.sub(r"_(ns|bytes)$", "", key).split("_")]
-    text = " ".join([*words, f"({unit})"] if unit and key.endswith("_ns") else words)
+    text = f"{label(key)} ({unit})" if unit and key.endswith("_ns") else label(key)
     return text[:1].upper() + text[1:]
 
 
-def _formatter(key: str, unit: str | None) -> Callable[[Any], str]:
+def formatter(key: str, unit: str | None) -> Callable[[Any], str]:
     if key.endswith("_ns"):
         scale = TIME_UNITS[unit] if unit else 0
         return (lambda nanos: f"{nanos / scale:,.{3 * (scale > 1)}f}") if scale else time_text
@@ -50,7 +55,7 @@ def _plain(value: object) -> str:
 
 
 def cells(table: Table, key: str, unit: str | None = None) -> list[str]:
-    show = _formatter(key, unit)
+    show = formatter(key, unit)
     return [NOT_MEASURED if value is None else show(value) for value in table[key]]
 
 
@@ -66,7 +71,7 @@ def worth_showing(table: Table) -> list[str]:
 
 def in_reading_order(table: Table, keys: list[str]) -> list[str]:
     """As in the table, but with all of a side's columns together and each share by its time."""
-    order = list(table.columns)
+    order = list(dict.fromkeys([*table.shown[:1], *table.columns]))
 
     def place(key: str) -> tuple[int, int, bool]:
         time = key.removesuffix("_pct") + "_ns"

@@ -40,7 +40,7 @@ def _clipped(text: str, room: int, tail: int | None) -> str:
 
 
 def _without_parameters(name: str) -> str:
-    if name.endswith(")") and ("<" in name or "::" in name or name.startswith("void ")):
+    if name.endswith(")") and re.search(r"<|::|^void |[*&][,)]", name):
         depth = 0
         for position in range(len(name) - 1, 0, -1):
             depth += {")": 1, "(": -1}.get(name[position], 0)
@@ -58,8 +58,8 @@ def _simplified(name: str) -> str:
     return _NAMESPACE.sub("", bare)
 
 
-def _with_telling_argument(name: str, rivals: list[str], width: int) -> str:
-    """`function<…Argument>`, with the argument that best tells it from its rivals."""
+def _with_telling_argument(name: str, rivals: list[str], width: int, also: str = "") -> str:
+    """`function<Argument>`, with the argument that best tells it from its rivals."""
     function, _, arguments = name.partition("<")
     words = list(dict.fromkeys(_WORD.findall(arguments)))
     if not function or not words:
@@ -69,8 +69,20 @@ def _with_telling_argument(name: str, rivals: list[str], width: int) -> str:
     word = min(telling or words, key=shared.__getitem__)
     if not telling and len(rivals) == 1:
         return clip(function, width - 3) + "<…>"
-    word = clip(word, max(width - 2 - min(len(function), max(width // 3, 8)), 4), tail=0)
+    also = "," + clip(also, 9, tail=0) if also and also != word else ""
+    room = width - 2 - len(also) - min(len(function), max(width // 3, 8))
+    word = clip(word, max(room, 4), tail=0) + also
     return f"{clip(function, max(width - 2 - width_of(word), 2), tail=0)}<{word}>"
+
+
+def _first_differences(names: list[str]) -> list[str]:
+    """For each name, its word at the first place where it differs from the most similar one."""
+    words = [_WORD.findall(name) for name in names]
+    splits = (
+        max((len(commonprefix([own, other])) for other in words if other != own), default=0)  # noqa: RUF071
+        for own in words
+    )
+    return ["".join(own[split : split + 1]) for own, split in zip(words, splits, strict=True)]
 
 
 def _around_difference(name: str, rivals: list[str], width: int) -> str:
@@ -98,8 +110,16 @@ def shorten(names: Sequence[str], width: int) -> list[str]:
 
     for clashing in _clashes(short):
         rivals = list(dict.fromkeys(plain[name] for name in clashing))
-        if 1 < len(rivals) <= 200 and not any("<" in rival for rival in rivals):
-            short |= {name: _around_difference(plain[name], rivals, width) for name in clashing}
+        if not 1 < len(rivals) <= 200:
+            continue
+        differences = dict(zip(rivals, _first_differences(rivals), strict=True))
+        for name, text in ((name, plain[name]) for name in clashing):
+            if "<" in text:
+                kin = by_function[text.partition("<")[0]][:200]
+                text = _with_telling_argument(text, kin, width, differences[text])
+            else:
+                text = _around_difference(text, rivals, width)
+            short[name] = clip(text, width)
     number = 0
     while clashes := _clashes(short):
         for clashing in clashes:

@@ -1,16 +1,21 @@
 """Tables that fit the terminal: the most important columns that have room, and short names."""
 
 import textwrap
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from profkit.model.table import Report, Table, TreeTable
+from profkit.model.table import Report, Table, TreeTable, Trend
 from profkit.model.units import counted
 from profkit.render import cells
-from profkit.render.names import shorten, width_of
+from profkit.render.bars import bars, sparkline
+from profkit.render.names import clip, shorten, width_of
 
 _GAP = 2
 _LEAST_NAME_WIDTH, _LEAST_TEXT_WIDTH = 26, 16
+_LONG_NAME, _LEAST_LONG_NAME_WIDTH = 72, 38  # C++ names, which need more to stay telling
+_BAR, _BAR_WIDTH, _KEYS_BEFORE_BAR = "", 8, 5
+_SPARKLINE_WIDTH = 40
+_MAX_UPRIGHT_ROWS = 2
 _MAX_INDENT = 12
 
 
@@ -25,12 +30,16 @@ class _Column:
 
 
 class Terminal:
-    def __init__(self, width: int, unit: str | None = None, color: bool = False) -> None:
+    def __init__(
+        self, width: int, unit: str | None = None, color: bool = False, all_rows: str = "--top 0"
+    ) -> None:
         self.width, self.unit, self.color = max(width, 40), unit, color
+        self.all_rows = all_rows
 
     def lines(self, report: Report) -> Iterator[str]:
-        blocks = [self._wrapped(report.headline)]
+        blocks = [self._wrapped(report.headline) + self._trends(report.trends)]
         blocks += [list(self._table(table)) for table in report.tables if len(table) or table.notes]
+        blocks.append([self._styled(line, 2) for line in self._wrapped([report.hint])])
         for position, block in enumerate(filter(None, blocks)):
             if position:
                 yield ""
@@ -43,24 +52,60 @@ class Terminal:
         wrapper = textwrap.TextWrapper(self.width, indent, indent, break_on_hyphens=False)
         return [line for text in paragraphs for line in wrapper.wrap(cells.printable(text))]
 
+    def _trends(self, trends: Sequence[Trend]) -> list[str]:
+        labels = [clip(cells.printable(cells.label(trend.key)), 16) for trend in trends]
+        margin = max(map(len, labels), default=0)
+        lines = []
+        for label, (key, values) in zip(labels, trends, strict=True):
+            show = cells.formatter(key, None)
+            extent = f"up to {show(values.max())}"
+            width = min(self.width - margin - len(extent) - 2 * _GAP, _SPARKLINE_WIDTH)
+            line = self._styled(sparkline(values, max(width, 1)), 36)
+            lines.append((" " * _GAP).join([label.ljust(margin), line, extent]))
+        return lines
+
     def _table(self, table: Table) -> Iterator[str]:
         table = table.top(table.limit)
         by = f" (by {cells.heading(table.sorted_by)})" if table.sorted_by and len(table) > 1 else ""
         yield self._styled(cells.printable(table.title), 1) + self._styled(by, 2)
-        if len(table):
+        if table.upright and 0 < len(table) <= _MAX_UPRIGHT_ROWS:
+            yield from self._upright(table)
+        elif len(table):
             yield from self._grid(table)
+        yield from self._trends(table.trends)
         hidden = (
-            [f"{counted(table.hidden, 'more row')}; --top 0 shows all."] if table.hidden else []
+            [f"{counted(table.hidden, 'more row')}; {self.all_rows} shows all."]
+            if table.hidden
+            else []
         )
         yield from (self._styled(line, 2) for line in self._wrapped(hidden + table.notes))
+
+    def _upright(self, table: Table) -> Iterator[str]:
+        keys = cells.worth_showing(replace(table, shown=()))
+        headings = [cells.heading(key, self.unit) for key in keys]
+        margin = max(map(len, headings))
+        room = (self.width - margin) // len(table) - _GAP
+        rows = [[clip(c, room) for c in cells.cells(table, key, self.unit)] for key in keys]
+        width = max(width_of(cell) for row in rows for cell in row)
+        columns = [
+            _Column("", [], not n, 0, 0, width if n else margin) for n in range(len(table) + 1)
+        ]
+        yield from (_row(columns, (h, *row)) for h, row in zip(headings, rows, strict=True))
 
     def _grid(self, table: Table) -> Iterator[str]:
         keys = cells.worth_showing(table)
         prose = [key for key in keys if key in cells.PROSE_KEYS]
-        keys = list(self._fitted(table, [key for key in keys if key not in prose]))
-        table = cells.for_people(table, keys)
+        keys = [key for key in keys if key not in prose]
+        if table.bar in keys and len(table) > 1:
+            keys.insert(max(keys.index(table.bar) + 1, _KEYS_BEFORE_BAR), _BAR)
+        keys = list(self._fitted(table, keys))
+        table = cells.for_people(table, [key for key in keys if key != _BAR])
         fitted = self._fitted(table, keys)
-        columns = [fitted[key] for key in cells.in_reading_order(table, list(fitted))]
+        bar = fitted.pop(_BAR, None)
+        order = cells.in_reading_order(table, list(fitted))
+        columns = [fitted[key] for key in order]
+        if bar and table.bar:
+            columns.insert(order.index(table.bar) + 1, bar)
         for key, column in fitted.items():
             if column.is_text:
                 column.cells = _shortened(table, key, column.width)
@@ -89,16 +134,26 @@ class Terminal:
         while room > 0 and (cramped := [c for c in chosen.values() if c.width < c.most]):
             for column in cramped[:room]:
                 column.width, room = column.width + 1, room - 1
+        if sum(max(len(c.heading) - c.width, 0) for c in chosen.values()) <= room:
+            for column in chosen.values():  # one line of headings reads best
+                column.width = max(column.width, len(column.heading))
         return chosen
 
     def _column(self, table: Table, key: str, is_first: bool) -> _Column:
+        if key == _BAR and table.bar:
+            return _Column("", bars(table[table.bar], _BAR_WIDTH), True, _BAR_WIDTH, _BAR_WIDTH)
         heading, is_text = cells.heading(key, self.unit), cells.is_text(table, key)
         values = _indented(table, key, cells.cells(table, key, self.unit))
         most = max(map(width_of, [*values, *heading.split()]))
         # Headings get two lines at most.
         most = next(w for w in range(most, most + 80) if len(textwrap.wrap(heading, w)) <= 2)
-        least = _LEAST_NAME_WIDTH if is_first or key == "name" else _LEAST_TEXT_WIDTH
-        least += 10 * (isinstance(table, TreeTable) and key == "name")
+        is_main = is_first or key in ("name", *cells.READ_FROM_THE_START)
+        least = _LEAST_NAME_WIDTH if is_main else _LEAST_TEXT_WIDTH
+        if key == "name" and not any(cells.is_text(table, k) for k in table.shown[1:2]):
+            if most > _LONG_NAME:
+                least = _LEAST_LONG_NAME_WIDTH
+            elif isinstance(table, TreeTable) or table.bar:
+                least += 10
         return _Column(heading, values, is_text, min(least, most) if is_text else most, most)
 
 
@@ -117,6 +172,8 @@ def _indented(table: Table, key: str, values: list[str]) -> list[str]:
 
 def _shortened(table: Table, key: str, width: int) -> list[str]:
     indents, values = _indents(table, key), cells.cells(table, key)
+    if key in cells.READ_FROM_THE_START:
+        return [clip(value, width, tail=0) for value in values]
     shown = list(values)
     for indent in set(indents):
         rows = [row for row, other in enumerate(indents) if other == indent]

@@ -1,0 +1,105 @@
+"""A table as library users get it: it prints well and becomes a data frame."""
+
+import shutil
+from collections.abc import Iterator
+from html import escape
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from profkit.model import table as model
+from profkit.model.arrays import Array
+from profkit.model.units import counted
+from profkit.render import cells
+from profkit.render.names import shorten
+from profkit.render.terminal import Terminal
+
+_NAME_WIDTH = 80
+
+
+class Table:
+    """Rows and columns under the keys that `--format json` has. Not measured is None."""
+
+    def __init__(self, table: model.Table) -> None:
+        self._table = table
+
+    @property
+    def name(self) -> str:
+        return self._table.name
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self._table.columns)
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader must know about these numbers, or why there are none."""
+        return list(self._table.notes)
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return iter(self._table)
+
+    def __getitem__(self, key: str | int) -> Any:
+        """A column as a list, or a row as a dict."""
+        if isinstance(key, str):
+            return self._table[key]
+        return next(iter(self._table.where(np.arange(len(self)) == range(len(self))[key])))
+
+    def __repr__(self) -> str:
+        terminal = Terminal(shutil.get_terminal_size().columns, all_rows="table(..., top=0)")
+        return "\n".join(terminal.lines(model.Report([self._table])))
+
+    def _repr_html_(self) -> str:
+        table = self._table.top(self._table.limit)
+        keys = cells.in_reading_order(table, cells.worth_showing(table))
+        head = "".join(f"<th>{escape(cells.heading(key))}</th>" for key in keys)
+        rows = map("".join, zip(*(_html_cells(table, key) for key in keys), strict=True))
+        hidden = [f"{counted(table.hidden, 'more row')}."] * bool(table.hidden)
+        notes = "".join(f"<p>{escape(cells.printable(note))}</p>" for note in hidden + table.notes)
+        return (  # the classes stop a notebook from typesetting what lies between dollar signs
+            f'<div class="tex2jax_ignore mathjax_ignore"><table><caption>{escape(table.title)}'
+            f"</caption><tr>{head}</tr>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
+            f"{notes}</div>"
+        )
+
+    def to_pandas(self) -> Any:
+        """A pandas DataFrame. Numbers have nullable types, so nanoseconds stay exact."""
+        pandas = import_module("pandas")
+        arrays = {"i": pandas.arrays.IntegerArray, "f": pandas.arrays.FloatingArray}
+        return pandas.DataFrame(
+            {
+                key: arrays[kind](values.copy(), model.is_missing(values))
+                if (kind := values.dtype.kind) in arrays
+                else values
+                for key, values in self._table.columns.items()
+            }
+        )
+
+    def to_polars(self) -> Any:
+        polars = import_module("polars")
+
+        def series(key: str, values: Array) -> Any:
+            missing = model.is_missing(values)
+            if values.dtype == object:
+                return polars.Series(key, values.tolist(), str if missing.all() else None)
+            return polars.Series(key, values).scatter(np.flatnonzero(missing), None)
+
+        return polars.DataFrame([series(*column) for column in self._table.columns.items()])
+
+
+def _html_cells(table: model.Table, key: str) -> list[str]:
+    values = cells.cells(table, key)
+    if not cells.is_text(table, key):
+        return [f'<td style="white-space:nowrap">{escape(value)}</td>' for value in values]
+    short = values if key in cells.PROSE_KEYS else shorten(values, _NAME_WIDTH)
+    is_tree = isinstance(table, model.TreeTable) and key == "name"
+    depths = table["depth"] if is_tree else [0] * len(values)
+    return [
+        f'<td style="text-align:left;padding-left:{depth + 0.5}em" title="{escape(whole)}">'
+        f"{escape(text)}</td>"
+        for text, whole, depth in zip(short, values, depths, strict=True)
+    ]
