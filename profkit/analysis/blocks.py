@@ -75,7 +75,7 @@ def at_peak(trace: Trace, request: Request) -> Table:
     }
     shown = ["name", "held_bytes", "peak_pct", "place", "range", "allocations"]
     table = Table("at_peak", "Alive at the peak", columns, shown, _notes(trace), bar="peak_pct")
-    table = table.sort("held_bytes")
+    table = table.ranked("held_bytes")
     for text, rows in places.items():
         top = int(level[rows].max())
         rest = top - int(sizes[columns["place"] == text].sum())

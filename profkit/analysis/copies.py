@@ -34,4 +34,4 @@ def copies(trace: Trace, request: Request) -> Table:
     if unsized := np.count_nonzero(~sized):
         notes.append(f"{unsized:,} of these have no size: bytes and bandwidth leave them out.")
     table = Table("copies", "Copies and fills", columns, [*shown, "direction", "max_ns"], notes)
-    return table.sort("total_ns")
+    return table.ranked("total_ns")

@@ -56,4 +56,4 @@ def kernels(trace: Trace, request: Request) -> Table:
     shown += ["p90_ns", "max_ns", "min_ns", "occupancy_pct"]
     notes = [key.note for key in extra.values() if key.note]
     notes = notes if len(rows) else ["The trace has no kernels."]
-    return Table("kernels", "Kernels", columns, shown, notes).sort("total_ns")
+    return Table("kernels", "Kernels", columns, shown, notes).ranked("total_ns")

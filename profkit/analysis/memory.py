@@ -105,7 +105,7 @@ def memory(trace: Trace, request: Request) -> Table:
     shown = ["name", "place", *extra, "allocated_bytes", "freed_bytes", "net_bytes", "allocations"]
     shown += ["frees", *(["net_reserved_bytes", *pool_keys[:4]] if reserved.any() else [])]
     table = Table("memory", "Memory", columns, shown, [] if len(events) else [NOT_RECORDED])
-    return table.sort("freed_bytes").sort("allocated_bytes")
+    return table.ranked("allocated_bytes", "freed_bytes")
 
 
 def peaks(trace: Trace, request: Request) -> Table:

@@ -97,7 +97,7 @@ def operators(trace: Trace, request: Request) -> Table:
     table.shown = [*table.shown, *first[:2], *second[:1], first[2], *second[2:], *rest]
     table.shown = [*table.shown, *second[1:2], "cpu_self_ns"]
     table.bar = None if gpu else first[1]
-    return table.sort(first[0])
+    return table.ranked(first[0], cpu[0])
 
 
 def _with_remainders(trace: Trace, table: Table, owner: Ints) -> Table:
@@ -138,7 +138,7 @@ def _by_name(trace: Trace, request: Request, name: str, title: str, *kinds: Kind
     table.shown = [*table.shown, "gpu_total_ns", "cpu_max_ns", "cpu_p90_ns", "of_steps_pct"]
     if not len(table):
         table.notes = [f"The trace has no {title.lower()}."]
-    return table.sort("cpu_total_ns")
+    return table.ranked("cpu_total_ns")
 
 
 def ranges(trace: Trace, request: Request) -> Table:

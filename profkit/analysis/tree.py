@@ -94,7 +94,7 @@ def tree(trace: Trace, request: Request) -> TreeTable:
     columns = _merged(trace, rows, host.parent[rows], rows[:0], bool(request.group_by))
     shown = ["name", *request.group_by, "calls", "cpu_total_ns", "cpu_self_ns", "gpu_total_ns"]
     shown += ["cpu_of_parent_pct", "mean_ns", "kind"]
-    return TreeTable("tree", "Call tree", columns, shown, limit=40).sort("cpu_total_ns")
+    return TreeTable("tree", "Call tree", columns, shown, limit=40).ranked("cpu_total_ns")
 
 
 def detail(trace: Trace, request: Request) -> TreeTable:
@@ -109,4 +109,4 @@ def detail(trace: Trace, request: Request) -> TreeTable:
     table = TreeTable(
         "detail", "Inside each operator", columns, [*shown, "kind", "max_ns"], limit=40
     )
-    return table.sort("cpu_total_ns").sort(f"{side}_total_ns")
+    return table.ranked(f"{side}_total_ns", "cpu_total_ns")

@@ -104,7 +104,7 @@ def emit(report: Report, style: Style, inputs: Iterable[str], trace: Trace | Non
     if style.format == "html" and trace:
         from profkit.analysis.figures import figures
 
-        report.figures += figures(trace)
+        report.figures += figures(trace, report)
     path = None if style.output == "-" else style.output
     on_terminal = not path and sys.stdout.isatty()
     lines = _lines(report, style, on_terminal)

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from io import BufferedIOBase
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import BinaryIO, cast
 from profkit.errors import ProfkitError
 from profkit.formats.compression import CODECS, Codec
 from profkit.formats.detect import reader_for
-from profkit.formats.inputs import Progress, open_input
+from profkit.formats.inputs import Input, Progress, open_input
 from profkit.formats.keep import Keep
 from profkit.formats.outputs import whole_file
 from profkit.model.notices import Notices
@@ -28,11 +29,17 @@ def display_name(path: StrPath) -> str:
 
 
 def read(path: StrPath, keep: Keep, progress: Progress | None = None) -> Trace:
-    """Read a trace in any format; "-" is standard input. Errors name the file."""
+    """Read a trace in any format."""
+    with opened(path, progress) as source:
+        return reader_for(source)(source, keep)
+
+
+@contextmanager
+def opened(path: StrPath, progress: Progress | None = None) -> Iterator[Input]:
+    """A file's plain bytes; "-" is standard input. Errors in the block name the file."""
     try:
         with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
-            source = open_input(cast(BufferedIOBase, file), progress)
-            return reader_for(source)(source, keep)
+            yield open_input(cast(BufferedIOBase, file), progress)
     except ProfkitError as error:
         raise ProfkitError(f"{display_name(path)}: {error}") from error
     except OSError as error:

@@ -20,7 +20,7 @@ def write(trace: Trace, file: BinaryIO) -> Notices:
     file.writelines(f"{stack} {time}\n".encode() for stack, time in _stacks(trace) if time)
     notices, too_deep = Notices(), np.count_nonzero(trace.host.depth >= MAX_DEPTH)
     message = f"an event more than {MAX_DEPTH:,} deep counts under its ancestor at that depth"
-    notices.add("too_deep", message, too_deep)
+    notices.add("too_deep", message, int(too_deep))
     return notices
 
 

@@ -96,9 +96,10 @@ def _count_crossings(trace: Trace) -> None:
     stop = trace.stop
     rows = rows[stop[rows] < len(host)]
     after = stop[rows]
-    crossed = (host.start[after] + tree.ROUNDING_NS < host.end[rows]) & (
-        host.thread[after] == host.thread[rows]
-    )
+    crossed = host.start[after] + tree.ROUNDING_NS < host.end[rows]
+    crossed &= host.thread[after] == host.thread[rows]
+    sends = host.is_a(Kind.COMMUNICATION)  # one starts in its operator and ends when waited for
+    crossed &= ~sends[rows] & ~sends[after]
     if crossed.any():
         first = np.argmax(crossed)
         names = trace.text(host.name[[rows[first], after[first]]])

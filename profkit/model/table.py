@@ -112,6 +112,13 @@ class Table:
         """Sort stably by one column. Rows that were not measured go last."""
         return self._with_body(self._order(key, descending), sorted_by=key)
 
+    def ranked(self, *keys: str) -> Self:
+        """Largest first by each key in turn, then by name, whatever order the file had."""
+        table = self.sort("name", descending=False)
+        for key in reversed(keys):
+            table = table.sort(key)
+        return table
+
     def _order(self, key: str, descending: bool) -> Ints:
         values = self.columns[key][: len(self) - self.remainders]
         missing = is_missing(values)

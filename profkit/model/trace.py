@@ -44,6 +44,7 @@ class Info:
     span_index: int | None = None
     rank: int | None = None
     world_size: int | None = None
+    group_count: int | None = None  # of process groups
     process_cpu_utilization: float | None = None
     system_cpu_utilization: float | None = None
     options: dict[str, bool] = field(default_factory=dict)  # shapes, stacks, memory

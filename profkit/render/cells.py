@@ -36,6 +36,9 @@ def heading(key: str, unit: str | None = None) -> str:
 
 
 def formatter(key: str, unit: str | None) -> Callable[[Any], str]:
+    if key.startswith("delta_"):
+        size = formatter(key.removeprefix("delta"), unit)
+        return lambda change: ("+" if change > 0 else "-" if change < 0 else "") + size(abs(change))
     if key.endswith("_ns"):
         scale = TIME_UNITS[unit] if unit else 0
         return (lambda nanos: f"{nanos / scale:,.{3 * (scale > 1)}f}") if scale else time_text

@@ -1,7 +1,6 @@
 """Write Chrome JSON: always valid, exact to the nanosecond, one event a line."""
 
 from contextlib import closing
-from functools import partial
 from typing import BinaryIO
 
 import msgspec
@@ -9,7 +8,7 @@ import numpy as np
 from msgspec import Raw
 
 from profkit.formats.chrome import times
-from profkit.formats.chrome.batch import EMPTY, Label
+from profkit.formats.chrome.batch import EMPTY, Batch, Label
 from profkit.formats.chrome.chunks import unpack
 from profkit.formats.chrome.replay import events_of
 from profkit.formats.chrome.source import BASE_KEY
@@ -30,7 +29,7 @@ def write(trace: Trace, file: BinaryIO) -> Notices:
     members = msgspec.json.format(msgspec.json.encode(header), indent=-1)
     file.write(members[:-1] + b',\n"traceEvents":[\n')
     separator = b""
-    with closing(ordered_map(partial(_lines, shift=shift), frames)) as results:
+    with closing(ordered_map(lambda frame: lines(unpack(frame), shift), frames)) as results:
         for _, text in results:
             file.writelines((separator, text))
             separator = b",\n"
@@ -51,8 +50,8 @@ def _after_comma(members: bytes) -> bytes:
     return b"," + members[1:-1] if len(members) > 2 else b""
 
 
-def _lines(frame: bytes, shift: int) -> bytes:
-    batch = unpack(frame)
+def lines(batch: Batch, shift: int) -> bytes:
+    """The events as JSON, parted by commas, with `shift` taken off their times."""
     has_time = batch.ts > times.NOT_A_TIME
     is_metadata = np.array([label.ph == "M" for label in batch.labels], bool)[batch.label]
     ts = np.where(is_metadata, np.maximum(batch.ts, shift), batch.ts) - shift

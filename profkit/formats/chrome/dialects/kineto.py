@@ -34,7 +34,7 @@ _CATEGORIES: dict[Kind | None, str] = {
     Kind.WAIT: "cuda_sync xpu_sync",
     # These repeat or describe work that other events hold.
     None: "gpu_user_annotation gpu_user_Annotation overhead cuda_event cuda_profiler_range "
-    "hardware_counters collective_comm mtia_counters xpu_scope_profiler",
+    "hardware_counters collective_comm mtia_counters xpu_scope_profiler Trace",
 }
 _KINDS: dict[object, Kind | None] = {
     category: kind for kind, categories in _CATEGORIES.items() for category in categories.split()
@@ -171,6 +171,7 @@ class Kineto(Native):
         distributed = header.get("distributedInfo", dict[str, Any], {})
         rank, size = (integer(distributed.get(key)) for key in ("rank", "world_size"))
         info.rank, info.world_size = rank if rank >= 0 else None, size if size > 0 else None
+        info.group_count = max(integer(distributed.get("pg_count")), 0) or None
         info.device_properties = header.device_properties()
         info.options = {ours: True for key, ours in _OPTIONS.items() if header.get(key, bool)}
         if header.get("viztracer_metadata", dict[str, Any], {}).get("overflow"):
