@@ -1,5 +1,86 @@
-from support import SAMPLES, run
+"""What holds for every command."""
+
+import os
+import pty
+import subprocess
+import sys
+
+import click
+import pytest
+
+from profkit import __version__
+from profkit.cli import COMMANDS, profkit
+from support import SAMPLES, run, run_process
+
+SAMPLE = SAMPLES / "run.pb"
 
 
-def test_the_sample_has_a_default_report():
-    assert "matmul_grad dygraph" in run("summarize", SAMPLES / "run.pb").out
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_has_an_example_and_explains_each_option(name):
+    out = run(name, "--help").out
+    assert f"  profkit {name} " in out.partition("Example")[2]
+    assert max(map(len, out.splitlines())) <= 80
+    options = [p for p in profkit.get_command(None, name).params if isinstance(p, click.Option)]
+    assert all(option.help for option in options)
+
+
+def test_version():
+    assert __version__ in run_process("--version").out
+
+
+@pytest.mark.parametrize("name", ["", *COMMANDS])
+def test_help_imports_no_heavy_library(name):
+    command = [sys.executable, "-X", "importtime", "-m", "profkit", *name.split(), "--help"]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in log.splitlines()}
+    assert "click" in imported
+    assert not imported & {"numpy", "rich", "msgspec"}
+
+
+def test_shell_completion():
+    def completed(words):
+        settings = {"_PROFKIT_COMPLETE": "bash_complete", "COMP_WORDS": words}
+        settings["COMP_CWORD"] = str(len(words.split()) - 1)
+        return run_process(env=os.environ | settings).out.split()
+
+    assert completed("profkit sum") == ["plain,summarize"]
+    assert completed("profkit summarize --view ker") == ["plain,kernels"]
+    assert completed("profkit summarize sam") == ["file,sam"]
+
+
+def test_a_closed_pipe_is_quiet():
+    command = [sys.executable, "-m", "profkit", "summarize", SAMPLES / "mem_spike.json.gz"]
+    command += ["--view=events", "--format=json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+        child.stdout.read(10)
+        child.stdout.close()
+        assert (child.stderr.read(), child.wait()) == (b"", 0)
+
+
+def on_a_terminal(*args, **settings):
+    ours, theirs = pty.openpty()
+    environment = {k: v for k, v in os.environ.items() if k != "NO_COLOR"} | {"TERM": "xterm"}
+    command = [sys.executable, "-m", "profkit", *args]
+    subprocess.run(command, stdout=theirs, stderr=theirs, env=environment | settings, timeout=60)
+    text = os.read(ours, 2**16).decode()
+    os.close(ours)
+    os.close(theirs)
+    return text
+
+
+def test_a_terminal_gets_colour_unless_told_not_to_and_no_binary():
+    arguments = ("summarize", SAMPLE, "--view=peaks")
+    assert "\x1b[1m" in on_a_terminal(*arguments)
+    assert "\x1b" not in on_a_terminal(*arguments, NO_COLOR="1")
+    assert "217 us" in on_a_terminal(*arguments, PYTHONIOENCODING="ascii")
+    assert "is binary" in on_a_terminal("convert", SAMPLE, "-", "--to=pb")
+
+
+def test_output_to_a_file(tmp_path):
+    assert not run("summarize", SAMPLE, "-o", tmp_path / "report.txt").out
+    assert (tmp_path / "report.txt").read_text() == run("summarize", SAMPLE).out
+
+
+@pytest.mark.parametrize("option", ["--steps=x", "--steps=3:1", "--window=5", "--window=1:2"])
+def test_bad_usage_is_status_2(option):
+    assert option.partition("=")[0] in run("summarize", SAMPLE, option, status=2).err
