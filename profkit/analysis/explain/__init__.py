@@ -1,0 +1,30 @@
+"""Why the step is slow, and what a fix would save."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from profkit.analysis.explain import breakdown
+from profkit.analysis.explain.findings import Finding, findings, findings_table
+from profkit.analysis.explain.limits import headline, limits
+from profkit.analysis.explain.replay import Replay
+from profkit.analysis.explain.what_if import parse, what_if
+from profkit.errors import ProfkitError
+from profkit.model.table import Report
+from profkit.model.trace import Trace
+
+__all__ = ["Finding", "explain", "findings_table"]
+
+
+def explain(trace: Trace, what_ifs: Sequence[str] = ()) -> Report:
+    """Every table, the findings first. The result holds nothing of the trace, and pickles."""
+    questions = [parse(text) for text in what_ifs]
+    if not np.any(trace.host.duration) and not trace.work_ns.any():
+        raise ProfkitError("the trace has no operators, ranges or device work to explain")
+    replay = Replay(trace)
+    answers = what_if(replay, questions)
+    found = findings(replay)
+    found.notes += limits(replay)
+    shares = (breakdown.breakdown, breakdown.idle, breakdown.operators, breakdown.critical_path)
+    tables = [found, answers, *(table(replay) for table in shares), breakdown.steps(replay)]
+    return Report(tables, headline(replay), trace.warnings)

@@ -1,0 +1,74 @@
+"""Long stretches of the program's own code, in which the framework and the device do nothing."""
+
+import numpy as np
+
+from profkit.analysis.explain.causes import (
+    LEAST_SHARE,
+    Suspect,
+    heaviest,
+    quoted,
+    time_a_step,
+    when,
+)
+from profkit.analysis.explain.causes.launch_bound import LONGEST_DISPATCH_NS, launching
+from profkit.analysis.explain.owners import BETWEEN_OPERATORS, charge
+from profkit.analysis.explain.replay import Change, Replay
+from profkit.analysis.groups import Groups
+from profkit.model import intervals
+from profkit.model.arrays import last_not_after, lookup
+from profkit.model.intervals import Intervals
+from profkit.model.kinds import Kind, Role
+from profkit.model.units import time_text
+
+
+def find(replay: Replay) -> Suspect | None:
+    trace, host = replay.trace, replay.trace.host
+    operators = np.flatnonzero(host.is_a(Kind.OPERATOR))
+    if not len(operators) or (len(replay.work) and (replay.work.events.launch < 0).mean() > 0.5):
+        return None
+    stalls = _stalls(replay)
+    # A stall is the program's, and not the machine's, if it comes back at the same place.
+    before = last_not_after(host.thread[operators], host.end[operators], stalls.group, stalls.start)
+    previous = lookup(host.name[operators], before, 0)
+    places, duration = Groups(previous), stalls.end - stalls.start
+    in_steps = Groups(previous, trace.step_at(stalls.start))
+    recurs = np.bincount(places.of_row[in_steps.example]) > replay.count / 2
+    large = places.sum(duration) >= LEAST_SHARE * replay.count * replay.step_ns
+    kept = (recurs & large)[places.of_row]
+    if not kept.any():
+        return None
+    stalls, previous, duration = stalls.take(kept), previous[kept], duration[kept]
+    worst = heaviest(previous, duration)
+    owned = charge(trace, stalls.take(np.array([worst])))
+    name = owned.name.values[owned.name.number[heaviest(owned.name.number, owned.duration)]]
+    inside = "" if name == BETWEEN_OPERATORS else f", in {quoted(name)}"
+    after = f", after {quoted(trace.names[previous[worst]])}" if previous[worst] else ""
+    what = "launches nothing, and the device is idle," if len(replay.work) else "runs no operator"
+    look = "" if len(trace.frames) else " Record with stacks (with_stack=True) to see the line."
+    return Suspect(
+        f"The host {what} for {time_a_step(replay, duration)}. See {time_text(duration[worst])} "
+        f"{when(replay, stalls.start[worst])}{inside}{after}.",
+        "Move that code (preprocessing, logging, saving, waiting) out of the step: to a worker, "
+        f"or to every hundredth step. The saving is for removing all of it.{look}",
+        (Change(host=stalls),),
+    )
+
+
+def _stalls(replay: Replay) -> Intervals:
+    """Long pieces of the critical path that no other cause speaks for."""
+    host, work = replay.trace.host, replay.work
+    within = replay.idle
+    if not len(
+        replay.scope.steps
+    ):  # the ends of such a trace hold the profiler's own start and stop
+        rows = host.is_a(Kind.OPERATOR)
+        ends = intervals.of(host.start[rows].min(keepdims=True), host.end[rows].max(keepdims=True))
+        within = intervals.intersect(within, ends)
+    known = host.is_a(Kind.COMMUNICATION, Kind.RUNTIME) | (host.role == Role.DATALOADER)
+    if len(work):
+        within = intervals.subtract(within, launching(replay))
+        known &= ~host.is_a(Kind.RUNTIME) | (host.duration > LONGEST_DISPATCH_NS // 10)
+    else:
+        known |= host.is_a(Kind.OPERATOR, Kind.PHASE)
+    stalls = intervals.subtract(replay.host_path(within), replay.host_spans(known))
+    return stalls.take(stalls.end - stalls.start > LONGEST_DISPATCH_NS)

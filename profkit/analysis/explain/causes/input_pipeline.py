@@ -1,0 +1,31 @@
+"""The training thread spends its time getting the next batch."""
+
+import numpy as np
+
+from profkit.analysis.explain.causes import Suspect, host_example, time_a_step
+from profkit.analysis.explain.replay import Change, Replay
+from profkit.model import tree
+from profkit.model.kinds import Role
+
+# Taking a batch that a worker has ready costs about a millisecond, and no fix removes that.
+_HAND_OVER_NS = 1_000_000
+SLOW_NS = 2 * _HAND_OVER_NS
+
+
+def find(replay: Replay) -> Suspect | None:
+    trace, host = replay.trace, replay.trace.host
+    rows = np.flatnonzero((host.role == Role.DATALOADER) & (host.thread == replay.scope.main))
+    rows = rows[tree.outermost(rows, np.zeros_like(rows), trace.stop)]
+    slow = rows[host.duration[rows] > SLOW_NS]
+    seen = slow[replay.in_steps(host.start[slow])]
+    if not len(seen):
+        return None
+    spans = replay.host_spans(slow)
+    return Suspect(
+        f"Getting batches takes {time_a_step(replay, host.duration[seen])} on the training "
+        f"thread. See {host_example(replay, seen)}.",
+        "Prepare batches while the step runs: give the loader workers (num_workers=4), or more "
+        "of them. If it has a worker for each core, cache decoded samples or make the "
+        "transforms cheaper.",
+        (Change(host=spans._replace(end=spans.end - _HAND_OVER_NS)),),
+    )

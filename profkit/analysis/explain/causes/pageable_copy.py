@@ -1,0 +1,74 @@
+"""Large copies to or from pageable memory, which are slow and hold up the host."""
+
+import numpy as np
+
+from profkit.analysis.explain.blocking import SYNC
+from profkit.analysis.explain.causes import Suspect, time_a_step, work_example
+from profkit.analysis.explain.replay import Change, Replay
+from profkit.analysis.explain.work import calls_named, is_pageable
+from profkit.model.arrays import Ints, Mask
+from profkit.model.kinds import Kind, Role, among
+from profkit.model.units import size_text
+
+_LARGE_BYTES = 2**16  # CUDA stages a smaller copy at once, and returns
+_LARGE_NS = 20_000  # where no size was recorded
+_PINNED_GBPS = {8: 24, 9: 48}  # what PCIe 4 and 5 deliver, by the GPU's generation
+_OLD_PINNED_GBPS = 12
+
+
+def slow_copies(replay: Replay) -> Mask:
+    events = replay.work.events
+    pageable = is_pageable(replay.trace, events)
+    if not pageable.any():
+        return pageable
+    size = replay.trace.detail_numbers(events.details, "bytes")
+    return pageable & np.where(np.isnan(size), events.duration > _LARGE_NS, size > _LARGE_BYTES)
+
+
+def blocked_calls(replay: Replay, copies: Mask) -> Ints:
+    """The calls that made these copies, and the synchronisations that finish them."""
+    host, calls = replay.trace.host, replay.work.events.launch[copies]
+    calls = calls[calls >= 0]
+    after = np.intersect1d(calls + 1, calls_named(replay.trace, SYNC))
+    together = (host.parent[after] == host.parent[after - 1]) & (
+        replay.trace.operator_of[after] >= 0
+    )
+    return np.append(calls, after[together])
+
+
+def find(replay: Replay) -> Suspect | None:
+    events, copies = replay.work.events, slow_copies(replay)
+    seen = copies & replay.counted_work
+    if not events.duration[seen].any():
+        return None
+    size = replay.trace.detail_numbers(events.details, "bytes")
+    moved = np.nansum(size[seen])
+    rate, pinned = moved / events.duration[seen].sum(), _pinned_gbps(replay, copies)
+    # The host needs what it reads back, so it still waits for that.
+    uploads = blocked_calls(replay, copies & (events.role == Role.HOST_TO_DEVICE))
+    speed = f", moving {size_text(moved / replay.count)} at {rate:.1f} GB/s" if moved else ""
+    return Suspect(
+        f"Copies with pageable memory take {time_a_step(replay, events.duration[seen])}{speed}, "
+        f"and the host waits for them and for all work before them. "
+        f"See {work_example(replay, seen)}.",
+        "Pin the host memory (pin_memory=True in the loader) and copy with non_blocking=True."
+        + (f" The saving assumes {max(pinned, rate):.0f} GB/s." if moved else ""),
+        (
+            Change(
+                min(rate / pinned, 1) if moved else 1,
+                work=copies,
+                unblocked=replay.host_spans(uploads),
+            ),
+        ),
+    )
+
+
+def _pinned_gbps(replay: Replay, pageable: Mask) -> float:
+    """As the trace's other large copies show, else as is usual for the device."""
+    events = replay.work.events
+    size = replay.trace.detail_numbers(events.details, "bytes")
+    pinned = events.is_a(Kind.COPY) & among(events.role, (Role.HOST_TO_DEVICE, Role.DEVICE_TO_HOST))
+    pinned &= ~pageable & (size >= 2**20) & (events.duration > 0)
+    if pinned.any():
+        return float(np.median(size[pinned] / events.duration[pinned]))
+    return _PINNED_GBPS.get(min(replay.generation or 0, 9), _OLD_PINNED_GBPS)

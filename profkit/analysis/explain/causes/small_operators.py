@@ -1,0 +1,48 @@
+"""Long series of operators on the CPU, each so small that calling it is most of its cost."""
+
+import numpy as np
+
+from profkit.analysis.explain.causes import (
+    Suspect,
+    heaviest,
+    number,
+    overhead,
+    quoted,
+    time_a_step,
+    when,
+)
+from profkit.analysis.explain.owners import owners
+from profkit.analysis.explain.replay import Change, Replay
+from profkit.model import intervals
+from profkit.model.arrays import run_starts
+from profkit.model.kinds import Kind
+
+_SMALL_NS = 50_000  # from one operator's start to the next
+_SHORTEST_SERIES = 100
+_SPEED_UP = 10
+
+
+def find(replay: Replay) -> Suspect | None:
+    trace, host = replay.trace, replay.trace.host
+    if len(replay.work):  # with a device, this is `launch_bound`
+        return None
+    rows = np.flatnonzero(host.is_a(Kind.OPERATOR) & (owners(trace) == np.arange(len(host))))
+    calls = intervals.of(host.start[rows], np.roll(host.start[rows], -1), host.thread[rows])
+    small = (calls.end - calls.start <= _SMALL_NS) & ~np.roll(run_starts(calls.group), -1)
+    # An interruption now and then does not end a series.
+    counts = np.append(0, np.cumsum(small))
+    dense = counts[_SHORTEST_SERIES:] - counts[:-_SHORTEST_SERIES] >= 0.95 * _SHORTEST_SERIES
+    first, every = np.flatnonzero(dense), np.arange(len(rows))
+    small &= intervals.covered(intervals.of(first, first + _SHORTEST_SERIES), every, every + 1) > 0
+    if not (seen := small & replay.in_steps(calls.start)).any():
+        return None
+    duration = (calls.end - calls.start)[seen]
+    example = rows[seen][heaviest(host.name[rows[seen]], duration)]
+    return Suspect(
+        f"{number(replay, int(seen.sum()), 'tiny operator')} run one after another and take "
+        f"{time_a_step(replay, duration)}. See {quoted(trace.names[host.name[example]])} "
+        f"{when(replay, host.start[example])}. {overhead(replay)}",
+        "Replace the Python loop with operators on whole batches, use a fused optimizer, or "
+        f"compile that part. The saving assumes that it becomes {_SPEED_UP} times as fast.",
+        (Change(1 / _SPEED_UP, host=calls.take(small)),),
+    )

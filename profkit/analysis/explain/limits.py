@@ -1,0 +1,63 @@
+"""What was replayed, how well, and what the trace cannot tell."""
+
+import numpy as np
+
+from profkit.analysis.explain.graph import Link
+from profkit.analysis.explain.replay import Replay
+from profkit.model.kinds import Role
+from profkit.model.units import counted, time_text
+
+_WORTH_SAYING = 0.05
+
+
+def headline(replay: Replay) -> list[str]:
+    scope, took = replay.scope, time_text(replay.step_ns)
+    numbers = replay.trace.step_numbers[scope.steps]
+    if not len(numbers):
+        lines = [f"The trace has no steps, so all {took} of it count as one."]
+    else:
+        first, last = numbers[replay.counted][[0, -1]]
+        many = f"A step takes {took}, the mean of steps {first} to {last}."
+        lines = [many if replay.count > 1 else f"Step {first} took {took}."]
+        if not replay.counted[0]:
+            lines.append(f"Step {numbers[0]} only leads in.")
+        if not replay.counted[-1]:
+            lines.append(f"Step {numbers[-1]} is nearly empty and was left out.")
+    recorded = replay.recorded.end - replay.recorded.start
+    error = (np.abs(replay.unchanged_ns - recorded) / np.maximum(recorded, 1))[replay.counted].max()
+    if error > 0.01:
+        lines.append(f"The replay is off by up to {error:.0%}, so its savings are rough.")
+    return [" ".join(lines), *scope.notes]
+
+
+def limits(replay: Replay) -> list[str]:
+    trace, work, (spans, link, _) = replay.trace, replay.work, replay.path
+    notes, whole = [], replay.count * replay.step_ns
+    unlinked = np.count_nonzero((work.events.launch < 0) & ~work.earlier)
+    if len(work) and unlinked == len(work):
+        notes.append("No launches were recorded, so what the device waited for is a guess.")
+    elif unlinked > _WORTH_SAYING * len(work):
+        notes.append(f"{counted(unlinked, 'device event')} had no launch; theirs were inferred.")
+    if len(replay.held):
+        notes.append("The time before the first device event went to work that was not recorded.")
+    if abs(work.clock_shift) > 0:
+        shift = time_text(abs(work.clock_shift))
+        notes.append(f"The device's clock disagrees with the host's, and was moved by {shift}.")
+    unexplained = int((spans.end - spans.start)[link == Link.UNEXPLAINED].sum())
+    if unexplained > _WORTH_SAYING * whole:
+        notes.append(
+            f"For {unexplained / whole:.0%} of the step the device waited for something that is "
+            "not in the trace. The replay keeps those waits as they were."
+        )
+    between = int((replay.recorded.start[1:] - replay.recorded.end[:-1])[replay.counted[1:]].sum())
+    if between > _WORTH_SAYING * whole:
+        notes.append(f"{time_text(between)} passed between the steps and is not explained here.")
+    absent = {
+        "device work": len(work),
+        "a data loader": (replay.whole.host.role == Role.DATALOADER).any(),
+        "memory": len(replay.whole.memory),
+        "operators": trace.is_operator.any(),
+    }
+    if missing := [what for what, present in absent.items() if not present]:
+        notes.append(f"Not in the trace, so not judged: {', '.join(missing)}.")
+    return notes

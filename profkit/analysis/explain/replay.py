@@ -1,0 +1,224 @@
+"""Run the steps again as a dependency graph, as recorded or with a change."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from profkit.analysis.explain.blocking import link_blocking_calls
+from profkit.analysis.explain.graph import (
+    ROOT,
+    Builder,
+    Link,
+    covered_by_thread,
+    end_node,
+    start_node,
+    work_at,
+)
+from profkit.analysis.explain.scope import scope_of
+from profkit.analysis.explain.streams import link_work
+from profkit.analysis.explain.threads import link_threads
+from profkit.analysis.explain.work import work_of
+from profkit.model import intervals
+from profkit.model.arrays import Ints, Mask, lookup, sum_by
+from profkit.model.intervals import Intervals
+from profkit.model.kinds import Kind, among
+from profkit.model.trace import Trace
+
+_WARM_UP = 1.5  # times the median of the other steps
+_NEARLY_EMPTY = 0.25  # of the median step's events
+
+
+@dataclass(frozen=True)
+class Change:
+    """Host time and device work that take `factor` times as long, and waits that are gone."""
+
+    factor: float = 0.0
+    host: Intervals | None = None  # by thread
+    work: Mask | None = None  # over Replay.work
+    unblocked: Intervals | None = None  # by thread
+
+
+class Path(NamedTuple):
+    """The critical path, as stretches that fill the counted steps exactly."""
+
+    spans: Intervals  # the group is the thread, or -1
+    link: Ints
+    work: Ints  # for Link.WORK
+
+
+class Replay:
+    def __init__(self, whole: Trace) -> None:
+        self.whole = whole
+        self.scope = scope = scope_of(whole)
+        self.trace = trace = scope.trace
+        self.work = work = work_of(scope)
+        origin = int(min(trace.span.start, work.events.start.min(initial=trace.span.start))) - 1
+        builder = Builder(work, origin)
+        self.held = np.zeros(0, np.int64)
+        """The first work, if it had to wait for work that is not in the trace."""
+        if len(work):
+            self.held = link_work(builder, trace, work, origin)
+            link_blocking_calls(builder, trace, work)
+        self.joins = link_threads(builder, scope, work, origin)
+        """When the main thread waited for others."""
+        self.graph = builder.finish(scope.main, scope.start, scope.end)
+        self._by_turn = np.argsort(work.turn, kind="stable")
+        self.recorded = self._steps(self.graph.time)
+        self.unchanged_ns = self.step_times()
+        self.counted = self._typical_steps()
+        self.count = int(self.counted.sum())
+        self.windows = self.recorded.take(self.counted)
+        self.step_ns = intervals.length(self.windows) // self.count
+
+    def step_times(self, *changes: Change) -> Ints:
+        """How long each step takes with all of these changes."""
+        source, target, _, _ = self.graph.edges
+        lag, kept = self._lags(changes), self._kept(changes)
+        time = [0] * len(self.graph.time)
+        edges = (column[kept].tolist() for column in (source, target, lag))
+        for earlier, later, delay in zip(*edges, strict=True):
+            if (reached := time[earlier] + delay) > time[later]:
+                time[later] = reached
+        steps = self._steps(np.array(time, np.int64))
+        return steps.end - steps.start
+
+    def saving_ns(self, *changes: Change) -> int:
+        """The mean over the counted steps."""
+        saved = self.unchanged_ns - self.step_times(*changes)
+        return min(int(saved[self.counted].sum()) // self.count, self.step_ns)
+
+    def host_spans(self, rows: Ints | Mask) -> Intervals:
+        host = self.trace.host
+        return intervals.of(host.start[rows], host.end[rows], host.thread[rows])
+
+    def on_all_threads(self, spans: Intervals) -> Intervals:
+        threads = np.unique(self.graph.thread[self.graph.thread >= 0])
+        start, end = np.tile(spans.start, len(threads)), np.tile(spans.end, len(threads))
+        return intervals.of(start, end, np.repeat(threads, len(spans.start)))
+
+    def host_path(self, within: Intervals) -> Intervals:
+        """The host's part of the critical path at these times, by thread."""
+        spans = self.path.spans.take(self.path.link == Link.HOST)
+        return intervals.intersect(spans, self.on_all_threads(within))
+
+    def in_steps(self, time: Ints) -> Mask:
+        """Which host times lie in a counted step."""
+        steps = intervals.of(self.scope.start, np.maximum(self.scope.end, self.scope.start + 1))
+        return intervals.covered(steps.take(self.counted), time, time + 1) > 0
+
+    @cached_property
+    def counted_work(self) -> Mask:
+        if len(self.scope.steps):
+            return self.in_steps(self.work.turn)
+        return ~self.work.earlier
+
+    @cached_property
+    def device(self) -> int:
+        """The busiest one."""
+        numbers, which = np.unique(self.work.device, return_inverse=True)
+        return int(numbers[sum_by(which, self.work.events.duration, len(numbers)).argmax()])
+
+    @cached_property
+    def generation(self) -> int | None:
+        """The major version of the devices' architecture."""
+        stated = (one.get("compute_major") for one in self.trace.info.device_properties)
+        return min((major for major in stated if isinstance(major, int)), default=None)
+
+    @cached_property
+    def idle(self) -> Intervals:
+        """When, in the counted steps, that device did nothing."""
+        windows = intervals.of(self.windows.start, self.windows.end)
+        if not len(self.work):
+            return windows
+        return intervals.subtract(windows, self.work.spans(self.work.device == self.device))
+
+    @cached_property
+    def path(self) -> Path:
+        time, thread, (source, target, lag, link), *_ = self.graph
+        # Of the edges into a node, the one with the least room to spare held it up.
+        order = np.lexsort((link, time[source] + lag - time[target], target))
+        latest = np.full(len(time), -1)
+        latest[target[order]] = order
+        edge_into, source_of, times = latest.tolist(), source.tolist(), time.tolist()
+        stretches = []
+        last_nodes = self._last_nodes(time, self.graph.step_ends, self.scope.end)[self.counted]
+        for node, begin, now in zip(last_nodes.tolist(), *self.windows[:2], strict=True):
+            while now > begin:
+                edge = edge_into[node]
+                node = source_of[edge] if edge >= 0 else ROOT
+                if (since := max(times[node], begin)) < now:
+                    stretches.append((since, now, edge))
+                    now = since
+        start, end, edges = np.array(sorted(stretches), np.int64).reshape(-1, 3).T
+        links = lookup(link, edges, Link.UNEXPLAINED)
+        on_thread = np.where(links == Link.HOST, thread[source[edges]], -1)
+        return Path(intervals.of(start, end, on_thread), links, work_at(source[edges]))
+
+    def _lags(self, changes: tuple[Change, ...]) -> Ints:
+        """Where changes overlap, the one that saves most holds."""
+        time, thread, (source, target, lag, link), *_ = self.graph
+        lag, on_host, on_device = lag.copy(), link == Link.HOST, link == Link.WORK
+        stretches = intervals.of(time[source], time[target], thread[source]).take(on_host)
+        changed, factor = stretches.take(np.zeros(0, int)), np.full(len(self.work), np.inf)
+        for change in sorted(changes, key=lambda change: change.factor):
+            if change.host is not None:
+                covered = covered_by_thread(intervals.subtract(change.host, changed), stretches)
+                lag[on_host] -= np.rint(covered * (1 - change.factor)).astype(np.int64)
+                changed = intervals.union(changed, change.host)
+            if change.work is not None:
+                factor[change.work] = np.minimum(factor[change.work], change.factor)
+        factor[np.isinf(factor)] = 1
+        lag[on_device] = np.rint(lag[on_device] * factor[work_at(source[on_device])])
+        return lag
+
+    def _kept(self, changes: tuple[Change, ...]) -> Mask:
+        time, thread, (_, target, _, link), *_ = self.graph
+        kept = np.ones(len(link), bool)
+        waits = np.flatnonzero(among(link, (Link.SYNC, Link.JOIN)))
+        resumed = intervals.of(time[target[waits]] - 1, time[target[waits]], thread[target[waits]])
+        for change in changes:
+            if change.unblocked is not None:
+                kept[waits[covered_by_thread(change.unblocked, resumed) > 0]] = False
+        return kept
+
+    def _last_nodes(self, time: Ints, nodes: Ints, issued_by: Ints) -> Ints:
+        """Each host node, or the end of the work issued by then if that comes later."""
+        ends = end_node(self._by_turn)
+        is_record = time[ends] == np.maximum.accumulate(time[ends])
+        latest = ends[np.maximum.accumulate(np.where(is_record, np.arange(len(ends)), 0))]
+        issued = np.searchsorted(self.work.turn[self._by_turn], issued_by, "right") - 1
+        if not len(self.scope.steps) and nodes is self.graph.step_ends:
+            issued[:] = len(ends) - 1
+        work = lookup(latest, issued, ROOT)
+        return np.where(time[work] > time[nodes], work, nodes)
+
+    def _steps(self, time: Ints) -> Intervals:
+        """A step lasts until its work is done, from when all earlier work was."""
+        graph, scope = self.graph, self.scope
+        end = time[self._last_nodes(time, graph.step_ends, scope.end)]
+        start = time[self._last_nodes(time, graph.step_starts, scope.start - 1)]
+        start[1:] = np.maximum(start[1:], np.maximum.accumulate(end)[:-1])
+        if len(self.held) and self.work.turn[self.held[0]] <= scope.end[0]:
+            start[0] = max(start[0], time[start_node(self.held[0])])
+        return intervals.of(start, np.maximum(start, end))
+
+    def _typical_steps(self) -> Mask:
+        """Leave out a last step that is nearly empty, and a first that is unlike the others."""
+        scope, host, took = self.scope, self.trace.host, self.recorded.end - self.recorded.start
+        counted = np.ones(len(took), bool)
+        if len(took) < 2:
+            return counted
+        starts = np.sort(np.append(host.start[~host.is_a(Kind.STEP)], self.work.turn))
+        events = np.searchsorted(starts, scope.end) - np.searchsorted(starts, scope.start)
+        counted[-1] = events[-1] >= _NEARLY_EMPTY * np.median(events[:-1])
+        if counted[1:].any():
+            usual = np.median(took[1:][counted[1:]])
+            # Later steps begin while the device is still busy with the one before.
+            runs_ahead = self.recorded.end[0] - scope.end[0] > usual / 100
+            is_empty = events[0] < _NEARLY_EMPTY * np.median(events[1:])
+            counted[0] = not (
+                scope.is_sample or runs_ahead or is_empty or took[0] > _WARM_UP * usual
+            )
+        return counted

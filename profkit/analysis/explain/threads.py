@@ -1,0 +1,96 @@
+"""Hand-offs between threads. No profiler records them, so they are read from the pauses."""
+
+import numpy as np
+
+from profkit.analysis.explain.blocking import SYNC
+from profkit.analysis.explain.graph import Builder, Link
+from profkit.analysis.explain.scope import Scope
+from profkit.analysis.explain.work import PAUSE_NS, Work, calls_named
+from profkit.model import intervals
+from profkit.model.arrays import Ints, Mask, lookup, run_starts, runs
+from profkit.model.intervals import Intervals
+from profkit.model.kinds import Kind, Role
+from profkit.model.trace import Trace
+
+
+def link_threads(builder: Builder, scope: Scope, work: Work, origin: int) -> Intervals:
+    """Returns the times at which the main thread waited for others."""
+    trace, host = scope.trace, scope.trace.host
+    is_task = _tasks(trace, work) & scope.threads[host.thread]
+    tasks = intervals.of(host.start, np.maximum(host.end, host.start + 1), host.thread)
+    tasks = intervals.merge(tasks.take(is_task))
+    others = tasks.take(tasks.group != scope.main)
+    if not len(others.start):
+        return others
+    awake = _awake(scope, is_task)
+    _wake(builder, scope.main, _pauses(others, origin), awake, others)
+    return _join(builder, scope.main, _pauses(awake, origin), others)
+
+
+def _tasks(trace: Trace, work: Work) -> Mask:
+    """The events that another thread may wait for. A watchdog's polling is none."""
+    host = trace.host
+    is_task = host.is_a(Kind.OPERATOR, Kind.COMMUNICATION)
+    if not len(work) and not host.is_a(Kind.OPERATOR).any():
+        is_task = trace.is_operator & (trace.stop == np.arange(1, len(host) + 1))
+    is_task[work.events.launch[work.events.launch >= 0]] = True
+    is_task[calls_named(trace, SYNC)] = True
+    return is_task
+
+
+def _awake(scope: Scope, is_task: Mask) -> Intervals:
+    """When the main thread is known to have run: in a task, or at the border of any event."""
+    host, frames = scope.trace.host, scope.trace.frames
+    own, own_frames = host.thread == scope.main, frames.thread == scope.main
+    whole = own & (is_task | host.is_a(Kind.RUNTIME) | (host.role == Role.DATALOADER))
+    borders = np.concatenate(
+        [host.start[own & ~whole], frames.start[own_frames], scope.start]
+        + [host.end[own & ~whole], frames.end[own_frames], scope.end]
+    )
+    return intervals.union(
+        intervals.of(host.start[whole], host.end[whole]), intervals.of(borders, borders + 1)
+    )
+
+
+def _pauses(busy: Intervals, origin: int) -> Intervals:
+    """The long gaps before merged intervals. A thread's first counts however short it is."""
+    first = run_starts(busy.group)
+    gaps = intervals.of(np.where(first, origin, np.roll(busy.end, 1)), busy.start, busy.group)
+    return gaps.take(gaps.end - gaps.start > np.where(first, 0, PAUSE_NS))
+
+
+def _last_before(times: Ints, limit: Ints, default: Ints) -> Ints:
+    found = np.searchsorted(times, limit) - 1
+    return np.where(found >= 0, lookup(times, found, 0), default)
+
+
+def _join(builder: Builder, main: int, pauses: Intervals, others: Intervals) -> Intervals:
+    """The main thread waited in a pause if other threads worked through most of it."""
+    start, end, _ = pauses
+    working = intervals.merge(intervals.of(others.start, others.end))
+    following = np.searchsorted(working.end, start, "right")
+    begun = np.maximum(np.append(working.start, end.max(initial=0))[following], start)
+    over = _last_before(np.sort(others.end), end + 1, start)
+    waited = 2 * (over - begun) > end - start
+    begun, over = begun[waited], over[waited]
+    resumed = builder.wait(main, begun, over)
+    for rows in runs(others.group):
+        last = _last_before(others.end[rows], over + 1, begun)
+        ended = builder.moments(int(others.group[rows.start]), last[last > begun])
+        builder.link(ended, resumed[last > begun], 0, Link.JOIN)
+    return intervals.of(begun, over, np.full(len(begun), main))
+
+
+def _wake(
+    builder: Builder, main: int, pauses: Intervals, awake: Intervals, others: Intervals
+) -> None:
+    """Another thread resumed because of the last thing that any thread did in its pause."""
+    time = np.concatenate([awake.start, awake.end, others.end])
+    thread = np.append(np.full(2 * len(awake.start), main), others.group)
+    order = np.argsort(time, kind="stable")
+    cause = lookup(order, np.searchsorted(time[order], pauses.end) - 1, -1)
+    woken = (cause >= 0) & (time[cause] >= pauses.start) & (thread[cause] != pauses.group)
+    pauses, cause = pauses.take(woken), cause[woken]
+    resumed = builder.wait(pauses.group, pauses.start, pauses.end)
+    signal = builder.moments(thread[cause], time[cause])
+    builder.link(signal, resumed, pauses.end - time[cause], Link.HOST)
