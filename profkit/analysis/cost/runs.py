@@ -1,0 +1,178 @@
+"""The runs of a trace: between two marks, else its steps, else all of it."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import numpy as np
+
+from profkit.errors import ProfkitError
+from profkit.model import tree
+from profkit.model.arrays import (
+    MISSING,
+    Interner,
+    Ints,
+    Mask,
+    find,
+    last_not_after,
+    lookup,
+    sort_order,
+)
+from profkit.model.kinds import Kind, Repair
+from profkit.model.notices import INCOMPLETE, Notices
+from profkit.model.trace import Trace, Window, unnumbered
+
+START, STOP = "_start_profiler_", "_stop_profiler_"
+
+Source = Literal["marks", "steps", "ranges", "file", "window"]
+
+
+@dataclass
+class Runs:
+    """In order of start. A run spans all threads, unless runs overlap."""
+
+    source: Source
+    start: Ints
+    end: Ints
+    step: Ints  # its number, or MISSING
+    finished: Mask
+    thread: Ints  # that opened it
+    lane: Ints  # for each thread, and last for none: which threads share their runs
+    borders: Ints  # the host rows that open or close any run
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def take(self, keep: Mask) -> Self:
+        keys = ("start", "end", "step", "finished", "thread")
+        return replace(self, **{key: getattr(self, key)[keep] for key in keys})
+
+    def at(self, thread: Ints, start: Ints, end: Ints) -> Ints:
+        """The run in which each event began, or -1. A moment on a run's end is still in it."""
+        run = last_not_after(self.lane[self.thread], self.start, self.lane[thread], start)
+        run_end = lookup(self.end, run, MISSING)
+        return np.where((start < run_end) | (end <= run_end), run, -1)
+
+
+def find_runs(trace: Trace, name: str | None, notices: Notices) -> Runs:
+    """With a `name`, each event of that name is a run."""
+    host = trace.host
+    is_step = host.is_a(Kind.STEP)
+    if name is not None:
+        named = trace.name_matches(host.name, name.__eq__) & ~host.is_a(Kind.MARK)
+        named[is_step] |= trace.name_matches(host.name[is_step], lambda s: unnumbered(s) == name)
+        if not named.any():
+            raise ProfkitError(f"no range is called {name!r}")
+        return _of_rows(trace, "ranges", np.flatnonzero(named))
+    marks = np.flatnonzero(trace.name_matches(host.name, (START, STOP).__contains__))
+    if len(marks):
+        return _between_marks(trace, marks, notices)
+    if is_step.any():
+        return _of_rows(trace, "steps", np.flatnonzero(is_step))
+    return one_run(trace, "file", trace.span, marks)
+
+
+def one_run(trace: Trace, source: Source, window: Window, borders: Ints) -> Runs:
+    start, end, step, thread = np.array([*window, MISSING, -1])[:, None]
+    lane = np.zeros(len(trace.threads) + 1, np.int32)
+    return Runs(source, start, end, step, np.ones(1, bool), thread, lane, borders)
+
+
+def _outermost(trace: Trace, rows: Ints) -> Mask:
+    """An event that was never popped hides nothing: what seems to lie inside it came after it."""
+    reach = np.where(trace.host.repair[rows] == Repair.OPEN, 0, trace.stop[rows])
+    return np.append(0, np.maximum.accumulate(reach))[:-1] <= rows
+
+
+def _of_rows(trace: Trace, source: Source, rows: Ints) -> Runs:
+    rows = rows[_outermost(trace, rows)]
+    rows = rows[np.argsort(trace.host.start[rows], kind="stable")]
+    events = trace.host.take(rows)
+    start, end, finished = events.start, events.end, events.repair != Repair.OPEN
+    end = np.where(finished, end, np.minimum(end, np.append(start[1:], end[-1])))
+    step = lookup(trace.step_numbers, find(trace.steps, rows), MISSING)
+    lane = _lanes(trace, events.thread, start, end)
+    return Runs(source, start, end, step, finished, events.thread, lane, rows)
+
+
+def _processes(trace: Trace) -> Ints:
+    return Interner[int | str]().numbers(thread.pid for thread in trace.threads)
+
+
+def _lanes(trace: Trace, thread: Ints, start: Ints, end: Ints) -> Ints:
+    """All threads together, else each process, else each thread: so that no runs overlap."""
+    together = np.zeros(len(trace.threads) + 1, np.int32)
+    for lane in (together, np.append(_processes(trace), -1)):
+        order = sort_order(lane[thread], start)
+        earlier, later = order[:-1], order[1:]
+        same_lane = lane[thread[earlier]] == lane[thread[later]]
+        if not (same_lane & (end[earlier] - tree.ROUNDING_NS > start[later])).any():
+            return lane
+    return np.append(np.arange(len(trace.threads)), -1)
+
+
+def _between_marks(trace: Trace, rows: Ints, notices: Notices) -> Runs:
+    """Marks pair within a process. Pairing is sequential, and there are two marks a run."""
+    marks = trace.host.take(rows[np.argsort(trace.host.start[rows], kind="stable")])
+    process = _processes(trace).tolist()
+    found: list[tuple[int, int, int, bool]] = []  # start, end, thread, finished
+    running: dict[int, tuple[int, int]] = {}  # the start and thread, by process
+    seen: set[int] = set()
+    stray = 0
+    for time, thread, name in zip(
+        marks.start.tolist(), marks.thread.tolist(), trace.text(marks.name), strict=True
+    ):
+        here = process[thread]
+        began, opener = running.get(here, (trace.span.start, -1))
+        if name == STOP and opener >= 0:
+            found.append((began, time, running.pop(here)[1], True))
+        elif name == STOP and here not in seen:  # the trace begins in the middle of a run
+            found.append((began, time, thread, False))
+        elif name == START and opener in (thread, -1):
+            found += [(began, time, opener, False)] * (opener >= 0)
+            running[here] = time, thread
+        else:
+            stray += 1
+        seen.add(here)
+    found += [(began, trace.span.end, thread, False) for began, thread in running.values()]
+    notices.add("unmatched_mark", f"a {START} or {STOP} mark repeats, and was ignored", stray)
+    start, end, threads, finished = np.array(sorted(found), np.int64).T
+    lane = _lanes(trace, threads, start, end)
+    step = np.full(len(found), MISSING)
+    return Runs("marks", start, end, step, finished > 0, threads, lane, rows)
+
+
+def outermost_operators(trace: Trace, runs: Runs) -> tuple[Ints, Ints]:
+    """Their host rows and runs, by run and start."""
+    host = trace.host
+    wraps = tree.subtree_sums(trace.stop, runs.borders, np.ones_like(runs.borders)) > 0
+    wraps &= host.repair != Repair.OPEN
+    wraps[runs.borders] = True
+    rows = np.flatnonzero(trace.is_operator & ~wraps)
+    run = runs.at(host.thread[rows], host.start[rows], host.end[rows])
+    rows, run = rows[run >= 0], run[run >= 0]
+    outermost = _outermost(trace, rows)
+    rows, run = rows[outermost], run[outermost]
+    order = sort_order(run, host.start[rows])
+    return rows[order], run[order]
+
+
+def has_empty_tail(runs: Runs, calls: Ints) -> bool:
+    """Whether the last step is only what follows a loop's last `step()`."""
+    if runs.source != "steps" or len(runs) < 2:
+        return False
+    length = runs.end - runs.start
+    usual_calls, usual_length = np.median(calls[:-1]), np.median(length[:-1])
+    is_brief = 10 * length[-1] <= usual_length
+    if not usual_calls:
+        return bool(is_brief and not calls[-1])
+    return bool((2 if is_brief else 10) * calls[-1] <= usual_calls)
+
+
+def cut_short(trace: Trace, runs: Runs, calls: Ints) -> Mask:
+    """The runs that did not end, or whose operators were lost with the end of the file."""
+    short = ~runs.finished
+    if calls.any() and any(code in trace.warnings for code in INCOMPLETE):
+        last = np.flatnonzero(calls)[-1]
+        short[last] |= bool(last) and calls[last] < calls[:last].min()
+        short[last + 1 :] = True
+    return short

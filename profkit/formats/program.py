@@ -1,0 +1,30 @@
+"""A program file: one operator type a line."""
+
+import json
+import re
+
+from profkit.errors import ProfkitError
+from profkit.formats.files import StrPath, opened
+
+MAX_BYTES = 2**24
+# Names hold a `#` too, as in `Optimizer.step#SGD.step`, so a comment follows a space.
+_COMMENT = re.compile(r"(?:^|\s)#.*")
+_NOT_NAMES = re.compile(r'[\x00-\x08\x0e-\x19]|\A\s*(?:\{|\[\s*[{"\]])')
+
+
+def read_program(path: StrPath) -> list[str]:
+    """The names, without blank lines and comments; "-" is standard input."""
+    with opened(path) as source:
+        data = source.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise ProfkitError(f"more than a program's limit of {MAX_BYTES >> 20} MiB")
+        if source.cut_short:
+            raise ProfkitError("the compressed data is cut short")
+        try:
+            text = data.decode(json.detect_encoding(data))
+        except UnicodeDecodeError:
+            raise ProfkitError("a program must be UTF-8 or UTF-16 text") from None
+        if _NOT_NAMES.search(text):
+            raise ProfkitError("not a program, which is text with one operator type a line")
+    lines = (_COMMENT.sub("", line).strip() for line in text.splitlines())
+    return list(filter(None, lines))
