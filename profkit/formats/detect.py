@@ -14,9 +14,19 @@ class Reader(Protocol):
     def __call__(self, source: Input, keep: Keep) -> Trace: ...
 
 
+_VARINT = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
+
 # The first match wins. A protobuf file starts with a line feed, so JSON comes last.
 _READERS = (
     (rb"\n[\x01-\x1f]\d[ -~]{0,30}(?:\x10|\Z)|\n\x00\x10", "paddle.reader"),
+    (rb"\n%b(?:\x08%b)?\x12[\x03-\x7f][/#A-Za-z][ -~]{2}" % (_VARINT, _VARINT), "xplane.reader"),
+    # An event's name, start and end; or a file with no events.
+    (
+        rb"(?:\n[\x80-\xff]{0,2}[\x00-\x7f]\n[\x80-\xff]?[\x00-\x7f][^\x00-\x1f]*)?"
+        rb"\x10%b\x18" % _VARINT,
+        "paddle.legacy",
+    ),
+    (rb"SQLite format 3\x00", "nsys.reader"),
     (rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff|[\s\x00])*+[\[{]", "chrome.reader"),
 )
 
@@ -25,6 +35,30 @@ _NOT_READ = (
         rb"NVIDIA Tegra Profiler Report",
         "an Nsight Systems report; export it with `nsys export --type sqlite` and read that",
     ),
+    (
+        rb"NVR\x00",
+        "an Nsight Compute report, which has no timeline; record with `nsys profile` and export "
+        "it with `nsys export --type sqlite`",
+    ),
+    (
+        rb"\x89HDF\r\n",
+        "an HDF5 file; if Nsight Systems wrote it, export with `nsys export --type sqlite`",
+    ),
+    (rb"PAR1|ARROW1", "a Parquet or Arrow table; name the trace that it was made from"),
+    (
+        rb".{12}\t.{8}\x1a\rbrain\.Event:",
+        "a TensorBoard event file; the traces are under plugins/profile/ beside it",
+    ),
+    (
+        rb"(?:\n\x04\x08.\x10.){1,2}[\n\x12]",
+        "a pprof profile, such as JAX's of device memory, which has no timeline; "
+        "record with jax.profiler.trace()",
+    ),
+    (
+        rb"\x08[\x03-\x10]\x12.(?:pytorch|onnx|tf2onnx|skl2onnx|optimum|PaddlePaddle)",
+        "an ONNX model; run it with SessionOptions.enable_profiling and read the JSON it writes",
+    ),
+    (rb'.{0,8}"profkit_baseline"', "a profkit baseline, which only `profkit diff` reads"),
     (
         rb"\x80[\x02-\x05]",
         "a Python pickle, such as a PyTorch memory snapshot, which profkit never loads; "

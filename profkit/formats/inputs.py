@@ -1,7 +1,10 @@
 """A file or pipe as a stream of plain bytes, whatever it was compressed with."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from io import BufferedIOBase, BytesIO
+from pathlib import Path
 
 from profkit.errors import ProfkitError
 from profkit.formats.compression import CODECS
@@ -24,6 +27,10 @@ class Input:
         self.position = 0
         self.cut_short = False
         """A compressed stream stopped before its end mark."""
+        self.path: Path | None = None
+        """The file that holds just these bytes, for a reader that cannot work from a stream."""
+        self.progress: Progress | None = None
+        """What such a reader tells how far it has come."""
         self.head = self._fill(_HEAD_BYTES)
         self._unread = BytesIO(self.head)
 
@@ -58,9 +65,18 @@ def open_input(file: BufferedIOBase, progress: Progress | None = None) -> Input:
         return data
 
     source = raw = Input(read)
+    raw.path, raw.progress = _path_of(file), progress
     for _ in range(_MAX_LAYERS):
         source = _decompressed(source, raw)
     return source
+
+
+def _path_of(file: BufferedIOBase) -> Path | None:
+    with suppress(OSError, TypeError):  # a pipe's name is no path
+        path = Path(getattr(file, "name", "")).resolve()
+        if path.is_file() and os.path.samestat(path.stat(), os.fstat(file.fileno())):
+            return path
+    return None
 
 
 def _decompressed(packed: Input, raw: Input) -> Input:

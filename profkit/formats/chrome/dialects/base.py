@@ -1,7 +1,7 @@
 """The plain meaning of Chrome events, and the places where a producer can differ from it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from profkit.formats.chrome.batch import Batch, Label, text_of, track_id
-from profkit.model.arrays import Array, Ints
+from profkit.model.arrays import Array, Interner, Ints, Key
 from profkit.model.kinds import Kind, Role
 from profkit.model.trace import Details, Thread, Trace
 
@@ -130,6 +130,9 @@ class HeaderValues:
     def __init__(self, header: dict[str, msgspec.Raw]) -> None:
         self._header = header
 
+    def has(self, key: str) -> bool:
+        return key in self._header
+
     def get(self, key: str, shape: Any, default: Any = None) -> Any:
         try:
             return msgspec.json.decode(self._header[key], type=shape, strict=False)
@@ -176,3 +179,33 @@ LAUNCH_KEYS = {
 
 def renamed(args: dict[str, Any], keys: dict[str, str]) -> Details:
     return {ours: args[theirs] for theirs, ours in keys.items() if theirs in args}
+
+
+def relabel(
+    batch: Batch, rows: Ints, facts: Iterable[Key], change: Callable[[Label, Key], Label]
+) -> None:
+    """Move what `meaning` needs from the args of some events, one fact each, into their labels."""
+    pairs = Interner[tuple[int, Key]]()
+    numbers = pairs.numbers(zip(batch.label[rows].tolist(), facts, strict=True))
+    changed = [change(batch.labels[label], fact) for label, fact in pairs]
+    batch.label = batch.label.copy()
+    batch.label[rows] = numbers + len(batch.labels)
+    batch.labels = [*batch.labels, *changed]
+
+
+def process_names(first: Batch) -> list[str]:
+    is_name = [label.ph == "M" and label.name == "process_name" for label in first.labels]
+    rows = np.flatnonzero(np.array(is_name, bool)[first.label])
+    return [text_of(args.get("name")) for args in first.read_args(rows, dict[str, Any])]
+
+
+def text_keys(texts: Iterable[str]) -> Ints:
+    """Equal numbers for equal text in every worker of one read, and -1 for no text."""
+    return np.fromiter((abs(hash(text)) >> 1 if text else -1 for text in texts), np.int64)
+
+
+def text_number(trace: Trace, text: str) -> int:
+    """Add a name that no event of the file has."""
+    if text not in trace.names:
+        trace.names.append(text)
+    return trace.names.index(text)

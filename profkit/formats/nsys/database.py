@@ -1,0 +1,130 @@
+"""Rows from an SQLite file that may be damaged or not what it seems. Nothing is written."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory, gettempdir
+from typing import Any, NamedTuple
+
+from profkit.errors import ProfkitError
+from profkit.formats.inputs import Input
+from profkit.model.arrays import INT_MAX, INT_MIN
+
+Row = tuple[Any, ...]
+
+BATCH_ROWS = 2**14
+
+
+class Batch(NamedTuple):
+    table: str
+    first: int  # row ids, both included
+    last: int
+
+
+def _damaged(cause: object) -> ProfkitError:
+    return ProfkitError(f"the SQLite database is damaged or cut short ({str(cause)[:80]!r})")
+
+
+@contextmanager
+def opened(source: Input) -> Iterator["Database"]:
+    with ExitStack() as stack:
+        path = source.path
+        if path is None:
+            path = Path(stack.enter_context(TemporaryDirectory(prefix="profkit-")), "copy")
+            _copy(source, path)
+        try:
+            yield Database(path)
+        except (sqlite3.Error, UnicodeDecodeError) as error:  # the message can quote bad bytes
+            raise _damaged(error) from error
+
+
+def _copy(source: Input, path: Path) -> None:
+    try:
+        with path.open("wb") as file:
+            file.writelines(iter(lambda: source.read(2**20), b""))
+    except OSError as error:
+        cause = f"cannot unpack the database into {gettempdir()}: {error.strerror}"
+        raise ProfkitError(cause) from error
+    if source.cut_short:
+        raise ProfkitError("the compressed data is cut short")
+
+
+class Database:
+    """Knows only stored tables and columns: a view or a computed column could run for ever."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.size = path, path.stat().st_size
+        query = "SELECT CAST(name AS TEXT) FROM sqlite_master WHERE type = 'table' AND rootpage > 0"
+        self.tables = {name.decode(errors="replace") for (name,) in self._ask(query) if name}
+        self._columns: dict[str, dict[str, str]] = {}
+
+    def _ask(self, query: str, *values: object) -> list[Row]:
+        # A connection a query, since none may be carried across a fork. Being immutable, the
+        # file is not locked and gets no journal.
+        address = f"{self.path.absolute().as_uri()}?mode=ro&immutable=1"
+        with closing(sqlite3.connect(address, uri=True)) as connection:
+            connection.text_factory = bytes
+            connection.execute("PRAGMA trusted_schema = OFF")
+            return connection.execute(query, values).fetchall()
+
+    def columns(self, table: str) -> dict[str, str]:
+        """The type of each column. A table that is not there has none."""
+        if table not in self._columns:
+            found = self._ask(f"PRAGMA table_info({table})") if table in self.tables else []
+            self._columns[table] = {
+                name.decode(errors="replace"): _affinity(declared.upper())
+                for _, name, declared, *_ in found
+            }
+        return self._columns[table]
+
+    def batches(self, table: str) -> list[Batch]:
+        query = f"SELECT _rowid_ FROM {table} WHERE _rowid_ >= ? ORDER BY 1 LIMIT 1 OFFSET ?"
+        starts: list[int] = []
+        found = self._ask(query, INT_MIN, 0) if self.columns(table) else []
+        while found:
+            (first,) = found[0]
+            if not isinstance(first, int) or (starts and first <= starts[-1]):
+                raise _damaged(f"the rows of {table} are out of order")
+            starts.append(first)
+            found = self._ask(query, first, BATCH_ROWS)
+        lasts = [*(start - 1 for start in starts[1:]), INT_MAX]
+        return [Batch(table, *rowids) for rowids in zip(starts, lasts, strict=False)]
+
+    def select(self, table: str, column: str, affinity: str) -> str:
+        """SQL for a column as one type, or for NULL if this export has no such column."""
+        quoted = column.replace('"', '""')
+        return f'CAST("{quoted}" AS {affinity})' if column in self.columns(table) else "NULL"
+
+    def read(self, batch: Batch, selected: Iterable[str], where: str = "1") -> list[Row]:
+        query = f"SELECT {', '.join(selected)} FROM {batch.table} NOT INDEXED"
+        query += f" WHERE _rowid_ BETWEEN ? AND ? AND {where} LIMIT {BATCH_ROWS}"
+        return self._ask(query, batch.first, batch.last)
+
+    def rows(
+        self, table: str, numbers: str = "", texts: str = "", where: str = "1"
+    ) -> Iterator[Row]:
+        """The integer columns named in `numbers`, then those in `texts`."""
+        selected = [self.select(table, column, "INTEGER") for column in numbers.split()]
+        selected += [self.select(table, column, "TEXT") for column in texts.split()]
+        for batch in self.batches(table):
+            yield from self.read(batch, selected, where)
+
+    def whole_rows(self, table: str, numbers: str = "", texts: str = "") -> Iterator[Row]:
+        return (row for row in self.rows(table, numbers, texts) if None not in row)
+
+
+def _affinity(declared: bytes) -> str:
+    return "INTEGER" if b"INT" in declared else "REAL" if b"REAL" in declared else "TEXT"
+
+
+def text(value: bytes) -> str:
+    return value.decode(errors="replace")
+
+
+def record(columns: Iterable[str], row: Row) -> dict[str, Any]:
+    return {
+        column: text(value) if isinstance(value, bytes) else value
+        for column, value in zip(columns, row, strict=True)
+        if value is not None
+    }

@@ -1,0 +1,74 @@
+"""What NVTX ranges are, going by their text, and which of them fit in a thread's tree."""
+
+import re
+
+import msgspec
+import numpy as np
+
+from profkit.formats.chrome.batch import Label
+from profkit.formats.chrome.dialects.base import Meaning, TrackNames
+from profkit.formats.chrome.dialects.kineto import Kineto
+from profkit.model.arrays import Mask
+from profkit.model.events import HostEvents
+from profkit.model.kinds import Kind, Role
+from profkit.model.trace import Details
+
+# PyTorch's emit_nvtx() appends these to the name of every operator and record_function().
+_SUFFIX = re.compile(r", (seq|op_id|sizes|input_op_ids) = ")
+_SERIAL_NUMBER = re.compile(rb" = (?:(?<=, seq = )\d+|(?<=, op_id = )\d+|(?<=, input_op_ids = ).*)")
+_OPERATOR = re.compile(
+    r"[a-z_]\w*::[\w:.]+|autograd::engine::.*|\w+Backward\d*|detach_?|record_param_comms"
+)
+_STEP = re.compile(
+    r"(?i)(?:train(?:ing)?[ _-]?)?(?:step|iter(?:ation)?)[ _#:=-]*\d+"
+    r"|train(?:ing)?[ _-]?(?:step|iter(?:ation)?)|iteration"
+)
+_NCCL_TRANSFER = re.compile(
+    r"nccl(?:All(?:Reduce|Gather|[Tt]oAll)|Reduce(?:Scatter)?|Broadcast|Bcast|Send|Recv)"
+)
+
+
+def without_serial_numbers(text: bytes) -> bytes:
+    """So that the calls of one operator have one text."""
+    return _SERIAL_NUMBER.sub(b" = ", text)
+
+
+def meaning(text: str, domain: str) -> tuple[Meaning, Details]:
+    name, *rest = _SUFFIX.split(text)
+    added = dict(zip(rest[::2], rest[1::2], strict=True))
+    if _NCCL_TRANSFER.fullmatch(name):
+        return Meaning(Kind.COMMUNICATION, name, Role.COLLECTIVE), {}
+    if domain == "NCCL" or re.match(r"nccl[A-Z]", name):
+        return Meaning(Kind.INTERNAL, name), {}
+    is_operator = "seq" in added or (bool(added) and bool(_OPERATOR.fullmatch(name)))
+    label = Label("X", "cpu_op" if is_operator else "user_annotation", name, 0, 0)
+    found = Kineto().meaning(label, TrackNames()) or Meaning(Kind.INTERNAL, name)
+    if found.kind == Kind.RANGE and _STEP.fullmatch(name):
+        found = Meaning(Kind.STEP, name)
+    elif found.kind == Kind.RANGE and domain:
+        found = found._replace(name=f"{domain}:{name}")
+    return found, _details(added)
+
+
+def _details(added: dict[str, str]) -> Details:
+    details: Details = {key: value for key, value in added.items() if value}
+    try:
+        details["shapes"] = msgspec.json.decode(added["sizes"], type=list[list[int | list[int]]])
+        del details["sizes"]
+    except (KeyError, msgspec.DecodeError):
+        pass
+    return details
+
+
+def crossing(ranges: HostEvents) -> Mask:
+    """Which ranges hold just one end of another range on their thread."""
+    count, rows = len(ranges), np.arange(len(ranges))
+    times, opens = np.append(ranges.start, ranges.end), np.repeat([True, False], count)
+    outer_first = (np.append(rows, -rows), -np.append(ranges.end, ranges.start))
+    order = np.lexsort((*outer_first, opens, times, np.tile(ranges.thread, 2)))
+    # A token that is met twice cancels out.
+    tokens = np.random.default_rng(0).integers(0, 2**62, count)
+    open_ranges = np.empty(2 * count, np.int64)
+    open_ranges[order] = np.bitwise_xor.accumulate(np.tile(tokens, 2)[order])
+    crossed: Mask = open_ranges[:count] ^ tokens != open_ranges[count:]
+    return crossed & (ranges.end > ranges.start)

@@ -1,0 +1,1 @@
+"""The protobuf files of the JAX and TensorFlow 2 profiler."""

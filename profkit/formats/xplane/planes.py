@@ -1,0 +1,124 @@
+"""One plane of an XSpace as the Chrome events that XLA's own converter would make of it."""
+
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec import Raw
+
+from profkit.formats import schemas
+from profkit.formats.chrome.batch import EMPTY, Batch, Label
+from profkit.formats.chrome.times import ABSENT
+from profkit.model.arrays import Ints
+
+_Plane, _Line, _Events, _Stat = (
+    schemas.message("xplane", name) for name in ("Plane", "Line", "Events", "Stat")
+)
+_EVENTS_IN_A_JOB = 2**14
+
+
+class Job(NamedTuple):
+    line: int
+    first: int
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="replace")
+
+
+def _tid(line: Any) -> int:
+    return int(line.display_id or line.id) % 2**32
+
+
+def _nanos(picos: list[int]) -> Ints:
+    return (np.array(picos, np.int64) + 500) // 1000
+
+
+class _Members(dict[bytes, bytes]):
+    """Each encoded stat as a JSON member and a comma, or nothing if it is not wanted."""
+
+    def __init__(self, names: dict[int, str], keys: dict[int, bytes]) -> None:
+        self._names, self._keys = names, keys
+
+    def __missing__(self, data: bytes) -> bytes:
+        stat, member = _Stat.FromString(data), b""
+        if (key := self._keys.get(stat.metadata_id)) and (field := stat.WhichOneof("value")):
+            value = getattr(stat, field)
+            if field == "ref_value":
+                value = self._names.get(value, "")
+            # As text, like XLA: viewers would round a 64-bit id.
+            value = _text(value) if field == "str_value" else str(value)
+            member = b"%b:%b," % (key, msgspec.json.encode(value))
+        self[data] = member
+        return member
+
+    def of(self, stats: list[bytes]) -> bytes:
+        return b"".join(map(self.__getitem__, stats))
+
+
+class Plane:
+    def __init__(self, data: bytearray, wanted: Collection[str] | None) -> None:
+        """Of the events' stats only those in `wanted` are read, or all if it is None."""
+        plane = _Plane.FromString(memoryview(data))
+        data.clear()
+        self.name = _text(plane.name)
+        self._lines = list(map(_Line.FromString, plane.lines))
+        self._names = {key: _text(entry.name) for key, entry in plane.stat_metadata.items()}
+        keys = {key: msgspec.json.encode(name) for key, name in self._names.items()}
+        own = _Members(self._names, keys).of(plane.stats)
+        self.stats: dict[str, str] = msgspec.json.decode(b"{%b}" % own[:-1])
+        self._keys = {k: v for k, v in keys.items() if wanted is None or self._names[k] in wanted}
+        members = _Members(self._names, self._keys)
+        self._kinds = {key: _kind(entry, members) for key, entry in plane.event_metadata.items()}
+
+    def jobs(self) -> Iterator[Job]:
+        for number, line in enumerate(self._lines):
+            yield from (Job(number, row) for row in range(0, len(line.events), _EVENTS_IN_A_JOB))
+
+    def track_names(self, pid: int) -> Batch:
+        args: dict[Label, dict[str, object]] = {
+            Label("M", None, "process_name", pid, None): {"name": self.name},
+            Label("M", None, "process_sort_index", pid, None): {"sort_index": pid},
+        }
+        for line in self._lines:
+            name = _text(line.display_name or line.name)
+            args[Label("M", None, "thread_name", pid, _tid(line))] = {"name": name}
+        no_time, texts = np.full(len(args), ABSENT), map(msgspec.json.encode, args.values())
+        rows = np.arange(len(args))
+        return Batch(list(args), rows, no_time, no_time, list(map(Raw, texts)), [EMPTY] * len(args))
+
+    def events(self, job: Job, pid: int) -> Batch:
+        line = self._lines[job.line]
+        part = _Line(events=line.events[job.first : job.first + _EVENTS_IN_A_JOB])
+        # An event with a count is a sum over the run, and has no time.
+        events = [
+            event
+            for event in _Events.FromString(part.SerializeToString()).events
+            if not event.num_occurrences
+        ]
+        ids, label = np.unique([event.metadata_id for event in events], return_inverse=True)
+        kinds = [self._kinds.get(key, ("", b"")) for key in ids.tolist()]
+        shared = [members for _, members in kinds]
+        members = _Members(self._names, self._keys)
+        texts = [
+            shared[number] + members.of(event.stats[:])
+            for number, event in zip(label.tolist(), events, strict=True)
+        ]
+        args = {text: Raw(b"{%b}" % text[:-1]) for text in set(texts)}
+        return Batch(
+            [Label("X", None, name, pid, _tid(line)) for name, _ in kinds],
+            label.astype(np.int32),
+            _nanos([event.offset_ps for event in events]) + line.timestamp_ns,
+            _nanos([event.duration_ps for event in events]),
+            list(map(args.__getitem__, texts)),
+            [EMPTY] * len(events),
+        )
+
+
+def _kind(metadata: Any, members: _Members) -> tuple[str, bytes]:
+    """The name and the args that all events of one kind have."""
+    name, shared = _text(metadata.name), members.of(metadata.stats)
+    if metadata.display_name:
+        return _text(metadata.display_name), b'"long_name":%b,' % msgspec.json.encode(name) + shared
+    return name, shared

@@ -1,0 +1,124 @@
+"""Read an XSpace. Its events go through the dialect of its trace.json.gz, so the two agree."""
+
+from collections import Counter
+from contextlib import closing
+from typing import Any
+
+import msgspec
+from google.protobuf.message import DecodeError
+
+from profkit.errors import ProfkitError
+from profkit.formats import wire
+from profkit.formats.chrome.batch import Batch, integer
+from profkit.formats.chrome.collect import Collector
+from profkit.formats.chrome.dialects import xla
+from profkit.formats.chrome.rows import Rows, extract
+from profkit.formats.chrome.source import BASE_KEY
+from profkit.formats.inputs import Input
+from profkit.formats.keep import Keep
+from profkit.formats.pool import ordered_map
+from profkit.formats.xplane.planes import Plane
+from profkit.model.notices import Notices
+from profkit.model.trace import Trace
+
+_PLANE, _ERROR, _WARNING, _HOST_NAME = range(1, 5)
+_HOST_PID = 701
+_PROPERTIES = {
+    "memory_size": "total_global_memory",
+    "core_count": "sm_count",
+    "compute_cap_major": "compute_major",
+    "compute_cap_minor": "compute_minor",
+}
+_NAME_STATS = ("gpu_device_name", "device_type_string", "device_vendor")
+
+
+def read(source: Input, keep: Keep) -> Trace:
+    try:
+        return _Space(keep).read(source)
+    except DecodeError as error:
+        raise ProfkitError(wire.CORRUPT) from error
+
+
+class _Space:
+    def __init__(self, keep: Keep) -> None:
+        self._keep, self._notices = keep, Notices()
+        self._found = Collector(xla.Xla(), keep, self._notices)
+        self._stats: dict[str, str] = {}
+        self._devices: dict[int, dict[str, Any]] = {}
+        self._seen, self._pids = Counter[str](), set[int]()
+        self._earliest = 2**63
+
+    def read(self, source: Input) -> Trace:
+        texts: dict[int, list[str]] = {_ERROR: [], _WARNING: [], _HOST_NAME: []}
+        try:
+            for number, wire_type, size in wire.fields(source):
+                if wire_type != wire.LENGTH:
+                    continue
+                data = wire.take(source, size)
+                if number == _PLANE:
+                    self._add(Plane(data, xla.ARGS_READ[self._keep]))
+                elif number in texts:
+                    texts[number].append(data.decode(errors="replace"))
+            if source.cut_short:
+                raise ProfkitError(wire.CUT_SHORT)
+        except ProfkitError as error:
+            if str(error) != wire.CUT_SHORT or not self._found.count:
+                raise
+            message = "the file is cut short: only the devices and hosts before the cut count"
+            self._notices.add("cut_short", message)
+        return self._found.finish(self._header(texts[_ERROR] + texts[_WARNING], texts[_HOST_NAME]))
+
+    def _add(self, plane: Plane) -> None:
+        self._stats = plane.stats | self._stats
+        pid, device = self._pid(plane.name), xla.DEVICE.search(plane.name)
+        if device and plane.stats:
+            self._devices.setdefault(int(device["number"]), _properties(plane.stats))
+        if not (jobs := list(plane.jobs())):
+            return
+        self._found.add(*self._rows(plane.track_names(pid)))
+        with closing(ordered_map(lambda job: self._rows(plane.events(job, pid)), jobs)) as results:
+            for _, (rows, frame) in results:
+                self._earliest = int(rows.events["start"].min(initial=self._earliest - 1))
+                self._found.add(rows, frame)
+
+    def _pid(self, plane_name: str) -> int:
+        """As XLA numbers rows. A plane whose name has come before belongs to another host."""
+        device = xla.DEVICE.search(plane_name)
+        pid = 1 + int(device["number"]) if device else _HOST_PID + (plane_name != "/host:CPU")
+        pid += self._seen[plane_name] * xla.PIDS_OF_A_HOST
+        while pid in self._pids:
+            pid += 1
+        self._seen[plane_name] += 1
+        self._pids.add(pid)
+        return pid
+
+    def _rows(self, batch: Batch) -> tuple[Rows, bytes | None]:
+        frame = None
+        if self._keep == Keep.EVERYTHING:
+            from profkit.formats.chrome.chunks import pack
+
+            frame = pack(batch)
+        return extract(batch, self._found.dialect, self._keep), frame
+
+    def _header(self, complaints: list[str], hosts: list[str]) -> dict[str, msgspec.Raw]:
+        header: dict[str, object] = {"displayTimeUnit": "ns"}
+        header["deviceProperties"] = [{"id": n} | known for n, known in self._devices.items()]
+        header[xla.VERSIONS_KEY] = {k: v for k, v in self._stats.items() if k.endswith("_version")}
+        # Times count from the start of the recording, except in old files.
+        start = integer(self._stats.get("profile_start_time"))
+        if self._earliest < start // 2:
+            header[BASE_KEY] = start
+        if complaints:
+            first = complaints[0]
+            for host in filter(None, hosts):
+                first = first.removeprefix(f"{host}:").strip()
+            message = f"the profiler reported {first[:200]!r}"
+            header["profkit"] = {"warnings": [("profiler_warning", len(complaints), message)]}
+        return {key: msgspec.Raw(msgspec.json.encode(value)) for key, value in header.items()}
+
+
+def _properties(stats: dict[str, str]) -> dict[str, Any]:
+    known = {ours: integer(stats[key]) for key, ours in _PROPERTIES.items() if key in stats}
+    name = next((stats[key] for key in _NAME_STATS if key in stats), None)
+    others = {key: value for key, value in stats.items() if key not in _PROPERTIES}
+    return ({"name": name} if name else {}) | known | others
