@@ -1,0 +1,213 @@
+"""A trace's host and device events as one list of calls, each charged the time it cost."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from profkit.analysis import keys
+from profkit.analysis.diff import names
+from profkit.analysis.diff.steps import Steps
+from profkit.analysis.groups import Groups
+from profkit.model import intervals, tree
+from profkit.model.arrays import Interner, Ints, Mask, lookup, sum_by
+from profkit.model.intervals import Intervals
+from profkit.model.kinds import WORK_KINDS, Kind, Role
+from profkit.model.run import UNTRACED, WorkKind
+from profkit.model.trace import Details, Trace
+
+_PATH_RANGES = 5
+_LONGEST_SHAPES = 4000
+SEPARATOR = " > "
+
+
+class Name(NamedTuple):
+    name: str
+    kind: WorkKind
+    owner: str = ""
+
+
+class Calls(NamedTuple):
+    """One row a call. Paths and shapes are numbers into `texts`, and names into `names`."""
+
+    step: Ints
+    name: Ints
+    path: Ints
+    shapes: Ints
+    ns: Ints
+    total_ns: Ints  # 0 inside another call of the same name
+    background: Mask
+
+
+class Collector:
+    def __init__(self, trace: Trace, steps: Steps) -> None:
+        self.trace, self.steps = trace, steps
+        self.names, self.texts = Interner[Name](), Interner[str]({"": 0})
+        self.step = steps.at(trace.host.start)
+        self.name, self.charged = self._host_names()
+        self.own = (self.charged == np.arange(len(self.charged))) & (self.step >= 0)
+        self.path, self.shapes = self._paths(), self._shapes()
+
+    def calls(self) -> Calls:
+        parts = self._host(), self._device()
+        return Calls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+    def _host_names(self) -> tuple[Ints, Ints]:
+        """Each host event's name, and the event that is charged its self time, or -1."""
+        trace, host = self.trace, self.trace.host
+        groups = Groups(host.name, host.kind)
+        texts = self._without_counters(groups)
+        kinds = [_host_kind(Kind(kind)) for kind in host.kind[groups.example]]
+        producer, first = trace.info.producer, dict[object, Name]()
+        name = self.names.numbers(
+            first.setdefault((names.identity(producer, text, k == "stage"), k), Name(text, k))
+            for text, k in zip(texts, kinds, strict=True)
+        )[groups.of_row]
+        is_part = host.is_a(Kind.STEP, Kind.MARK)
+        is_part |= np.array([names.is_glue(producer, text) for text in texts], bool)[groups.of_row]
+        is_part |= (
+            host.is_a(Kind.PHASE, Kind.RUNTIME) & ~trace.is_operator & (trace.operator_of >= 0)
+        )
+        # A second name for the same call, as some releases have.
+        is_part |= (name == lookup(name, host.parent, -1)) & (
+            (host.name != lookup(host.name, host.parent, -1)) & (producer == "Paddle")
+        )
+        return name, tree.nearest(host.parent, ~is_part)
+
+    def _without_counters(self, groups: Groups) -> list[str]:
+        """`batch 17` is `batch *` if such names come and go from step to step."""
+        texts = [names.clean(t) for t in self.trace.text(self.trace.host.name[groups.example])]
+        rows = np.flatnonzero(self.step >= 0)
+        pairs = rows[Groups(groups.of_row[rows], self.step[rows]).example]
+        steps_seen = np.bincount(groups.of_row[pairs], minlength=len(groups))
+        families = Interner[str]()
+        family = families.numbers(map(names.family, texts))
+        fleeting = steps_seen <= len(self.steps.ns) // 2
+        fleeting &= np.bincount(family, fleeting)[family] > 1
+        shared = list(families)
+        return [shared[f] if go else t for t, f, go in zip(texts, family, fleeting, strict=True)]
+
+    def _paths(self) -> Ints:
+        """For each host event, the innermost ranges above it."""
+        host, known = self.trace.host, list(self.names)
+        is_range = self.own & host.is_a(Kind.RANGE, Kind.STAGE, Kind.INTERNAL)
+        above = lookup(tree.nearest(host.parent, is_range), host.parent, -1)
+        rows = np.flatnonzero(is_range)
+        parent = np.where(above[rows] < 0, -1, np.searchsorted(rows, above[rows]))
+        groups = Groups(tree.paths(parent, tree.depths(parent), self.name[rows]))
+        chains: list[tuple[str, ...]] = []
+        for row in groups.example.tolist():  # a parent's number is below its child's
+            outer = chains[groups.of_row[parent[row]]] if parent[row] >= 0 else ()
+            chains.append((*outer[1 - _PATH_RANGES :], known[self.name[rows[row]]].name))
+        inside = np.zeros(len(host) + 1, np.int32)
+        inside[rows] = self.texts.numbers(map(SEPARATOR.join, chains))[groups.of_row]
+        return inside[above]
+
+    def _shapes(self) -> Ints:
+        """For each charged event, its inputs. Some producers record them on one of its parts."""
+        trace = self.trace
+        key = keys.by_details(trace, trace.host.details, _inputs, "")
+        stated = self.texts.numbers(text or "" for text in key.values)[key.number]
+        shapes = np.zeros(len(stated) + 1, np.int32)
+        np.maximum.at(shapes, self.charged, stated)
+        return np.where(stated > 0, stated, shapes[:-1])
+
+    def _host(self) -> Calls:
+        trace, host, steps = self.trace, self.trace.host, self.steps
+        count, rows = len(steps.ns), np.flatnonzero(self.own)
+        helping, background = _other_threads(trace, steps.thread)
+        on_main = host.thread == steps.thread
+        charged = np.where(lookup(self.own, self.charged, False), self.charged, -1)
+        # A runtime call that lasts while the device is busy waits for it, or is hidden by it.
+        waited = np.zeros(len(host), np.int64)
+        runtime = host.is_a(Kind.RUNTIME)
+        waited[runtime] = intervals.covered(_busy(trace), host.start[runtime], host.end[runtime])
+        # The step's thread also waits while other threads do its work, such as a backward pass.
+        waiting = on_main & ~trace.is_operator & ~runtime if len(helping.start) else on_main & False
+        if waiting.any():
+            during = intervals.covered(helping, host.start, host.end)
+            waited[waiting] = (during - sum_by(host.parent, during, len(host)))[waiting]
+        ns = sum_by(charged, np.maximum(trace.cpu_self_ns - waited, 0), len(host))
+
+        tops = rows[on_main[rows] & (lookup(charged, host.parent[rows], -1) < 0)]
+        traced = intervals.union(intervals.of(host.start[tops], host.end[tops]), helping)
+        untraced = steps.end - steps.start - intervals.covered(traced, steps.start, steps.end)
+        if not len(host):  # with only the device recorded, nothing is known of the host
+            count, untraced = 0, untraced[:0]
+        total = np.maximum(host.duration, trace.device_total_ns)[rows]
+        nothing = np.zeros(count, np.int32)
+        return Calls(
+            np.append(self.step[rows], np.arange(count)),
+            np.append(self.name[rows], nothing + self.names[Name(UNTRACED, "range")]),
+            np.append(self.path[rows], nothing),
+            np.append(self.shapes[rows], nothing),
+            np.append(ns[rows], untraced),
+            np.append(total * tree.outermost(rows, self.name[rows], trace.stop), untraced),
+            np.append(background[host.thread[rows]], nothing > 0),
+        )
+
+    def _device(self) -> Calls:
+        trace, known = self.trace, list(self.names)
+        step = self.steps.at(trace.launch_time)
+        rows = np.flatnonzero(trace.device.is_a(*WORK_KINDS) & (step >= 0))
+        work = trace.device.take(rows)
+        owner = lookup(self.charged, trace.launcher[rows], -1)
+        owner[~lookup(self.own, owner, False)] = -1
+        owner_name = lookup(self.name, owner, -1)
+        is_kernel = work.is_a(Kind.KERNEL) & (work.role != Role.COLLECTIVE)
+        groups = Groups(work.name, owner_name, is_kernel.astype(np.int8))
+        name = self.names.numbers(
+            Name(
+                names.clean(trace.names[work.name[row]]),
+                "kernel" if is_kernel[row] else "transfer",
+                known[owner_name[row]].name if owner[row] >= 0 else "",
+            )
+            for row in groups.example.tolist()
+        )[groups.of_row]
+        # Without shapes, a launch's grid still tells how large its inputs were.
+        grid = keys.by_details(trace, work.details, _launch_size, "")
+        sizes = self.texts.numbers(text or "" for text in grid.values)[grid.number]
+        shapes = lookup(self.shapes, owner, 0)
+        devices = max(len(np.unique(trace.device_number[rows])), 1)
+        ns = work.duration // devices  # devices work side by side
+        path = lookup(self.path, owner, 0)
+        return Calls(step[rows], name, path, np.where(shapes, shapes, sizes), ns, ns, ns < 0)
+
+
+def _host_kind(kind: Kind) -> WorkKind:
+    if kind in (Kind.OPERATOR, Kind.RUNTIME, Kind.PHASE):
+        return "operator"
+    return "stage" if kind == Kind.STAGE else "range"
+
+
+def _inputs(details: Details) -> str:
+    shapes, types = keys.shapes_text(details), details.get("dtypes")
+    if not shapes:
+        return ""
+    stated = details["shapes"]
+    if isinstance(types, list) and isinstance(stated, list):
+        tensors = (str(kind) for kind, shape in zip(types, stated, strict=False) if shape)
+        shapes = " ".join([shapes, *dict.fromkeys(tensors)])
+    return shapes[:_LONGEST_SHAPES]
+
+
+def _launch_size(details: Details) -> str:
+    key = next((key for key in ("grid", "bytes") if details.get(key)), None)
+    return f"{key}={str(details[key]).replace(' ', '')[:40]}" if key else ""
+
+
+def _busy(trace: Trace) -> Intervals:
+    work = trace.device.is_a(*WORK_KINDS)
+    return intervals.of(trace.device.start[work], trace.device.end[work])
+
+
+def _other_threads(trace: Trace, main: int) -> tuple[Intervals, Mask]:
+    """When threads work that `main` waits for, and which threads run beside it instead."""
+    host = trace.host
+    rows = np.flatnonzero(trace.is_operator & (lookup(trace.operator_of, host.parent, -1) < 0))
+    spans = intervals.of(host.start[rows], host.end[rows], host.thread[rows])
+    beside = intervals.covered(spans.take(spans.group == main), spans.start, spans.end)
+    count = len(trace.threads) + 1
+    background = 2 * sum_by(spans.group, beside, count) >= intervals.total(spans, count)
+    background[main] = False
+    helping = spans.take(~background[spans.group] & (spans.group != main))
+    return intervals.of(helping.start, helping.end), background

@@ -1,0 +1,122 @@
+"""The verdict on two sides, or on one side against its budgets."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from profkit.analysis.arrange import name_test
+from profkit.analysis.diff import budgets, tables
+from profkit.analysis.diff.budgets import Check
+from profkit.analysis.diff.compare import Comparison, compare, step_ns
+from profkit.errors import ProfkitError
+from profkit.model.limits import Gates
+from profkit.model.run import Run
+from profkit.model.table import Report, Table
+from profkit.model.units import counted, time_text
+
+ADDED_TIME = "added time"
+_NOTICEABLE = 0.005  # of the step
+
+
+class Listing(NamedTuple):
+    """Which rows to show. It never changes the verdict."""
+
+    for_people: bool = False
+    top: int | None = None
+    filter: str | None = None
+
+
+class Verdict(NamedTuple):
+    report: Report
+    passed: bool
+
+
+def against_budgets(runs: Sequence[Run], gates: Gates, listing: Listing) -> Verdict:
+    checks = budgets.checks(gates.budgets, runs)
+    headline = [_gate_line(checks), f"Step: {time_text(step_ns(runs))}, from {described(runs)}."]
+    found = [tables.gates(checks, listing.for_people)]
+    if not listing.for_people:
+        found.append(Table.of_rows("regressions", "Regressions", ("name", "kind", "delta_ns"), []))
+    return Verdict(Report(found, headline), all(check.passed for check in checks))
+
+
+def against_base(
+    base: Sequence[Run], new: Sequence[Run], gates: Gates, listing: Listing
+) -> Verdict:
+    comparison = compare(base, new)
+    if comparison.obstacle and any(gates):
+        raise ProfkitError(f"cannot be judged: {comparison.obstacle}")
+    checks = []
+    if gates.time:
+        limit = round(gates.time.of(step_ns(base)))
+        checks.append(Check(ADDED_TIME, "ns", comparison.proven_ns, limit))
+    slower = not checks[0].passed if checks else comparison.proven_ns > 0 and not any(gates)
+    checks += budgets.memory_checks(base, new, gates.memory) if gates.memory else []
+    checks += budgets.checks(gates.budgets, new)
+    passed = all(check.passed for check in checks)
+
+    wanted = name_test(listing.filter or "")
+    changes = [change for change in comparison.changes if wanted(change.pair.work.name)]
+    others = [tables.memory(budgets.peak_changes(base, new))]
+    if listing.for_people:
+        top = 20 if listing.filter and listing.top is None else listing.top
+        found = tables.for_people(comparison, changes, top) + others
+        if len(checks) > bool(gates.time):
+            found.insert(0, tables.gates(checks, True))
+    else:
+        found = tables.for_machines(comparison, changes, listing.top, slower) + others
+        found += [tables.gates(checks, False), _summary(comparison, passed)]
+    return Verdict(Report(found, _headline(comparison, gates, checks), comparison.warnings), passed)
+
+
+def _summary(comparison: Comparison, passed: bool) -> Table:
+    row: dict[str, object] = {"passed": passed}
+    for side, runs in (("base", comparison.base), ("new", comparison.new)):
+        row |= {f"{side}_runs": len(runs), f"{side}_steps": sum(run.steps for run in runs)}
+        row[f"{side}_step_ns"] = step_ns(runs)
+    row["delta_ns"] = step_ns(comparison.new) - step_ns(comparison.base)
+    row["proven_ns"] = comparison.proven_ns
+    return Table.of_rows("summary", "Summary", list(row), [row])
+
+
+def _gate_line(checks: list[Check]) -> str:
+    if not (failed := [check.name for check in checks if not check.passed]):
+        return f"PASS: within {counted(len(checks), 'limit')}."
+    more = f" and {len(failed) - 3} more" if len(failed) > 3 else ""
+    return f"FAIL: over the limit on {', '.join(failed[:3])}{more}."
+
+
+def _headline(comparison: Comparison, gates: Gates, checks: list[Check]) -> list[str]:
+    before, after, proven = step_ns(comparison.base), step_ns(comparison.new), comparison.proven_ns
+
+    def with_share(nanos: int) -> str:
+        return f"{tables.signed(nanos)} ({100 * nanos / max(before, 1):+.1f}%)" if nanos else "0"
+
+    noticeable = abs(proven) >= _NOTICEABLE * before
+    finding = (
+        f"proven changes come to {with_share(proven)} a step" if proven else "no proven change"
+    )
+    if comparison.obstacle:
+        lines = [f"No verdict: {comparison.obstacle}."]
+    elif gates.time and len(checks) == 1:
+        verdict, side = ("PASS", "within") if checks[0].passed else ("FAIL", "over")
+        lines = [f"{verdict}: {finding}, {side} the limit of {gates.time.text}."]
+    elif checks or not noticeable:
+        lines = [*([_gate_line(checks)] if checks else []), f"{finding.capitalize()}."]
+    else:
+        lines = [f"{'Slower' if proven > 0 else 'Faster'}: {finding}."]
+    whole = any(run.marks == "none" for run in (*comparison.base, *comparison.new))
+    moved = f", {with_share(after - before)}" if after != before else ""
+    lines.append(
+        f"{'Trace' if whole else 'Step'}: {time_text(before)} → {time_text(after)}{moved}."
+    )
+    return [*lines, f"Base: {described(comparison.base)}. New: {described(comparison.new)}."]
+
+
+def described(runs: Sequence[Run]) -> str:
+    marks = {run.marks for run in runs}
+    steps = counted(
+        sum(run.steps for run in runs), "step" if marks == {"marked"} else "inferred step"
+    )
+    skipped = sum(run.skipped_steps for run in runs)
+    text = f"{counted(len(runs), 'run')}, {'no steps' if 'none' in marks else steps}"
+    return text + (f" ({skipped:,} left out)" if skipped else "")

@@ -1,0 +1,79 @@
+"""Ways in which two recordings differ other than in the program."""
+
+from collections.abc import Callable, Sequence
+from statistics import median
+
+from profkit.analysis.diff.match import Pair
+from profkit.model.notices import Notices
+from profkit.model.run import UNTRACED, Run
+
+_MOST_LOST_PCT = 2  # more than on the other side
+_LEAST_NAMES = 5
+
+_FACTS: dict[str, tuple[str, Callable[[Run], object]]] = {
+    "other_producer": ("producer", lambda run: run.producer),
+    "other_device": ("device", lambda run: ", ".join(run.devices) or "none named"),
+    "other_options": ("profiler options", lambda run: " and ".join(run.options) or "none"),
+    "other_rank": ("rank", lambda run: "none" if run.rank is None else run.rank),
+    "other_world_size": ("number of ranks", lambda run: run.world_size or 1),
+}
+
+
+def differences(base: Sequence[Run], new: Sequence[Run]) -> Notices:
+    notices = Notices()
+    for code, (what, fact) in _FACTS.items():
+        before, after = (sorted({str(fact(run)) for run in side}) for side in (base, new))
+        if len({*before, *after}) > 1:
+            values = f"{' or '.join(before)} in the base, {' or '.join(after)} in the new"
+            notices.add(code, f"the runs differ in {what}: {values}")
+    return notices
+
+
+def obstacle(base: Sequence[Run], new: Sequence[Run], pairs: list[Pair]) -> str | None:
+    """What makes one side look quicker or slower than its program was."""
+    if len({run.producer for run in (*base, *new)}) > 1:
+        return "different profilers wrote the two sides"
+    for what, has in (("device events", _has_device_work), ("operators", _has_operators)):
+        for side, runs, others in (("new", new, base), ("base", base, new)):
+            if not all(map(has, runs)) and any(map(has, (*runs, *others))):
+                return f"a {side} trace has no {what}, and another trace has"
+    if max(run.lost_pct for run in new) > median(run.lost_pct for run in base) + _MOST_LOST_PCT:
+        return (
+            f"{max(run.lost_pct for run in new)}% of the new side's launches have no device event"
+        )
+    if any(run.marks != "marked" for run in (*base, *new)) and _all_calls_moved(pairs):
+        return "the sides seem to hold different numbers of steps: mark each step in the program"
+    return _vanished(pairs)
+
+
+def _has_device_work(run: Run) -> bool:
+    return run.idle_ns is not None
+
+
+def _has_operators(run: Run) -> bool:
+    return any(not work.on_device and work.name != UNTRACED for work in run.work)
+
+
+def _all_calls_moved(pairs: list[Pair]) -> bool:
+    ratios = [p.new.calls / p.base.calls for p in pairs if p.base.calls and p.new.calls]
+    moved = max(sum(ratio > 1 for ratio in ratios), sum(ratio < 1 for ratio in ratios))
+    return len(ratios) >= _LEAST_NAMES and moved > 0.75 * len(ratios)
+
+
+def _vanished(pairs: list[Pair]) -> str | None:
+    """Work that is gone with nothing in its place was more likely not recorded."""
+    host, device = ([p for p in pairs if p.key.on_device == side] for side in (False, True))
+    gone = sum(not p.new.present for p in host if p.base.fewest)
+    came = sum(not p.base.present for p in host)
+    if gone >= max(0.6 * sum(bool(p.base.fewest) for p in host), _LEAST_NAMES) and 10 * came < gone:
+        return (
+            "most of the base's operators are missing from the new side, with none in their place"
+        )
+    same = {p.key.name for p in host if p.base.calls == p.new.calls and p.work.kind == "operator"}
+    launched = [p for p in device if p.key.owner in same]
+    before, after = (sum(getattr(p, side).calls for p in launched) for side in ("base", "new"))
+    if after <= before / 2 and before and not any(p.new.calls > p.base.calls for p in launched):
+        return (
+            "the same operators ran on the new side, but half or more of their kernels are missing"
+        )
+    return None

@@ -1,0 +1,128 @@
+"""A comparison as tables: whole for machines, and short enough for a screen or a comment."""
+
+from collections.abc import Sequence
+
+from profkit.analysis.diff.budgets import Check, PeakChange
+from profkit.analysis.diff.change import Change, Doubt
+from profkit.analysis.diff.compare import Comparison, step_ns
+from profkit.model.table import Row, Table
+from profkit.model.units import counted, size_text, time_text
+
+REMAINDER = "(remainder)"
+_KEYS = ("name", "kind", "on", "base_calls", "new_calls", "delta_ns", "delta_pct", "proven")
+_MACHINE_KEYS = (*_KEYS, "doubt", "p_value", "base_ns", "new_ns", "path", "detail")
+_SHOWN = ("name", "kind", "base_calls", "new_calls", "delta_ns")
+_LEAST_PROVEN, _LEAST_UNPROVEN = 0.001, 0.01  # of the step, to be shown by default
+_PROVEN_ROWS, _UNPROVEN_ROWS = 6, 4
+_LONGEST_PATH, _LONGEST_DETAIL = 70, 140
+
+
+def row(change: Change, step: int) -> Row:
+    work, base, new = change.pair.work, change.pair.base, change.pair.new
+    on_device = work.on_device or (change.ns != 0 and change.ns == round(change.device_ns))
+    return {
+        "name": work.name,
+        "kind": change.kind,
+        "on": "device" if on_device else "host",
+        "base_calls": round(float(base.calls), 2),
+        "new_calls": round(float(new.calls), 2),
+        "delta_ns": int(change.ns),
+        "delta_pct": 100 * change.ns / max(step, 1),
+        "proven": not change.doubt,
+        "doubt": change.doubt.value[0] if change.doubt else None,
+        "p_value": change.p_value,
+        "base_ns": round(base.ns),
+        "new_ns": round(new.ns),
+        "path": " > ".join(filter(None, (change.path, work.owner))) or None,
+        "detail": change.detail or None,
+    }
+
+
+def _remainder(comparison: Comparison, listed: Sequence[Change]) -> Row:
+    before = step_ns(comparison.base)
+    ns = step_ns(comparison.new) - before - int(sum(change.ns for change in listed))
+    return {"name": REMAINDER, "delta_ns": ns, "delta_pct": 100 * ns / max(before, 1)}
+
+
+def for_machines(
+    comparison: Comparison, changes: list[Change], top: int | None, failed: bool
+) -> list[Table]:
+    step = step_ns(comparison.base)
+    listed = _largest(changes, top or None)
+    rows = [*(row(change, step) for change in listed), _remainder(comparison, listed)]
+    blamed = [row(c, step) for c in comparison.changes if failed and c.ns > 0 and not c.doubt]
+    return [
+        Table.of_rows("changes", "Changes", _MACHINE_KEYS, rows, remainders=1, limit=None),
+        Table.of_rows("regressions", "Regressions", _MACHINE_KEYS, blamed[: top or None]),
+    ]
+
+
+def _largest(changes: list[Change], count: int | None) -> list[Change]:
+    """Those that count before those that do not, in their own order."""
+    chosen = set(sorted(changes, key=lambda c: (bool(c.doubt), -abs(c.ns)))[:count])
+    return sorted((c for c in changes if c in chosen), key=lambda c: bool(c.doubt))
+
+
+def for_people(comparison: Comparison, changes: list[Change], top: int | None) -> list[Table]:
+    step = step_ns(comparison.base)
+
+    def chosen(these: list[Change], least: float, count: int) -> list[Change]:
+        if top is not None:
+            return _largest(these, top or None)
+        return _largest([c for c in these if abs(c.ns) >= least * step], count)
+
+    def table(name: str, title: str, these: list[Change], extra: list[Row]) -> Table:
+        rows = [_readable(row(change, step)) for change in these] + extra
+        shown = (*_SHOWN, *(["doubt"] if extra else ["delta_pct"]), "evidence")
+        return Table.of_rows(name, title, shown, rows, remainders=len(extra), limit=None)
+
+    counting = [change for change in changes if not change.doubt]
+    proven = chosen(counting, _LEAST_PROVEN, _PROVEN_ROWS)
+    unproven = chosen([c for c in changes if c.doubt], _LEAST_UNPROVEN, _UNPROVEN_ROWS)
+    first = table("changes", "Proven changes, per step", proven, [])
+    if hidden := [change for change in counting if change not in set(proven)]:
+        total = signed(sum(change.ns for change in hidden))
+        first.notes = [f"{counted(len(hidden), 'smaller change')}, {total} in all; --top 0 lists."]
+    rest = _remainder(comparison, proven + unproven)
+    if not unproven and not rest["delta_ns"]:
+        return [first]
+    second = table("unproven", "Unproven, per step", unproven, [rest])
+    doubts = dict.fromkeys(change.doubt for change in unproven)
+    second.notes = [f"{d.value[0].capitalize()}: {d.value[1]}" for d in Doubt if d in doubts]
+    return [first, second]
+
+
+def _readable(full: Row) -> Row:
+    path, detail = full["path"], full["detail"]
+    if path and len(path) > _LONGEST_PATH:
+        path = "…" + path[1 - _LONGEST_PATH :]
+    if detail and len(detail) > _LONGEST_DETAIL:
+        detail = detail[: _LONGEST_DETAIL - 1] + "…"
+    moved = full["on"] == "device" and "on the device"
+    evidence = "; ".join(filter(None, (path and f"in {path}", moved, detail)))
+    return full | {"kind": full["kind"].replace("_", " "), "evidence": evidence or None}
+
+
+def signed(nanos: float) -> str:
+    return "+" * (nanos > 0) + time_text(nanos)
+
+
+def memory(changes: list[PeakChange]) -> Table:
+    rows = [c._asdict() | {"delta_bytes": c.new_bytes - c.base_bytes} for c in changes]
+    keys = ("place", "base_bytes", "new_bytes", "delta_bytes", "proven_bytes")
+    return Table.of_rows("peaks", "Peak memory", keys, rows, limit=None)
+
+
+def amount(value: float, unit: str) -> str:
+    if unit in ("ns", "bytes"):
+        return time_text(value) if unit == "ns" else size_text(value)
+    return f"{value:.1f}%" if unit == "pct" else f"{value:,.10g}"
+
+
+def gates(checks: list[Check], for_people: bool) -> Table:
+    rows = [check._asdict() | {"passed": check.passed} for check in checks]
+    keys = ["name", "value", "limit", "passed"]
+    if for_people:
+        for one, check in zip(rows, checks, strict=True):
+            one |= {key: amount(getattr(check, key), check.unit) for key in ("value", "limit")}
+    return Table.of_rows("gates", "Gates", keys + ["unit"] * (not for_people), rows, limit=None)

@@ -1,0 +1,117 @@
+"""Whether the same work took another time, beyond what runs and machines differ by anyway."""
+
+import math
+from collections.abc import Sequence
+from statistics import median, variance
+
+from profkit.analysis.diff.change import Change, Doubt
+from profkit.analysis.diff.match import Pair
+
+ALPHA = 0.01
+"""For all rows together."""
+_LEAST_TESTED = 0.005  # of the step
+_LEAST_ORDERS = 20  # of the runs, so that the two sides falling apart means something
+_HOST_MARGIN, _KERNEL_MARGIN, _ONE_RUN_MARGIN = 0.2, 0.05, 0.25
+_LEAST_STEPS = 3
+_LEAST_WITNESSES = 4
+
+
+class Machine:
+    """How the unchanged work on the host, or on the device, moved as a whole."""
+
+    def __init__(self, pairs: Sequence[Pair]) -> None:
+        same = [p for p in pairs if p.base.calls == p.new.calls and p.base.ns and p.new.ns]
+        # Ranges are often waits, which take as long on any machine.
+        busy = [p for p in same if p.work.kind in ("operator", "kernel")]
+        self.witnesses = {p.key: p for p in (busy if len(busy) >= _LEAST_WITNESSES else same)}
+        if len(self.witnesses) < _LEAST_WITNESSES:
+            self.witnesses = {}
+        pairs = list(self.witnesses.values())
+        self.speed = median([p.new.ns / p.base.ns for p in pairs] or [1])
+        """How many times longer the typical name takes on the new side."""
+        self._base, self._new = (sum(getattr(p, s).mean_ns for p in pairs) for s in ("base", "new"))
+
+    def without(self, pair: Pair) -> list[float]:
+        """Ratios that the machine alone could explain for this row.
+
+        On a crowded machine a long call always loses its core and a short one seldom does, so
+        only the means of the short ones show it.
+        """
+        base, new = self._base, self._new
+        if pair.key in self.witnesses:
+            base, new = base - pair.base.mean_ns, new - pair.new.mean_ns
+        return [1, self.speed, new / base if base > 0 and new > 0 else 1]
+
+
+def is_tested(change: Change, step_ns: float) -> bool:
+    return max(change.pair.base.ns, change.pair.new.ns) >= _LEAST_TESTED * step_ns
+
+
+def doubt_in(change: Change, machine: Machine, tested: int) -> Doubt | None:
+    """Also sets the p-value. `tested` is the number of rows that get this chance to stand out."""
+    pair = change.pair
+    if pair.work.background:
+        return Doubt.BACKGROUND
+    is_kernel = pair.work.kind == "kernel"
+    repeated = _enough_runs(len(pair.base.runs), len(pair.new.runs))
+    if not repeated and not (is_kernel and min(pair.base.steps, pair.new.steps) >= _LEAST_STEPS):
+        return Doubt.FEW_RUNS
+    margin = (_KERNEL_MARGIN if repeated else _ONE_RUN_MARGIN) if is_kernel else _HOST_MARGIN
+
+    # What a change in its calls was already charged is taken out of the new side.
+    charged = pair.new.ns - pair.base.ns - change.ns
+    base, base_low = pair.base.each("ns"), pair.base.each("low_ns")
+    new, new_low = ([t - charged for t in pair.new.each(field)] for field in ("ns", "low_ns"))
+    ratios = machine.without(pair)
+    if change.ns > 0:
+        quick, slow, slow_low, allowance = base, new, new_low, max(ratios)
+    else:
+        quick, slow, slow_low, allowance = new, base, base_low, 1 / min(ratios)
+    if median(slow) <= median(quick) * (1 + margin) * allowance:
+        stands_out = median(slow) > median(quick) * (1 + margin)
+        return Doubt.MACHINE if stands_out else Doubt.NOISE if repeated else Doubt.FEW_RUNS
+    quick = [time * allowance for time in quick]
+    if min(_winsorized(slow_low)) <= max(_winsorized(quick)):
+        return Doubt.NOISE if repeated else Doubt.FEW_RUNS
+    if not repeated:
+        return None
+    change.p_value = min(tested * p_value(quick, slow), 1)
+    return None if change.p_value <= ALPHA else Doubt.NOISE
+
+
+def _enough_runs(base: int, new: int) -> bool:
+    return min(base, new) > 1 and math.comb(base + new, base) >= _LEAST_ORDERS
+
+
+def _trimmed(count: int) -> int:
+    return count // 6
+
+
+def _winsorized(values: Sequence[float]) -> list[float]:
+    ordered, cut = sorted(values), _trimmed(len(values))
+    return [min(max(value, ordered[cut]), ordered[-1 - cut]) for value in ordered]
+
+
+def p_value(quick: Sequence[float], slow: Sequence[float]) -> float:
+    """One-sided t test on trimmed means, with the larger of the pooled and the separate error."""
+    means, squares, kept = [], [], []
+    for values in (quick, slow):
+        count, cut = len(values), _trimmed(len(values))
+        kept.append(count - 2 * cut)
+        means.append(sum(sorted(values)[cut : count - cut]) / kept[-1])
+        squares.append((count - 1) * variance(_winsorized(values)))
+    freedom = sum(kept) - 2
+    pooled = sum(squares) / freedom * sum(1 / count for count in kept)
+    separate = sum(s / (count * (count - 1)) for s, count in zip(squares, kept, strict=True))
+    return t_tail(means[1] - means[0], math.sqrt(max(pooled, separate)), freedom)
+
+
+def t_tail(difference: float, error: float, freedom: int) -> float:
+    """The chance that Student's t is above `difference / error`, by its finite series."""
+    angle, odd = math.atan2(difference, error * math.sqrt(freedom)), freedom % 2
+    total, term = 0.0, math.cos(angle) if odd else 1.0
+    for power in range(odd, freedom - 1, 2):
+        total += term
+        term *= math.cos(angle) ** 2 * (power + 1) / (power + 2)
+    within = math.sin(angle) * total
+    return max((1 - (2 / math.pi * (angle + within) if odd else within)) / 2, 0)

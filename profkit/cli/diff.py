@@ -1,0 +1,150 @@
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from profkit.cli import options, start_numpy
+from profkit.errors import ProfkitError
+from profkit.model import limits
+from profkit.model.limits import Budget, Gates
+
+_SIDE = click.Path(readable=False, allow_dash=True)
+
+
+def _budget(text: str) -> Budget:
+    label, _, limit = text.rpartition("=")
+    return limits.budget(label, limit)
+
+
+def _parsed(parse: Callable[[str], object]) -> Callable[[Any, Any, Any], object]:
+    def callback(_ctx: click.Context, _param: click.Parameter, given: Any) -> object:
+        try:
+            if isinstance(given, tuple):
+                return tuple(map(parse, given))
+            return None if given is None else parse(given)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return callback
+
+
+@click.command()
+@click.argument("first", metavar="[BASE]", type=_SIDE)
+@click.argument("second", metavar="NEW", type=_SIDE, required=False)
+@click.option(
+    "--fail-above",
+    "time",
+    metavar="LIMIT",
+    callback=_parsed(limits.time_limit),
+    help="Exit 1 if proven changes add more to a step: 3% or 2ms.",
+)
+@click.option(
+    "--fail-above-memory",
+    "memory",
+    metavar="LIMIT",
+    callback=_parsed(limits.size_limit),
+    help="Exit 1 if a memory peak grows by more: 5% or 100MiB.",
+)
+@click.option(
+    "--budget",
+    "budgets",
+    multiple=True,
+    metavar="WHAT=LIMIT",
+    callback=_parsed(_budget),
+    help="Exit 1 if NEW is over: step=50ms, peak-memory=2GiB, idle=20%, calls:NAME=40 or "
+    "time:NAME=5ms. Repeatable.",
+)
+@click.option("--config", metavar="FILE", help="Take [tool.profkit] from this TOML file.")
+@click.option("--no-config", is_flag=True, help="Ignore the nearest pyproject.toml.")
+@click.option("--save", metavar="FILE", help="Write NEW as a baseline, and judge nothing.")
+@click.option("--filter", metavar="TEXT", help="List only these names. The verdict stays.")
+@click.option("--top", type=click.IntRange(0), metavar="N", help="List N changes; 0 for all.")
+@options.part_options
+@options.style_options
+def diff(first: str, second: str | None, save: str | None, **given: Any) -> None:
+    """Show what changed in a step from BASE to NEW, and gate CI on it.
+
+    Each side is a trace, a folder of repeated runs or a saved baseline. Changes
+    in the work count from one pair of runs; changes in timing alone need three
+    runs a side. Exit status: 1 if a gate fails, 2 if the input cannot be judged.
+
+    \b
+    Examples:
+      profkit diff before.json.gz after.json.gz
+      profkit diff main_runs/ --save baseline.json
+      profkit diff baseline.json runs/ --fail-above 3% --format markdown
+      profkit diff runs/ --budget step=50ms --budget calls:aten::copy_=40
+    """
+    flags: Gates = options.pop(Gates, given)
+    part: options.Part = options.pop(options.Part, given)
+    style: options.Style = options.pop(options.Style, given)
+    if save and (second or any(flags) or style.output):
+        raise click.UsageError("--save takes one side, and no gate or -o.")
+    if not second and (flags.time or flags.memory):
+        raise click.UsageError("--fail-above needs two sides: BASE and NEW.")
+    if first == second == "-":
+        raise click.UsageError("Only one side can come from standard input.")
+    start_numpy()
+    if save:
+        return _save(first, save, part)
+    gates = _with_settings(flags, given["config"], given["no_config"])
+    if not second and not gates.budgets:
+        raise click.UsageError("Name a second side to compare with, or give --budget or --save.")
+    from profkit.analysis.diff import report
+    from profkit.cli import output, sides
+    from profkit.model.notices import Notices
+
+    named = [first, second] if second else [first]
+    if style.output and style.output != "-":
+        output.refuse_to_overwrite(style.output, [p for n in named for p in sides.paths_of(n)])
+        output.check_writable(style.output)
+    warnings = Notices()
+    runs = [sides.read(side, part, warnings) for side in named]
+    listing = report.Listing(style.format not in ("json", "csv"), given["top"], given["filter"])
+    if second:
+        result, passed = report.against_base(runs[0], runs[1], gates, listing)
+    else:
+        result, passed = report.against_budgets(runs[0], gates, listing)
+    output.warn("diff", result.warnings, part.strict)
+    result.warnings.extend(warnings)
+    output.emit(result, style, named)
+    if not passed:
+        if style.output or not listing.for_people:  # or a CI log would not say why
+            output.say(result.headline[0])
+        raise SystemExit(1)
+    return None
+
+
+def _with_settings(flags: Gates, config: str | None, no_config: bool) -> Gates:
+    """A flag replaces the setting, or the budget, of the same name."""
+    from profkit.formats import settings
+
+    path = Path(config) if config else None if no_config else settings.nearest()
+    stored = settings.read(path) if path else Gates()
+    if config and not any(stored):
+        raise ProfkitError(f"{config}: it sets no gate under [tool.profkit]")
+    budgets = {budget.label: budget for budget in (*stored.budgets, *flags.budgets)}
+    return Gates(flags.time or stored.time, flags.memory or stored.memory, tuple(budgets.values()))
+
+
+def _save(side: str, path: str, part: options.Part) -> None:
+    from profkit.analysis.diff.report import described
+    from profkit.cli import output, sides
+    from profkit.formats import baseline
+    from profkit.formats.outputs import whole_file
+    from profkit.model.notices import Notices
+
+    if path != "-":
+        output.refuse_to_overwrite(path, sides.paths_of(side))
+        output.check_writable(path)
+        if os.path.isfile(path) and os.path.getsize(path) and not sides.is_baseline(path):
+            raise ProfkitError(f"{path}: this file is not a baseline, so it is not replaced")
+    runs = sides.read(side, part, Notices())
+    with (
+        output.clean_termination(),
+        output.standard_output() if path == "-" else whole_file(path) as file,
+    ):
+        file.write(baseline.text(runs).encode())
+    output.say(f"saved a baseline of {described(runs)}")
