@@ -1,0 +1,89 @@
+"""Which tables have a chart. A chart with several drawings has a button for each."""
+
+from collections.abc import Callable
+
+from profkit.model.arrays import objects
+from profkit.model.table import Table
+from profkit.render.html.drawings import Drawing, Pen, numbers
+from profkit.render.html.text import public, script_data, size_of
+
+Drawings = dict[str, Drawing]
+
+_NAME_WIDTHS = (400, 100, 25)
+_STAGES = {
+    "dataloader_ns": "amber",
+    "forward_ns": "blue",
+    "backward_ns": "teal",
+    "optimization_ns": "violet",
+}
+_KINDS = {
+    **dict.fromkeys(["step", "stage"], ("Step or stage", "violet")),
+    **dict.fromkeys(["range", "internal"], ("Range or module", "teal")),
+    **dict.fromkeys(["operator", "phase"], ("Operator", "blue")),
+    **dict.fromkeys(["runtime", "copy", "fill"], ("Runtime call, copy or fill", "amber")),
+    "communication": ("Communication", "red"),
+    "kernel": ("Kernel", "green"),
+}
+
+
+def chart(table: Table, unit: str | None, room: int) -> str:
+    """The table's drawings as JSON, with names as long as `room` bytes allow, or nothing."""
+    for width in _NAME_WIDTHS if table.name in _CHARTS and len(table) else ():
+        made = _CHARTS[table.name](table, Pen(unit, width))
+        drawings = [one | {"name": public(name, width)} for name, one in made.items() if one]
+        if drawings and size_of(text := script_data(drawings)) <= room:
+            return text
+    return ""
+
+
+def _flame(table: Table, pen: Pen) -> Drawings:
+    groups = objects(_KINDS.get(kind, ("", "grey")) for kind in table["kind"])
+    sides = {"Host time": "cpu_total_ns", "Device time": "device_total_ns"}
+    return {name: pen.icicle(table, key, groups, "calls") for name, key in sides.items()}
+
+
+def _step_times(table: Table, pen: Pen) -> Drawings:
+    has_stages = any(numbers(table, key).any() for key in _STAGES)
+    host = _STAGES | {"other_ns": "grey"} if has_stages else {"host_ns": "blue"}
+    return {
+        "Host time": pen.stacks(table, "step", host, "host_ns"),
+        "Device time": pen.stacks(table, "step", {"busy_ns": "green"}, "busy_ns", "elapsed_ns"),
+    }
+
+
+def _distributed(table: Table, pen: Pen) -> Drawings:
+    parts = {"compute_ns": "blue", "exposed_ns": "red", "other_ns": "grey"}
+    return {"": pen.stacks(table, "step", parts, "elapsed_ns", "communication_ns")}
+
+
+def _memory_curve(table: Table, pen: Pen) -> Drawings:
+    places = table.columns["place"]
+    parts = {place: table.where(places == place) for place in dict.fromkeys(places)}
+    lines = {"allocated_bytes": "blue", "reserved_bytes": "grey"}
+    return {
+        place: pen.curve(parts[place], lines, "name", *lines, "time_ns", "step")
+        for place in sorted(parts, key=lambda p: -parts[p].columns["allocated_bytes"].max())
+    }
+
+
+def _ops(table: Table, pen: Pen) -> Drawings:
+    table = table.sort("index", descending=False)
+    tips = ["name", "cost_ns", "cost_pct", "cpu_ns", "gpu_ns", "total_bytes"]
+    return {
+        "Time": pen.columns(table, "index", {"cost_ns": "blue"}, *tips),
+        "Memory": pen.columns(table, "index", {"total_bytes": "teal"}, *tips),
+    }
+
+
+def _runs(table: Table, pen: Pen) -> Drawings:
+    return {"": pen.columns(table, "index", {"whole_ns": "blue"}, "cpu_ns", "gpu_ns")}
+
+
+_CHARTS: dict[str, Callable[[Table, Pen], Drawings]] = {
+    "flame": _flame,
+    "step_times": _step_times,
+    "distributed": _distributed,
+    "memory_curve": _memory_curve,
+    "ops": _ops,
+    "runs": _runs,
+}

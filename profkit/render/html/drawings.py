@@ -1,0 +1,124 @@
+"""The data from which series.js and icicle.js draw. An empty drawing has nothing to show."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from profkit.model.arrays import Array, run_starts
+from profkit.model.table import Table, is_missing
+from profkit.model.units import SIZE_UNITS, TIME_UNITS
+from profkit.render import cells
+from profkit.render.html.text import public
+from profkit.render.names import shorten
+
+Drawing = dict[str, Any]
+Colors = dict[str, str]
+"""For each column that is drawn, a colour that page.css defines."""
+
+MAX_COLUMNS, MAX_BARS = 600, 12
+_LABEL_WIDTH = 44
+
+
+class Pen(NamedTuple):
+    """Writes values as the tables do, with names no longer than `width`."""
+
+    unit: str | None
+    width: int
+
+    def stacks(self, table: Table, x: str, parts: Colors, *more: str) -> Drawing:
+        """A stack of `parts` for each number in `x`. Few lie as bars, and many stand as columns."""
+        if len(table) > MAX_BARS:
+            return self.columns(table, x, parts, *more)
+        labels = [f"{cells.heading(x)} {text}" for text in self._texts(table, x)]
+        return self.bars(table, labels, parts, x, *more)
+
+    def bars(self, table: Table, labels: list[str], parts: Colors, *tips: str) -> Drawing:
+        """Each bar ends in the value of the second of `tips`."""
+        drawing = self._series("bars", table, parts, tips)
+        return drawing and drawing | {"labels": labels}
+
+    def columns(self, table: Table, x: str, parts: Colors, *more: str) -> Drawing:
+        """Of too many rows, the highest of each few is drawn."""
+        each = -(-len(table) // MAX_COLUMNS)
+        group, keep = np.arange(len(table)) // each, np.zeros(len(table), bool)
+        height = np.sum([numbers(table, key) for key in parts], axis=0)
+        keep[np.lexsort((-height, group))[run_starts(group)]] = True
+        table = table.where(keep)
+        drawing = self._series("columns", table, parts, [x, *more])
+        across = cells.heading(x) + f" (the highest of every {each:,})" * (each > 1)
+        return drawing and drawing | {"labels": self._texts(table, x), "across": across}
+
+    def curve(self, table: Table, lines: Colors, *tips: str) -> Drawing:
+        """Levels over `time_ns`, with the peak of the first line marked."""
+        first, time = next(iter(lines)), table.columns["time_ns"]
+        drawing = self._series("curve", table, lines, tips)
+        unit, size = self._axis("time_ns", time.max())
+        peak = int(table.columns[first].argmax())
+        return drawing and drawing | {"time": _scaled(time, size), "timeUnit": unit, "peak": peak}
+
+    def icicle(self, tree: Table, key: str, groups: Array, *more: str) -> Drawing:
+        """`groups` has each row's entry in the legend and its colour."""
+        tree = replace(tree, columns={**tree.columns, "group": groups})
+        tree = tree.where(numbers(tree, key) > 0).sort(key)
+        if not len(tree):
+            return {}
+        whole = tree.columns[key][tree.columns["depth"] == 0].sum()
+        tree.columns["of_all_pct"] = 100 * (tree.columns[key] / whole)
+        legend = list(dict.fromkeys(tree["group"]))
+        return {
+            "kind": "icicle",
+            "total": self._texts(Table.of_rows("", "", [key], [{key: whole}]), key)[0],
+            "depth": tree["depth"],
+            "size": tree[key],
+            "labels": self.labels(tree, "name"),
+            "legend": legend,
+            "group": [legend.index(group) for group in tree["group"]],
+            "tips": self._tips(tree, ["name", key, "of_all_pct", *more]),
+        }
+
+    def labels(self, table: Table, key: str) -> list[str]:
+        return shorten(self._texts(table, key), min(self.width, _LABEL_WIDTH))
+
+    def _series(self, kind: str, table: Table, parts: Colors, tips: Sequence[str]) -> Drawing:
+        drawn = {key: values for key in parts if (values := numbers(table, key)).any()}
+        if not drawn:
+            return {}
+        unit, size = self._axis(next(iter(drawn)), max(abs(v).max() for v in drawn.values()))
+        return {
+            "kind": kind,
+            "unit": unit,
+            "series": [(cells.heading(k), parts[k], _scaled(v, size)) for k, v in drawn.items()],
+            "tips": self._tips(table, [*tips, *drawn]),
+        }
+
+    def _texts(self, table: Table, key: str) -> list[str]:
+        """A table has a chosen unit in its heading, but a chart's values stand alone."""
+        unit = f" {self.unit}".replace("us", "µs") if self.unit and key.endswith("_ns") else ""
+        return [
+            public(text, self.width) + unit * (text != cells.NOT_MEASURED)
+            for text in cells.cells(table, key, self.unit)
+        ]
+
+    def _tips(self, table: Table, keys: Sequence[str]) -> list[tuple[str, list[str]]]:
+        """The lines of each row's tooltip. The first is its title."""
+        keys = [key for key in dict.fromkeys(keys) if key in table.columns]
+        return [(cells.heading(key), self._texts(table, key)) for key in keys]
+
+    def _axis(self, key: str, largest: float) -> tuple[str, int]:
+        """A unit that suits the largest value, and its size."""
+        units = SIZE_UNITS if key.endswith("_bytes") else TIME_UNITS
+        fitting = [unit for unit, size in units.items() if size <= max(largest, 1)][-1]
+        unit = self.unit if self.unit in units else fitting
+        return unit.replace("us", "µs"), units[unit]
+
+
+def numbers(table: Table, key: str) -> Array:
+    """With 0, which draws nothing, for what was not measured."""
+    values = table.columns.get(key, np.zeros(len(table), np.int64))
+    return np.where(is_missing(values), 0, values)
+
+
+def _scaled(values: Array, size: int) -> list[float]:
+    return [float(f"{value / size:.9g}") for value in values.tolist()]

@@ -1,0 +1,80 @@
+"""What the page says, and in which order."""
+
+from collections.abc import Iterable
+
+from profkit.model.table import Report, Table
+from profkit.render.html.charts import chart
+from profkit.render.html.grid import grid
+from profkit.render.html.text import markup, size_of
+
+_SUMMARY = (
+    *("findings", "breakdown", "step_times", "stages", "flame"),
+    "",  # every other table
+    *("memory_curve", "peaks", "at_peak"),
+)
+_CHART_ONLY = ("flame", "memory_curve", "step_times")
+_MAX_PARAGRAPHS = 50
+
+
+def body(report: Report, unit: str | None, room: int) -> str:
+    """At most about `room` bytes: the charts take up to half, and the tables share the rest."""
+    tables = _in_order(report)
+    top = _header(report) + _navigation(tables)
+    room -= size_of(top) + sum(size_of(_section(table, "", "")) for table in tables)
+    charts, grids, chart_room = {}, {}, room // 2
+    for table in tables:
+        if text := chart(table, unit, chart_room * 2 // 3):
+            charts[table] = text
+            chart_room, room = chart_room - size_of(text), room - size_of(text)
+    listed = sorted((t for t in tables if len(t) and t.name not in _CHART_ONLY), key=len)
+    for done, table in enumerate(listed):
+        grids[table] = grid(table, unit, room // (len(listed) - done))
+        room -= size_of(grids[table])
+    sections = (_section(table, charts.get(table, ""), grids.get(table, "")) for table in tables)
+    return "\n".join([top, "<main>", *sections, "</main>"])
+
+
+def _in_order(report: Report) -> list[Table]:
+    """A summary has the figures among its tables. Elsewhere, what was asked for comes first."""
+    tables = [table for table in report.tables if len(table) or table.notes]
+    is_summary = report.headline and any(table.name == "stages" for table in report.tables)
+    if not is_summary:
+        return tables + report.figures
+    place = {name: number - _SUMMARY.index("") for number, name in enumerate(_SUMMARY)}
+    return sorted(tables + report.figures, key=lambda table: place.get(table.name, 0))
+
+
+def _paragraphs(style: str, texts: Iterable[str]) -> str:
+    texts = list(texts)
+    if len(texts) > _MAX_PARAGRAPHS:
+        texts[_MAX_PARAGRAPHS:] = [f"And {len(texts) - _MAX_PARAGRAPHS:,} more."]
+    return "".join(f'<p class="{style}">{markup(text)}</p>' for text in texts)
+
+
+def _header(report: Report) -> str:
+    command, _, names = report.subject.partition(" ")
+    warnings = (
+        f"Warning: {notice.message}" + f" ({notice.times:,} times)" * (notice.times > 1)
+        for notice in report.warnings
+    )
+    return (
+        f'<header><p class="command">profkit {markup(command)}</p><h1>{markup(names)}</h1>'
+        f"{_paragraphs('headline', report.headline)}{_paragraphs('warning', warnings)}</header>"
+    )
+
+
+def _navigation(tables: list[Table]) -> str:
+    links = (f'<a href="#{markup(table.name)}">{markup(table.title)}</a>' for table in tables)
+    return f'<nav aria-label="Sections"><div>{"".join(links)}</div></nav>'
+
+
+def _section(table: Table, views: str, rows: str) -> str:
+    figure = (
+        f'<figure><script type="application/json">{views}</script>'
+        '<p class="note">The chart needs JavaScript.</p></figure>'
+    )
+    return (
+        f'<section id="{markup(table.name)}">'
+        f'<div class="title"><h2>{markup(table.title)}</h2></div>'
+        f"{figure if views else ''}{rows}{_paragraphs('note', table.notes)}</section>"
+    )

@@ -1,0 +1,225 @@
+"""The page's markup and the figures behind it. test_html_browser.py opens it."""
+
+import json
+from collections import Counter
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from profkit.analysis import figures, flame
+from profkit.model.arrays import objects
+from profkit.model.table import Report, Table
+from profkit.render import html
+from profkit.render.html.text import public
+from support import SAMPLES, alloc, kernel, launch, op, run, span, step, trace_of, write_trace
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.size, self.charts, self.rows, self.text, self.tag = len(text.encode()), {}, {}, "", ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        attributes = dict(attributes)
+        self.tag = attributes.get("type", tag)
+        if tag == "section":
+            self.section = attributes["id"]
+            assert self.section not in self.rows
+            self.rows[self.section] = []
+        elif tag == "tr":
+            self.rows[self.section].append([])
+
+    def handle_endtag(self, tag):
+        self.tag = ""
+
+    def handle_data(self, data):
+        if self.tag == "application/json":
+            self.charts[self.section] = {one["name"]: one for one in json.loads(data)}
+        elif self.tag in ("td", "th"):
+            self.rows[self.section][-1].append(data.strip())
+        elif self.tag not in ("script", "style"):
+            self.text += data + "\n"
+
+
+def page(*args, status=0):
+    return Page(run(*args, "--format=html", status=status).out)
+
+
+def page_of(*tables, **more):
+    return Page("\n".join(html.lines(Report(list(tables), **more))))
+
+
+def paths(table, key):
+    """Each path of names below the thread, with its time."""
+    found, path = {}, []
+    for row in table:
+        path[row["depth"] :] = [row["name"]]
+        if row[key]:
+            found[tuple(path[1:])] = row[key]
+    return found
+
+
+calls = st.lists(
+    st.recursive(
+        st.tuples(st.sampled_from("abc"), st.integers(0, 9), st.just([])),
+        lambda inner: st.tuples(st.sampled_from("abc"), st.integers(0, 9), st.lists(inner)),
+        max_leaves=12,
+    ),
+    min_size=1,
+    max_size=5,
+)
+
+
+def played(calls):
+    """The events of nested calls, and their host and device nanoseconds by path."""
+    events, host, device = [], Counter(), Counter()
+
+    def play(path, gpu, children, start):
+        time = start + 2
+        if gpu:
+            events.extend([launch(time, time), kernel("k", time, time, gpu)])
+            host[*path, "cudaLaunchKernel"] += 1000
+            device.update({(*path, "k")[:n]: gpu * 1000 for n in range(len(path) + 2)})
+        for name, *rest in children:
+            time = play((*path, name), *rest, time + 2)
+        events.append(op(path[-1], start, time + 4 - start))
+        host[path] += (time + 4 - start) * 1000
+        return time + 4
+
+    time = 10
+    for name, *rest in calls:
+        time = play((name,), *rest, time + 2)
+    host[()] = sum(value for path, value in host.items() if len(path) == 1)
+    return events, host, device
+
+
+@settings(max_examples=40)
+@given(calls)
+def test_the_flame_graph_merges_calls_by_path(calls):
+    events, host, device = played(calls)
+    table = flame.flame(trace_of(events))
+    assert paths(table, "cpu_total_ns") == host
+    assert paths(table, "device_total_ns") == device
+
+
+def test_a_cut_flame_graph_keeps_its_totals_and_the_largest_of_each_side():
+    events = [span("all", 0, 10**6), op("long", 900_000, 50_000), op("quick", 990_000, 3)]
+    events += [launch(1, 990_001), kernel("heavy", 1, 990_002, 500), kernel("lost", 2, 5, 70)]
+    events += [op(f"op{n}", 10 + 20 * n, 5 + n % 10) for n in range(3 * flame.MAX_NODES)]
+    table = flame.flame(trace_of(events))
+    host, device = paths(table, "cpu_total_ns"), paths(table, "device_total_ns")
+    assert len(table) <= 2 * flame.MAX_NODES
+    inside = sum(event["dur"] for event in events if event["cat"] == "cpu_op")
+    assert sum(time for path, time in host.items() if len(path) == 2) == inside * 1000
+    assert host["all", "long"] == 50_000_000
+    assert (device["all", "quick", "heavy"], device["lost",]) == (500_000, 70_000)
+
+
+def test_kernels_below_the_deepest_call_drawn_still_count():
+    events = [op("f", 2 * n, 10_000 - 4 * n) for n in range(1000)]
+    table = flame.flame(trace_of([*events, launch(1, 5000), kernel("k", 1, 5001, 7)]))
+    assert paths(table, "device_total_ns")[*["f"] * flame.MAX_DEPTH, "k"] == 7000
+    assert "deep" in table.notes[-1]
+
+
+def test_a_thinned_memory_curve_keeps_its_extremes_and_ends():
+    levels = np.random.default_rng(1).integers(100, 1000, 3 * figures.MAX_POINTS).tolist()
+    levels[777], levels[5001] = 9999, 1
+    events = [alloc(10 + n, 8, level, n) for n, level in enumerate(levels)]
+    kept = figures.memory_curve(trace_of(events))["allocated_bytes"]
+    assert len(kept) <= figures.MAX_POINTS
+    assert (kept[0], kept[-1], max(kept), min(kept)) == (levels[0], levels[-1], 9999, 1)
+
+
+def test_of_many_steps_the_slowest_is_drawn(tmp_path):
+    events = [step(n, 100 * n, 90 if n == 1234 else 10 + n % 7) for n in range(1, 3000)]
+    (host,) = page("summarize", write_trace(tmp_path / "t", events)).charts["step_times"].values()
+    ((_, _, heights),) = host["series"]
+    assert len(heights) <= 600
+    assert (max(heights), host["unit"]) == (90, "µs")
+    assert host["labels"][heights.index(90)] == "1234"
+    assert "highest of every 5" in host["across"]
+
+
+def test_a_summary_has_each_section_once_and_in_order():
+    shown = page("summarize", SAMPLES / "mem_spike.json.gz")
+    sections = ["step_times", "stages", "flame", "operators", "memory_curve", "peaks", "at_peak"]
+    assert list(shown.rows)[-7:] == sections
+    assert shown.rows["at_peak"][1][0] == "aten::ones"
+    curve = shown.charts["memory_curve"]["cpu"]
+    assert curve["tips"][1][1][curve["peak"]] == shown.rows["peaks"][1][1] == "76.6 MiB"
+
+
+def test_a_view_comes_first_with_its_options():
+    options = ["--view=operators", "--top=3", "--unit=ms"]
+    shown = page("summarize", SAMPLES / "mem_spike.json.gz", *options)
+    assert next(iter(shown.rows)) == "operators"
+    assert "CPU total (ms)" in shown.rows["operators"][0]
+    assert "leaves out 94 rows" in shown.text
+    assert shown.charts["flame"]["Host time"]["total"].endswith(" ms")
+
+
+def test_warnings_are_on_the_page(tmp_path):
+    path = write_trace(tmp_path / "t.json", [op("a", 1, 5), op("b", 10, 5)])
+    path.write_text(path.read_text()[:-20])
+    (warning,) = json.loads(run("summarize", path, "--format=json").out)["warnings"]
+    assert warning["message"] in page("summarize", path).text
+
+
+def test_the_worst_names_leave_the_page_under_5_mb(tmp_path):
+    events = [op(f"{n}" + '"<"' * 250, 10 * n, 5) for n in range(1, 1600)]
+    events += [alloc(10 * n + 1, 8, 8 * n, n) for n in range(1, 1600)]
+    views = ["--view=operators", "--view=events", "--view=tree"]
+    shown = page("summarize", write_trace(tmp_path / "t", events), *views)
+    assert shown.size < 5_000_000
+    assert shown.charts.keys() == {"flame", "memory_curve"}
+    assert all(len(shown.rows[name]) > 50 for name in ("operators", "events", "tree", "at_peak"))
+
+
+def test_a_larger_library_takes_its_room_from_the_tables(monkeypatch):
+    monkeypatch.setattr(html, "_bokeh", lambda: "/" * 4_700_000)
+    columns = {"name": objects(f"row {n}" for n in range(5000)), "time_ns": np.arange(5000)}
+    shown = page_of(Table("any", "Any", columns))
+    kept = len(shown.rows["any"]) - 1
+    assert 100 < kept < 2000
+    assert f"leaves out {5000 - kept:,} rows" in shown.text
+
+
+def test_without_bokeh_the_message_says_what_to_install(monkeypatch, tmp_path):
+    monkeypatch.setattr(html, "find_spec", lambda name: None)
+    done = run("summarize", SAMPLES / "run.pb", "--format=html", "-o", tmp_path / "p", status=2)
+    assert "pip install" in done.err
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("/home/ada/src/train.py(7): main", "~/src/train.py(7): main"),
+        ('File "/Users/ada.l/x.py", line 3', 'File "~/x.py", line 3'),
+        (r"load C:\Users\Ada Lovelace\x.py", r"load ~\x.py"),
+        ("/mnt/nfs/users/ada/x.py < /root/y.py", "~/x.py < ~/y.py"),
+        ("open file:///home/ada/x", "open file:~/x"),
+        ("gpu-7.example_812.1700000000.pt.trace.json.gz", "HOST_812.1700000000.pt.trace.json.gz"),
+        ("host_gpu-7pid_812_time_2024.paddle_trace.pb", "HOSTpid_812_time_2024.paddle_trace.pb"),
+        ("diff a.xplane.pb b.trace.json.gz", "diff HOST.xplane.pb HOST.trace.json.gz"),
+        ("model/users/embedding", None),
+        ("/rooted/x.py resnet.pt.trace.json.gz", None),
+    ],
+)
+def test_homes_and_hosts_are_taken_out(text, expected):
+    assert public(text) == (expected or text)
+
+
+def test_no_part_of_a_page_names_a_home_or_host(tmp_path):
+    name = "/home/lovelace/train.py(7): main"
+    events = [step(1, 1, 90), span(name, 2, 80), op(name + "x" * 99, 3, 9), alloc(4, 8, 8, 1)]
+    path = write_trace(tmp_path / "lovelace-gpu_81.1700000000.pt.trace.json", events)
+    text = run("summarize", path, "--format=html").out
+    assert "~/train.py(7): main" in text
+    assert "lovelace" not in text
+    assert str(tmp_path) not in text
