@@ -1,4 +1,4 @@
-"""Read, summarize and convert the traces that ML profilers write."""
+"""Record, read, summarize and convert the traces that ML profilers write."""
 
 TYPE_CHECKING = False  # importing typing would double the time that `import profkit` takes
 if TYPE_CHECKING:
@@ -7,6 +7,15 @@ if TYPE_CHECKING:
     from profkit.library import load as load
     from profkit.model.node import Node as Node
     from profkit.model.table import Table as Table
+    from profkit.recorder.entry import record as record
+    from profkit.recorder.spans import cancel_timer as cancel_timer
+    from profkit.recorder.spans import mark as mark
+    from profkit.recorder.spans import pop as pop
+    from profkit.recorder.spans import push as push
+    from profkit.recorder.spans import span as span
+    from profkit.recorder.spans import start_timer as start_timer
+    from profkit.recorder.spans import step as step
+    from profkit.recorder.spans import stop_timer as stop_timer
 
 __version__ = "0.1.0"
 
@@ -16,17 +25,30 @@ _HOMES = {
     "Table": "profkit.model.table",
     "Trace": "profkit.library",
     "load": "profkit.library",
+    "record": "profkit.recorder.entry",
+    "cancel_timer": "profkit.recorder.spans",
+    "mark": "profkit.recorder.spans",
+    "pop": "profkit.recorder.spans",
+    "push": "profkit.recorder.spans",
+    "span": "profkit.recorder.spans",
+    "start_timer": "profkit.recorder.spans",
+    "step": "profkit.recorder.spans",
+    "stop_timer": "profkit.recorder.spans",
 }
 
 
-def __getattr__(name: str) -> object:
-    """Import on first use, so that a recorded program does not pay for NumPy."""
+def _import_on_first_use(name: str) -> object:
+    """So that a recorded program does not pay for NumPy."""
     if name not in _HOMES:
         raise AttributeError(f"module 'profkit' has no attribute {name!r}")
     from importlib import import_module
 
     value = globals()[name] = getattr(import_module(_HOMES[name]), name)
     return value
+
+
+if not TYPE_CHECKING:  # a type checker that saw this would accept any misspelt name
+    __getattr__ = _import_on_first_use
 
 
 def __dir__() -> "list[str]":

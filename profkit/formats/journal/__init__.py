@@ -1,0 +1,1 @@
+"""The journals that `recorder/` writes."""

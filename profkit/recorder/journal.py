@@ -1,0 +1,166 @@
+"""The file that a process writes while it runs. `formats/journal.py` reads it.
+
+After the header come records of 16 bytes: an operation and a number, a track, and a value that
+is usually the monotonic clock. They are written straight into mapped pages of the file, so the
+kernel keeps them however the process ends, and no thread has to flush them.
+"""
+
+from __future__ import annotations
+
+import mmap
+import os
+import sys
+from _thread import RLock, _local, get_native_id
+from itertools import count
+from struct import Struct
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    Label = str | tuple[str, str]  # the name of a range, or a name and its kind
+
+MAGIC, VERSION = b"profkit journal\n", 1
+JOURNAL_SUFFIX = ".journal"
+HEADER = Struct("<16sQQ")  # the magic, the version, and whether the disk filled
+RECORD = Struct("<IIq")
+OPERATION_BITS = 4
+PAGE_BYTES = 2**18
+MAX_NAME_LENGTH = 4096
+
+# 0 is the unused end of a page.
+TEXT = 1  # the other 12 bytes continue a stream of JSON lines
+ENTER, EXIT, PUSH, POP, CALL, RETURN = range(2, 8)
+MARK, TIMER_START, TIMER_STOP, TIMER_CANCEL = range(8, 12)
+STEP = 12  # one has ended; the number says how it was found
+TASK = 13  # the track is an asyncio task, and the value is its thread's track
+PEAK, LEVEL = 14, 15  # host memory: the highest since the last sample, and at the next record
+
+MODEL_KIND = "model"
+"""Of the spans that stand for the forward pass, should model calls turn out to be the steps."""
+
+_TEXT_HEAD = TEXT.to_bytes(4, "little")
+_CACHED_LABELS = 2**14
+
+
+def say(message: str) -> None:
+    """One write, so that the lines of several ranks do not mix."""
+    try:  # noqa: SIM105 - contextlib is slow to import
+        os.write(2, f"profkit: {message}\n".encode(errors="replace"))
+    except OSError:
+        pass
+
+
+class _Labels(dict["Label", int]):
+    """The number of each label, shifted to make room for an operation."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._numbers = journal, count(1)
+
+    def __missing__(self, label: Label) -> int:
+        if len(self) >= _CACHED_LABELS:  # names made from data must not fill the memory
+            self.clear()
+        name, kind = label if isinstance(label, tuple) else (label, "range")
+        number: int = next(self._numbers) % 2 ** (32 - OPERATION_BITS)
+        self._journal.note(label=[number, str(name)[:MAX_NAME_LENGTH], kind])
+        self[label] = number << OPERATION_BITS
+        return number << OPERATION_BITS
+
+
+class _Thread(_local):
+    """Python runs `__init__` anew in each thread that touches it."""
+
+    def __init__(self, journal: Journal) -> None:
+        threading = sys.modules.get("threading")
+        name = threading.current_thread().name if threading else "MainThread"
+        self.track = next(journal.tracks)
+        journal.note(thread=[self.track, get_native_id(), name], lazily=True)
+
+
+class Journal:
+    """The file appears with the first record. `on_stop` is told when it wants no more."""
+
+    def __init__(self, path: str, on_stop: Callable[[], None], **facts: object) -> None:
+        self.path, self.size = path, 0
+        self.limit: int | None = None
+        """The size at which to call `on_stop`."""
+        self.write: Callable[[bytes], object] = _full
+        """Raises ValueError when the page is full; `put` then turns it."""
+        self.sample: Callable[[], bytes] | None = None
+        """Gives records that go before each event."""
+        self._page: Callable[[bytes], object] = _full
+        self._on_stop, self._lock = on_stop, RLock()
+        self._waiting: list[dict[str, object]] = [facts]
+        self._tasks: dict[int, int] = {}
+        self.tracks = count(1)
+        self.labels = _Labels(self)
+        self.thread = _Thread(self)
+
+    def put(self, records: bytes) -> None:
+        """Write whatever the state of the page. One write is atomic under the GIL."""
+        with self._lock:
+            while True:
+                try:
+                    self._page(records)
+                    return
+                except ValueError:
+                    self._turn_page()
+
+    def note(self, lazily: bool = False, **facts: object) -> None:
+        """Write a line of JSON. With `lazily`, that alone does not make the file."""
+        if lazily and not self.size:
+            self._waiting.append(facts)
+            return
+        from json import dumps
+
+        text = dumps(facts).encode() + b"\n"
+        parts = (text[at : at + 12].ljust(12) for at in range(0, len(text), 12))
+        self.put(b"".join(_TEXT_HEAD + part for part in parts))
+
+    def task_track(self, loop: Any) -> int:
+        """The track of the running task, or in a callback the thread's."""
+        task = sys.modules["asyncio"].current_task(loop)
+        if task is None:
+            return self.thread.track
+        key = id(task)
+        if key not in self._tasks:
+            self._tasks[key] = next(self.tracks) % 2**32
+            task.add_done_callback(lambda _: self._tasks.pop(key, None))
+            self.put(RECORD.pack(TASK, self._tasks[key], self.thread.track))
+        return self._tasks[key]
+
+    def _turn_page(self) -> None:
+        try:
+            with open(self.path, "r+b" if self.size else "x+b") as file:
+                file.seek(self.size)
+                file.write(bytes(PAGE_BYTES))  # a hole would turn a full disk into SIGBUS
+                file.flush()
+                page = mmap.mmap(file.fileno(), PAGE_BYTES, offset=self.size)
+        except OSError as error:
+            self._give_up(error)
+            return
+        if not self.size:
+            page.write(HEADER.pack(MAGIC, VERSION, False))
+            self._first_page = page
+        self.size += PAGE_BYTES
+        self._page = page.write
+        self.write = self._write_with_sample if self.sample else page.write
+        while self._waiting:
+            self.note(False, **self._waiting.pop(0))
+        if self.limit is not None and self.size > self.limit:
+            self._on_stop()
+
+    def _write_with_sample(self, record: bytes) -> None:
+        self.put(self.sample() + record if self.sample else record)
+
+    def _give_up(self, error: OSError) -> None:
+        self.write = self._page = len
+        if self.size:
+            self._first_page[: HEADER.size] = HEADER.pack(MAGIC, VERSION, True)
+        say(f"stopped recording spans: {self.path}: {error.strerror}")
+        self._on_stop()
+
+
+def _full(records: bytes) -> None:
+    raise ValueError

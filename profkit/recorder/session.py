@@ -1,0 +1,241 @@
+"""One process's recording, and what the framework hooks tell it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from time import monotonic, monotonic_ns, time_ns
+
+from profkit.recorder import spans
+from profkit.recorder.home import Home
+from profkit.recorder.imports import after_import
+from profkit.recorder.journal import JOURNAL_SUFFIX, Journal, say
+from profkit.recorder.options import AUTO, CALL, OPTIMIZER
+from profkit.recorder.profilers import Profilers
+from profkit.recorder.schedule import Schedule
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from profkit.recorder.options import Options
+    from profkit.recorder.probes import Calls, HostMemory
+    from profkit.recorder.profilers import Hook
+
+_HOOKS = {"torch": "torch_hook", "paddle": "paddle_hook"}
+_OWN_PYTHON_TRACER = "PyTorch"
+# While no profiler runs, spans are only wanted if they are still open when one starts.
+_IDLE_BYTES, _LOADER_WORKER_BYTES = 2**22, 2**25
+
+current: Session | None = None
+_attached: dict[str, Hook] = {}
+
+
+class Session:
+    """`on_signal` runs after SIGTERM has closed the recording, before the process dies."""
+
+    def __init__(self, folder: str, options: Options, on_signal: Callable[[], None]) -> None:
+        global current
+        current = self
+        self.folder, self.options, self.pid = folder, options, os.getpid()
+        self.on_signal, self.has_optimizer = on_signal, False
+        self._calls: Calls | None = None
+        self._memory: HostMemory | None = None
+        self._refuses_profilers = self._saw_model = False
+        self.home = Home(self._terminate)
+        path = os.path.join(folder, f"{self.pid}-{monotonic_ns()}{JOURNAL_SUFFIX}")
+        facts = {"pid": self.pid, "parent": os.getppid(), "start": monotonic_ns()}
+        facts["wall_clock"] = time_ns() - monotonic_ns()
+        self.journal = Journal(path, self._mute, process=facts, options=vars(options))
+        self.profilers = Profilers(
+            options, self.journal, self.home.run, self._follow_profilers, self._time_up
+        )
+        self.schedule = Schedule(options, self.journal, self.profilers)
+        self.profilers.note_rank()
+        spans.journal, spans.on_step = self.journal, lambda: self.called(CALL, 0)
+        after_import("asyncio", _follow_tasks)
+
+    def start(self) -> None:
+        self._start_probes()
+        for name in _HOOKS:
+            after_import(name, _framework_imported)
+
+    def continue_in_child(self) -> None:
+        """After a fork. A child's profiler waits for a model or a step: most are only helpers."""
+        for hook in self.profilers.running:
+            hook.drop_after_fork()
+        self.home.close()
+        self._close_probes()
+        child = Session(self.folder, self.options, lambda: None)
+        child.journal.note(forked=True, lazily=True)
+        child._refuses_profilers = self._refuses_profilers
+        child.profilers.available = self.profilers.available
+        child._start_probes()
+
+    def close(self) -> None:
+        global current
+        if current is not self or os.getpid() != self.pid:
+            return
+        with self.home:
+            self._close_probes()
+            current = spans.journal = spans.on_step = None
+            self.schedule.close()
+            self.journal.note(closed=monotonic_ns(), lazily=True)
+            self.profilers.stop("exit")
+            self.profilers.close()
+        self.home.close()
+
+    def add_framework(self, hook: Hook) -> None:
+        if self.options.device == "gpu" and not hook.has_gpu():
+            self.journal.note(no_gpu=hook.NAME)
+            raise SystemExit(2)
+        if self._refuses_profilers:
+            return
+        if self._calls and hook.NAME == _OWN_PYTHON_TRACER:
+            self._calls.close()
+        with self.home:
+            self.profilers.all_threads |= not self.home.is_here()
+            self.profilers.available.append(hook)
+            self.schedule.begin()
+
+    def step_aside(self, framework: str) -> None:
+        """Two profilers cannot run at once, and the program's own comes first."""
+        if self.profilers.available and not self.schedule.done:
+            say(f"the program runs {framework}'s profiler itself, so only spans are recorded")
+            self.journal.note(stepped_aside=framework)
+        self._leave_frameworks()
+
+    def become_loader_worker(self) -> None:
+        self._leave_frameworks()
+        self.journal.note(loader_worker=True, lazily=True)
+        self.journal.limit, spans.on_step = _LOADER_WORKER_BYTES, None
+
+    def gpu_started(self) -> None:
+        if self.options.device != "cpu":
+            with self.home:
+                self.profilers.restart()
+
+    def model_begins(self) -> None:
+        with self.home:
+            if not self._saw_model:
+                self._saw_model = True
+                self.journal.note(first_model_call=monotonic_ns(), lazily=True)
+                self._find_the_work()
+            self.schedule.settle()
+        self._stop_if_asked()
+
+    def called(self, source: int, key: int) -> None:
+        time = monotonic_ns()
+        self.has_optimizer |= source == OPTIMIZER
+        with self.home:
+            if self.schedule.source == AUTO and not self._saw_model:
+                self._find_the_work()
+            self.schedule.called(source, key, time)
+        self._stop_if_asked()
+
+    def _find_the_work(self) -> None:
+        """It may be in a forked child, or on a thread that the profiler does not follow."""
+        if not self.home.is_here() and not self.profilers.all_threads:
+            self.profilers.all_threads = True
+            self.profilers.restart()
+        if not self.profilers.has_run:
+            self.schedule.begin()
+
+    def _stop_if_asked(self) -> None:
+        if self.options.stop and self.schedule.is_final(self.has_optimizer):
+            self.close()
+            self.home.exit()
+
+    def _leave_frameworks(self) -> None:
+        with self.home:
+            self._refuses_profilers = True
+            self.schedule.settle()
+            self.profilers.stop("left", save=False)
+            self.profilers.available = []
+            if not self.schedule.done:
+                self.journal.limit, spans.journal = None, self.journal
+
+    def _time_up(self) -> None:
+        with self.home:
+            if self.profilers.deadline is not None and monotonic() > self.profilers.deadline:
+                self.schedule.time_up()
+
+    def _follow_profilers(self) -> None:
+        if current is self and self.profilers.running:
+            self.journal.limit, spans.journal = None, self.journal
+        elif self.profilers.has_run:
+            self.journal.limit = self.journal.size + _IDLE_BYTES
+
+    def _mute(self) -> None:
+        if spans.journal is self.journal:
+            spans.journal = None
+            self.journal.note(muted=monotonic_ns())
+
+    def _terminate(self) -> None:
+        self.close()
+        self.on_signal()
+
+    def _start_probes(self) -> None:
+        if self.options.host_memory or self.options.stacks:
+            from profkit.recorder import probes
+
+            if self.options.host_memory:
+                self._memory = probes.HostMemory()
+                self.journal.sample = self._memory.sample
+            if self.options.stacks:
+                self._calls = probes.Calls()
+
+    def _close_probes(self) -> None:
+        self.journal.sample = None
+        for probe in (self._calls, self._memory):
+            if probe:
+                probe.close()
+
+
+def _follow_tasks(asyncio: Any) -> None:
+    spans.running_loop = asyncio._get_running_loop
+
+
+def _framework_imported(framework: Any) -> None:
+    name = framework.__name__
+    if current and name not in _attached:
+        module = f"profkit.recorder.{_HOOKS[name]}"
+        try:
+            __import__(module)
+            sys.modules[module].attach()
+        except Exception as error:  # another package of that name, or a release that is too old
+            say(f"cannot record {name}: {error}")
+            return
+        _attached[name] = sys.modules[module]
+    if current:
+        current.add_framework(_attached[name])
+
+
+def _after_fork() -> None:
+    if current:
+        current.continue_in_child()
+
+
+def _close() -> None:
+    if current:
+        current.close()
+
+
+def _exit(status: int, really: Callable[[int], None] = os._exit) -> None:
+    try:
+        _close()
+    finally:
+        really(status)
+
+
+def _hook_the_process() -> None:
+    import atexit
+
+    atexit.register(_close)
+    os._exit = _exit  # type: ignore[assignment]  # which is how multiprocessing's children end
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_after_fork)
+
+
+_hook_the_process()

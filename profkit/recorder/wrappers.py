@@ -1,0 +1,91 @@
+"""What the hooks of both frameworks do alike."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from profkit.recorder import session, spans
+from profkit.recorder.journal import ENTER, EXIT, MODEL_KIND
+from profkit.recorder.options import MODEL, OPTIMIZER
+
+
+class _Thread(threading.local):
+    in_model = False
+    optimizers = 0  # a wrapper calls the optimizer inside it, and a subclass its base
+
+
+thread = _Thread()
+
+
+def before(owner: Any, name: str, action: Callable[..., None]) -> None:
+    """Have `action` called, with the same arguments, before each call of a function."""
+    original = getattr(owner, name)
+
+    @wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if session.current:
+            action(*args, **kwargs)
+        return original(*args, **kwargs)
+
+    setattr(owner, name, wrapper)
+
+
+def note_optimizer(*_: Any, **__: Any) -> None:
+    if session.current:
+        session.current.has_optimizer = True
+
+
+def become_loader_worker(*_: Any, **__: Any) -> None:
+    if session.current:
+        session.current.become_loader_worker()
+
+
+def model_begins(is_step: Callable[[bool], bool], name: str | None) -> bool:
+    """Says whether the call counts. `is_step` is told if the program has made an optimizer."""
+    thread.in_model = True
+    if not (now := session.current) or thread.optimizers:
+        return False
+    now.model_begins()
+    may_train = now.has_optimizer and now.options.step_on != "model"
+    counts = now.schedule.counts(MODEL) and is_step(may_train)
+    if counts and name:
+        spans.add(ENTER, (name, MODEL_KIND))
+    return counts
+
+
+def model_ends(key: int, name: str | None) -> None:
+    if name:
+        spans.add(EXIT, (name, MODEL_KIND))
+    if session.current:
+        session.current.called(MODEL, key)
+
+
+def optimizer_begins(*_: Any) -> None:
+    thread.optimizers += 1
+
+
+def optimizer_ends(optimizer: object, *_: Any) -> None:
+    thread.optimizers = max(thread.optimizers - 1, 0)
+    if session.current and not thread.optimizers:
+        session.current.called(OPTIMIZER, id(optimizer))
+
+
+def as_optimizer_step(original: Callable[..., Any], position: int) -> Callable[..., Any]:
+    """Count each call as a step of the optimizer that is the argument at `position`."""
+
+    @wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        depth = thread.optimizers
+        optimizer_begins()
+        try:
+            result = original(*args, **kwargs)
+        except BaseException:
+            thread.optimizers = depth
+            raise
+        optimizer_ends(args[position] if len(args) > position else kwargs.get("optimizer"))
+        return result
+
+    return wrapper

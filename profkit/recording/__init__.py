@@ -1,0 +1,1 @@
+"""The parent's side of a recording: run the program, and turn its journals into traces."""

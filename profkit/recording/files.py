@@ -1,0 +1,151 @@
+"""Which processes get a trace of their own, under which names, and writing them."""
+
+import os
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from profkit.errors import ProfkitError
+from profkit.formats import files
+from profkit.formats.journal.log import Log
+from profkit.model.kinds import Kind
+from profkit.model.notices import Notices
+from profkit.model.trace import Trace
+from profkit.recorder.journal import CALL, JOURNAL_SUFFIX
+from profkit.recording.process import Process
+from profkit.recording.segments import has_operators
+
+
+class Written(NamedTuple):
+    path: str
+    producer: str
+    steps: list[int]  # the first and the last, if any
+    step_source: int
+    operators: int
+    spans: int
+    kernels: int
+    in_warm_up: bool
+    reached_cap: bool
+    warnings: Notices
+
+
+def make_folder(output: str) -> str:
+    """Journals go beside the output, where they can be found if nobody lives to convert them."""
+    files.output_format(output)
+    target = Path(os.path.realpath(output))
+    if target.is_dir():
+        raise ProfkitError(f"{output}: cannot write: it is a folder")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise ProfkitError(f"{output}: cannot write: permission denied")
+    try:
+        return tempfile.mkdtemp(prefix=f"{target.name[:100]}.recording-", dir=target.parent)
+    except FileNotFoundError:
+        raise ProfkitError(f"{output}: cannot write: its folder does not exist") from None
+    except OSError as error:
+        raise ProfkitError(f"{output}: cannot write: {error.strerror}") from error
+
+
+def write_traces(folder: str, output: str, failed: bool) -> list[Written]:
+    """Convert the journals in `folder`. It is removed, unless a trace could not be written."""
+    logs = _read_logs(Path(folder))
+    if framework := next(filter(None, (log.last("no_gpu") for log in logs)), None):
+        shutil.rmtree(folder, ignore_errors=True)
+        raise ProfkitError(f"a GPU was asked for, but {framework} finds none")
+    written = []
+    try:
+        processes = _with_a_trace([Process(log, Path(folder)) for log in logs])
+        for path in _paths(output, [process.log for process in processes]):
+            process = processes.pop(0)  # lets go of each rank's events in turn
+            written.append(_write(process, process.trace(failed), path))
+    except ProfkitError as error:
+        raise ProfkitError(f"{error}; what was recorded is kept in {folder}") from error
+    shutil.rmtree(folder, ignore_errors=True)
+    return written
+
+
+def _read_logs(folder: Path) -> list[Log]:
+    logs = []
+    for path in folder.glob(f"*{JOURNAL_SUFFIX}"):
+        with suppress(ProfkitError):  # a process that died on its first record
+            logs.append(Log(path.read_bytes()))
+    return sorted(logs, key=lambda log: log.process["start"])
+
+
+def _with_a_trace(processes: list[Process]) -> list[Process]:
+    """Those that ran steps, else operators, and each rank. Launchers and workers get none."""
+    candidates = [one for one in processes if not one.log.facts["loader_worker"]]
+    tests: tuple[Callable[[Process], object], ...] = (
+        lambda one: one.log.step_source,
+        lambda one: has_operators(one.segments),
+        lambda one: one.log.has_spans,
+    )
+    chosen: list[Process] = []
+    for test in tests[:2]:
+        chosen = chosen or list(filter(test, candidates))
+    for test in tests:
+        for one in candidates:
+            if one.log.rank not in {None, *(other.log.rank for other in chosen)} and test(one):
+                chosen.append(one)
+    if not chosen:
+        busy = [one for one in processes if one.log.has_spans or len(one.log.rows(CALL))]
+        chosen, processes = busy[:1], busy
+    by_pid = {one.log.process["pid"]: one for one in processes}
+    for one in processes:
+        if chosen and one not in chosen and (one.log.has_spans or len(one.log.rows(CALL))):
+            _owner(one, by_pid, chosen).helpers.append(one.log)
+    return sorted(chosen, key=lambda one: (one.log.rank or 0, one.log.process["start"]))
+
+
+def _owner(helper: Process, by_pid: dict[int, Process], chosen: list[Process]) -> Process:
+    ancestor: Process | None = helper
+    for _ in by_pid:
+        ancestor = ancestor and by_pid.get(ancestor.log.process["parent"])
+        if ancestor and ancestor in chosen:
+            return ancestor
+    return next((one for one in chosen if one.log.rank == helper.log.rank), chosen[0])
+
+
+def split_suffix(output: str) -> tuple[str, str]:
+    """`run.json.gz` is `run` and `.json.gz`."""
+    file_format, codec = files.output_format(output)
+    at = len(output) - len(f".{file_format}{codec.suffix if codec else ''}")
+    return output[:at], output[at:]
+
+
+def _paths(output: str, logs: list[Log]) -> list[str]:
+    if len(logs) == 1 and (logs[0].last("rank") or [0, 1])[1] <= 1:
+        return [output]
+    (stem, suffix), seen, paths = split_suffix(output), Counter[int | None](), []
+    for rank in (log.rank for log in logs):
+        tag = f"process{seen[rank]}" if rank is None else f"rank{rank}"
+        again = f"-{seen[rank] + 1}" if seen[rank] and rank is not None else ""  # after a restart
+        paths.append(f"{stem}.{tag}{again}{suffix}")
+        seen[rank] += 1
+    return paths
+
+
+def _write(process: Process, trace: Trace, path: str) -> Written:
+    trace.warnings.extend(files.write(trace, path))
+    log, host = process.log, trace.host
+    labels = {
+        name for _, name, _ in (x for one in (log, *process.helpers) for x in one.facts["label"])
+    }
+    is_span = trace.name_matches(host.name, labels.__contains__) & ~host.is_a(Kind.MARK)
+    return Written(
+        path,
+        trace.info.producer,
+        trace.step_numbers[[0, -1]].tolist() if len(trace.steps) else [],
+        log.step_source,
+        int(np.count_nonzero(host.is_a(Kind.OPERATOR) & ~is_span)),
+        int(np.count_nonzero(is_span)),
+        int(np.count_nonzero(trace.device.is_a(Kind.KERNEL))),
+        bool(process.segments and log.step_source and not len(process.kept)),
+        process.reached_cap,
+        trace.warnings,
+    )

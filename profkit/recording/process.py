@@ -1,0 +1,139 @@
+"""One process's trace: the steps to keep, with its spans in the framework's tree."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from profkit.formats.journal import events, steps
+from profkit.formats.journal.log import Log
+from profkit.formats.journal.reader import PRODUCER, describe
+from profkit.model import build, window
+from profkit.model.arrays import Ints
+from profkit.model.events import HostEvents
+from profkit.model.kinds import Kind, Role
+from profkit.model.notices import Notices
+from profkit.model.trace import Info, Trace, Window
+from profkit.recorder.options import MODEL
+from profkit.recording import segments
+from profkit.recording.segments import Clock, Segment
+
+
+@dataclass(eq=False)
+class Process:
+    log: Log
+    folder: Path
+    helpers: list[Log] = field(default_factory=list)  # whose spans go into this one's trace
+    warnings: Notices = field(default_factory=Notices)
+
+    @cached_property
+    def segments(self) -> list[Segment]:
+        return segments.read(self.log, self.folder, self.warnings)
+
+    @cached_property
+    def kept(self) -> Ints:
+        """The numbers of the steps that were asked for and that the profiler saw whole."""
+        log, count = self.log, len(self.log.step_rows)
+        source, first = log.last("first_step") or (None, 0)
+        if not self.segments or source != log.step_source:
+            return np.arange(0)
+        ends = log.value[log.step_rows]
+        numbers = np.arange(first, min(first + (log.options.steps or count), count))
+        return numbers[ends[numbers] <= self.segments[-1].end]
+
+    @property
+    def reached_cap(self) -> bool:
+        return bool(self.segments) and self.segments[-1].reason == "cap"
+
+    def trace(self, failed: bool) -> Trace:
+        """If the program `failed`, what came after the last whole step is kept as well."""
+        log, found = self.log, self._segments_to_use()
+        clock = Clock(log, found)
+        main = max((one.trace for one in found), key=lambda trace: len(trace.host), default=None)
+        info = describe(log, replace(main.info) if main else Info(PRODUCER))
+        own = events.tables(
+            [log, *self.helpers], log.step_source == MODEL and info.producer != "Paddle"
+        )
+        own.info = info
+        own.warnings.extend(self.warnings)
+        for table in (own.host, own.frames, own.timers):
+            table.start, table.end = clock(table.start), clock(table.end)
+        own.memory.start = clock(own.memory.start)
+        bounds = self._add_steps(own, found, clock)
+        if not found:
+            return build.assemble(own)
+
+        part = self._part(bounds, found, clock, failed)
+        if part:  # so that nothing outside it is warned of
+            own.host, own.timers = (_overlapping(one, part) for one in (own.host, own.timers))
+        merged = segments.merge(own, [one.trace for one in found])
+        return window.cut(merged, part, by_launch=True) if part else merged
+
+    def _segments_to_use(self) -> list[Segment]:
+        """The warm-up's are only of use where the program got no further."""
+        if not len(self.kept) or not self.kept[0]:
+            return self.segments
+        start = self.log.value[self.log.step_rows[self.kept[0] - 1]]
+        return [one for one in self.segments if one.end >= start]
+
+    def _add_steps(self, own: Trace, found: list[Segment], clock: Clock) -> Window | None:
+        log, rows = self.log, self.log.step_rows
+        if not len(rows):
+            return None
+        thread = events.thread_of(own, log, int(log.track[rows[0]]))
+        track, tables = own.threads[thread][:2], []
+        for trace in (own, *(one.trace for one in found)):
+            here = np.array([one[:2] == track for one in trace.threads], bool)
+            tables.append(trace.host.take(here[trace.host.thread]))
+        others, ends = HostEvents.join(tables), clock(log.value[rows])
+        first = self._first_start(others, int(ends[0]), clock)
+        start, end = steps.place(first, ends, others.start, others.end)
+
+        numbers = self.kept if len(self.kept) else np.arange(len(rows))
+        if found and not len(self.kept) and "events_lost" not in self.warnings:
+            numbers = numbers[_seen_whole(log.value[rows], found)]
+        prefix = "ProfileStep" if own.info.producer == "Paddle" else "ProfilerStep"
+        steps.add(own, prefix, numbers, start[numbers], end[numbers], thread)
+        return Window(int(start[numbers[0]]), int(end[numbers[-1]])) if len(numbers) else None
+
+    def _first_start(self, others: HostEvents, first_end: int, clock: Clock) -> int:
+        """Setting up is no part of a step, so step 0 starts with its data or its model."""
+        log = self.log
+        loads = others.start[(others.role == Role.DATALOADER) & (others.start < first_end)]
+        if (called := log.last("first_model_call")) and clock.at(called) < first_end:
+            loads = loads[loads < clock.at(called)]
+            return int(loads.max()) if len(loads) else clock.at(called)
+        work = loads if len(loads) else others.start[~others.is_a(Kind.MARK)]
+        work = work[work < first_end]
+        return int(work.min()) if len(work) else clock.at(log.process["start"])
+
+    def _part(
+        self, bounds: Window | None, found: list[Segment], clock: Clock, failed: bool
+    ) -> Window | None:
+        options, last = self.log.options, found[-1]
+        start, end = clock.at(self.log.process["start"]), clock.at(last.end)
+        ran_to_the_end = last.reason == "exit" or "events_lost" in self.warnings
+        if bounds is None or not len(self.kept):
+            return None if ran_to_the_end else Window(start, end)
+        if options.steps is None and not self.kept[0]:
+            return None if ran_to_the_end else Window(start, end)
+        if options.steps is None or (failed and len(self.kept) < options.steps):
+            return Window(bounds.start, max(end, bounds.end))
+        return bounds
+
+
+def _seen_whole(ends: Ints, found: list[Segment]) -> Ints:
+    """The steps that lie in one unbroken stretch of recording."""
+    stretches: list[list[int]] = []
+    for before, one in zip([None, *found], found, strict=False):
+        if before and (before.reason == "restart" or before.end > one.start):
+            stretches[-1][1] = one.end
+        else:
+            stretches.append([one.start, one.end])
+    starts = np.append(stretches[0][0], ends[:-1])
+    return np.flatnonzero(np.any([(a <= starts) & (ends <= b) for a, b in stretches], axis=0))
+
+
+def _overlapping(events: HostEvents, part: Window) -> HostEvents:
+    return events.take((events.end >= part.start) & (events.start < part.end))

@@ -1,0 +1,117 @@
+"""The traces that a framework saved for one process, and how its clock ran against ours."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from profkit.errors import ProfkitError
+from profkit.formats import files
+from profkit.formats.chrome import generate, times
+from profkit.formats.chrome.batch import Batch
+from profkit.formats.chrome.chunks import pack, unpack
+from profkit.formats.chrome.reader import read_chunks
+from profkit.formats.chrome.source import Source
+from profkit.formats.journal.log import Log
+from profkit.formats.keep import Keep
+from profkit.model.arrays import Ints
+from profkit.model.kinds import Kind
+from profkit.model.notices import INCOMPLETE, Notices
+from profkit.model.trace import Trace
+from profkit.recorder.profilers import TICK
+
+
+class Segment(NamedTuple):
+    trace: Trace
+    start: int  # on the journal's clock
+    end: int
+    reason: str  # why it ended
+
+
+def read(log: Log, folder: Path, warnings: Notices) -> list[Segment]:
+    ended = {name: (time, reason) for name, reason, time in log.facts["ended"]}
+    segments = []
+    for name, framework, start in log.facts["began"]:
+        end, reason = ended.get(name, (0, ""))
+        if reason == "dropped":
+            continue
+        try:
+            segments.append(Segment(files.read(folder / name, Keep.EVERYTHING), start, end, reason))
+        except ProfkitError:
+            cause = "could not save its trace" if reason else "was killed with the program"
+            warnings.add("events_lost", f"{framework}'s profiler {cause}: operators are missing")
+    return segments
+
+
+def has_operators(segments: list[Segment]) -> bool:
+    hosts = (
+        (one.trace, one.trace.host.take(one.trace.host.is_a(Kind.OPERATOR))) for one in segments
+    )
+    return any(not trace.name_matches(host.name, _is_tick).all() for trace, host in hosts)
+
+
+def _is_tick(name: object) -> bool:
+    return isinstance(name, str) and name.startswith(TICK)
+
+
+class Clock:
+    """Turns the journal's monotonic times into the framework's.
+
+    Both have the same empty ranges, at each step. The framework's time of one lies between the
+    two that the journal has, which pins the difference down to a few hundred nanoseconds.
+    """
+
+    def __init__(self, log: Log, segments: list[Segment]) -> None:
+        theirs: dict[str, list[tuple[int, int]]] = {}
+        for trace in (segment.trace for segment in segments):
+            ticks = trace.host.take(trace.name_matches(trace.host.name, _is_tick))
+            columns = (trace.text(ticks.name), ticks.start.tolist(), ticks.end.tolist())
+            for name, start, end in zip(*columns, strict=True):
+                theirs.setdefault(name, []).append((start, end))
+        points = []
+        for name, ours in log.facts["ticks"]:
+            if len(theirs.get(name, ())) == len(ours):
+                at_most, at_least = (np.array(theirs[name]) - ours).T
+                points.append((ours[0][0], (int(at_most.min()) + int(at_least.max())) // 2))
+        self._at, self._offset = np.array(sorted(points) or [(0, log.process["wall_clock"])]).T
+
+    def __call__(self, time: Ints) -> Ints:
+        at, offset = self._at, self._offset
+        drift = np.interp(time - at[0], at - at[0], offset - offset[0]) if len(at) > 1 else 0
+        converted: Ints = time + offset[0] + np.rint(drift).astype(np.int64)
+        return converted
+
+    def at(self, time: int) -> int:
+        return int(self(np.array([time]))[0])
+
+
+def merge(own: Trace, traces: list[Trace]) -> Trace:
+    """One tree of the frameworks' events and of `own`, which gives the info and the warnings."""
+    sources = [trace.source for trace in traces if isinstance(trace.source, Source)]
+    header, base = (dict(sources[0].header), sources[0].base) if sources else ({}, 0)
+    header.pop("traceName", None)  # the path of the scratch file
+    for trace in traces:
+        own.warnings.extend(one for one in trace.warnings if one.code in INCOMPLETE)
+    stated = {"info": asdict(own.info), "warnings": list(own.warnings)}
+    ours: dict[str, object] = {"profkit": stated}
+    if sources and own.info.rank is not None:  # where other tools look for it
+        ours["distributedInfo"] = {"rank": own.info.rank, "world_size": own.info.world_size}
+    header |= {key: msgspec.Raw(msgspec.json.encode(value)) for key, value in ours.items()}
+    batches = chain.from_iterable(_batches(trace, base) for trace in [*traces, own])
+    merged = read_chunks(header, (pack(one) for one in batches if len(one)), Keep.EVERYTHING)
+    if not sources:
+        merged.source = None  # the model holds it all, and is written with its tree
+    return merged
+
+
+def _batches(trace: Trace, base: int) -> Iterator[Batch]:
+    source = trace.source if isinstance(trace.source, Source) else None
+    for batch in map(unpack, source.chunks) if source else generate.all_events(trace):
+        shift = (source.base if source else 0) - base
+        batch.ts = np.where(batch.ts > times.NOT_A_TIME, batch.ts + shift, batch.ts)
+        ticks = np.array([_is_tick(label.name) for label in batch.labels], bool)
+        yield batch.take(np.flatnonzero(~ticks[batch.label])) if ticks.any() else batch
