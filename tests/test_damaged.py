@@ -193,7 +193,9 @@ def mutated(data, chance):
         return data
     for _ in range(chance.randint(1, 3)):
         at, size = chance.randrange(len(data) + 1), chance.choice([0, 1, 1, 1, 3, 40])
-        data = data[:at] + chance.choice([b"", chance.randbytes(size), *(bytes([c]) for c in b'"\\{}[],:9-')]) + data[at + size :]  # fmt: skip
+        punctuation = bytes([chance.choice(b'"\\{}[],:9-')])
+        put = chance.choice([b"", chance.randbytes(size), punctuation, punctuation])
+        data = data[:at] + put + data[at + size :]
     return data
 
 

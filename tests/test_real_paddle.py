@@ -19,7 +19,8 @@ for path in sys.argv[2:]:
     result = load_profiler_result(path)
     data = StatisticData(result.get_data(), result.get_extra_info())
     assert "Operator Summary" in _build_table(data, SortedKeys.CPUTotal)
-    rows = {n: (i.call, i.cpu_time, i.general_gpu_time) for n, i in data.event_summary.items.items()}
+    operators = data.event_summary.items
+    rows = {name: (o.call, o.cpu_time, o.general_gpu_time) for name, o in operators.items()}
     print(json.dumps(rows), file=open(sys.argv[1], "a"))
 """
 

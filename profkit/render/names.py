@@ -40,7 +40,7 @@ def _clipped(text: str, room: int, tail: int | None) -> str:
 
 
 def _without_parameters(name: str) -> str:
-    if name.endswith(")") and re.search(r"<|::|^void |[*&][,)]", name):
+    if name.endswith(")") and re.search(r"<|::|^void |^\w+\(", name):
         depth = 0
         for position in range(len(name) - 1, 0, -1):
             depth += {")": 1, "(": -1}.get(name[position], 0)

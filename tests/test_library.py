@@ -1,0 +1,94 @@
+"""`profkit.load` and what it returns."""
+
+import subprocess
+import sys
+
+import pytest
+
+import profkit
+from profkit.analysis.views import VIEWS
+from support import SAMPLES, by_name, op, tables, write_trace
+
+
+@pytest.fixture(scope="module")
+def trace():
+    return profkit.load(SAMPLES / "run.pb")
+
+
+def first(trace, name):
+    return next(node for node in trace.walk() if node.name == name)
+
+
+def test_importing_is_light():
+    code = "import profkit, sys; assert not {'numpy', 'rich'} & sys.modules.keys()"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_each_view_is_an_attribute_with_the_rows_of_the_command_line(trace):
+    assert {name: list(getattr(trace, name)) for name in VIEWS} == tables(
+        SAMPLES / "run.pb", *VIEWS
+    )
+    assert set(VIEWS) < set(dir(trace))
+    assert set(trace.table("events", kind="copy")["kind"]) == {"copy"}
+
+
+def test_a_node_has_its_calls_kernels_and_shapes(trace):
+    node = first(trace, "matmul dygraph")
+    assert (node.kind, node.parent.name, node.is_leaf_operator) == ("operator", "Linear", True)
+    assert [child.name for child in node.children] == ["matmul infer_meta", "matmul compute"]
+    assert (node.device_events, node.gpu_self_ns, node.gpu_total_ns) == ([], 0, 150_000)
+    assert node.input_shapes["x"] == [[64, 1024]]
+    compute = node.children[1]
+    (call,), (work,) = compute.runtime_calls, compute.device_events
+    assert [work] == call.device_events == node.all_device_events
+    assert (work.kind, work.device, work.stream, work.duration_ns) == ("kernel", 0, 7, 150_000)
+    assert {"grid", "block", "registers", "shared_memory", "occupancy"} < work.details.keys()
+
+
+def test_totals_are_self_times_summed_over_the_subtree(trace):
+    for node in trace.walk():
+        below = list(node.walk())
+        assert node.cpu_total_ns == sum(one.cpu_self_ns for one in below)
+        assert node.device_total_ns == sum(e.duration_ns for e in node.all_device_events)
+        assert all(child.parent == node for child in node.children + node.runtime_calls)
+
+
+def test_memory_events_and_metadata(trace):
+    (event,) = first(trace, "Dataloader").memory_events
+    assert (event.place, event.bytes, event.reserved) == ("gpu:0", 262_144, False)
+    assert (trace.metadata.producer, trace.metadata.version) == ("Paddle", "1.0.2")
+    assert trace.metadata.process_cpu_utilization == 1.25
+
+
+def test_pytorch_nodes_have_their_python_stack():
+    node = first(profkit.load(SAMPLES / "mem_spike.json.gz"), "aten::addmm")
+    assert any(frame.startswith("nn.Module: ") for frame in node.call_stack)
+
+
+def test_select_and_save(trace, tmp_path):
+    trace.select(steps=(1, None)).save(tmp_path / "t.json.gz")
+    assert profkit.load(tmp_path / "t.json.gz").steps["step"] == [1, 2]
+    with pytest.raises(profkit.ProfkitError, match="No such file"):
+        profkit.load(tmp_path / "absent")
+
+
+def test_a_table_prints_well_and_keeps_names_as_text(tmp_path):
+    table = profkit.load(write_trace(tmp_path / "t.json", [op("<b>\x1b", 1, 2)])).operators
+    assert isinstance(table, profkit.Table)
+    assert "2.00 µs" in repr(table)
+    assert "&lt;b&gt;\\x1b" in table._repr_html_()
+    assert "<b>" not in table._repr_html_()
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("view", VIEWS)
+def test_frames_hold_the_same_values(trace, view):
+    table = getattr(trace, view)
+    assert table.to_polars().to_dicts() == list(table)
+    frame = table.to_pandas().astype(object)
+    assert frame.where(frame.notna(), None).to_dict("records") == list(table)
+
+
+def test_rows_and_columns(trace):
+    table = trace.kernels
+    assert table[-1] == list(table)[-1] == by_name(table)[table["name"][-1]]
