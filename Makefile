@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint protos
+.PHONY: demo test lint bench protos
 
 demo: $(VENV)/.ready
 	$(BIN)/profkit summarize sample_traces/run.pb
@@ -15,6 +15,9 @@ lint: $(VENV)/.ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+bench: $(VENV)/.ready
+	$(BIN)/python benchmarks/speed.py $(ARGS)
 
 # Compiles each schema to a descriptor, which any recent protobuf runtime can load.
 protos: $(VENV)/.ready
