@@ -112,7 +112,7 @@ def cost(
     `program` is a file or a list of operator types, and `run` names the range that is one run.
     """
     listed = read_program(program) if isinstance(program, str | os.PathLike) else program
-    samples, notices = Samples(run), Notices()
+    samples, notices = Samples(run, listed), Notices()
     for one in (trace, *more):
         if isinstance(one, Trace):
             events = one._uncut
@@ -121,8 +121,7 @@ def cost(
             events = files.read(one, Keep.TIMES)
             samples.add(events, os.path.basename(one))
         notices.extend(events.warnings)
-    costs = Costs(samples, None if listed is None else list(listed))
-    return Cost(costs.report((), Request(), notices, for_people=False))
+    return Cost(Costs(samples).report((), Request(), notices, for_people=False))
 
 
 class Cost:

@@ -1,7 +1,10 @@
 """`profkit cost`: runs, time, memory and timers. Events are in microseconds."""
 
 import json
+import os
+import re
 import statistics
+import sys
 from collections import Counter, defaultdict
 
 import pytest
@@ -9,7 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from profkit import library
+from profkit.analysis.cost import VIEWS
 from support import (
+    ROOT,
     SAMPLES,
     SHARED,
     alloc,
@@ -20,6 +25,7 @@ from support import (
     refusal,
     report,
     run,
+    run_process,
     span,
     step,
     trace_of,
@@ -306,6 +312,54 @@ def test_a_trace_after_two_dashes_is_read_and_not_run(tmp_path):
         path.chmod(mode)
         done = run("cost", "--format", "json", "--", path, path)
         assert json.loads(done.out)["tables"]["whole"][0]["runs"] == 6
+
+
+def test_a_folder_stands_for_its_traces(tmp_path):
+    assert "no trace was found" in refusal("cost", tmp_path)
+    for name in ("a.json", "b.json"):
+        (tmp_path / name).write_bytes(PUSH_POP.read_bytes())
+    (tmp_path / "notes.txt").write_text("mul")
+    runs = report("cost", tmp_path)["tables"]["runs"]
+    assert [row["file"] for row in runs] == ["a.json"] * 3 + ["b.json"] * 3
+    assert "never overwritten" in refusal("cost", tmp_path, "-o", tmp_path / "b.json")
+    (tmp_path / "c.json").touch()
+    assert "c.json: the file is empty" in refusal("cost", tmp_path)
+
+
+_SCRIPT = """
+import sys, profkit
+for _ in range(3):
+    profkit.push("load"), profkit.pop()
+    with profkit.span("work"), profkit.span("inner"):
+        print("chatter")
+    profkit.step()
+sys.exit(int(sys.argv[1]))
+"""
+
+
+@pytest.mark.parametrize("status", [0, 3])
+def test_a_command_is_recorded_and_stdout_holds_the_result_alone(tmp_path, status):
+    (tmp_path / "script.py").write_text(_SCRIPT)
+    command = ["--", sys.executable, "script.py", status]
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    done = run_process(
+        "cost", "--format=json", *command, status=status, cwd=tmp_path, env=environment
+    )
+    assert [row["name"] for row in json.loads(done.out)["tables"]["ops"]] == ["load", "work"]
+    assert done.err.count("chatter") == 3
+    assert os.listdir(tmp_path) == ["script.py"]
+
+
+def test_a_command_that_records_nothing_gives_no_table():
+    done = run_process("cost", "--", sys.executable, "-c", "pass", status=2)
+    assert (done.out, "nothing to cost" in done.err) == ("", True)
+
+
+def test_the_docs_define_every_column():
+    defined = set(re.findall(r"`(\w+)`", (ROOT / "docs/cost.md").read_text()))
+    for view in VIEWS:
+        header = run("cost", PUSH_POP, "--view", view, "--format=csv").out.splitlines()[0]
+        assert {view, *header.split(",")} <= defined
 
 
 def test_bad_usage_gets_one_line(tmp_path):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from profkit import library
 from profkit.analysis.cost import match
-from support import SAMPLES, op, refusal, report, run, step, trace_of
+from support import SAMPLES, op, refusal, report, run, span, step, trace_of
 
 PUSH_POP = SAMPLES / "push_pop.json"
 
@@ -78,6 +78,13 @@ def test_the_closest_spelling_wins():
     assert matched(["decoder.attention"], ["encoder.attention"]) == [None]
 
 
+def test_in_a_plain_log_a_program_is_found_inside_the_ranges_around_it():
+    events = [span("Executor::Run", 0, 90), span("mul", 1, 5), span("mul", 2, 1), span("gc", 9, 2)]
+    cost = library.Trace(trace_of(events)).cost(program=["mul", "mul"])
+    assert cost.ops["cpu_ns"] == [5000, None]
+    assert (cost.unlisted["name"], cost.timers["name"][0]) == (["gc"], "Executor::Run")
+
+
 def test_a_program_of_which_nothing_ran_says_what_did(tmp_path):
     (tmp_path / "p").write_text("conv2d\n")
     done = run("cost", PUSH_POP, "--program", tmp_path / "p")
@@ -106,7 +113,7 @@ _NAMES = st.lists(st.integers(0, 3), min_size=1, max_size=12)
 def test_calls_keep_their_order_whichever_lines_did_not_run(program, data):
     ran = [name for name in program if data.draw(st.booleans())]
     texts = list("abcd")
-    lines = [texts[name] for name in program]
+    lines = match.Program(texts[name] for name in program)
     index = match.by_program(np.zeros(len(ran), int), np.array(ran, int), texts, lines).tolist()
     assert [program[line] for line in index] == ran
     assert index == sorted(set(index) - {-1})

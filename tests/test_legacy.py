@@ -2,6 +2,9 @@
 
 import gzip
 import re
+import subprocess
+import sys
+from collections import Counter
 
 import pytest
 from hypothesis import given, settings
@@ -199,3 +202,27 @@ def test_damage_is_read_or_refused(changes):
         assert "\n" not in str(error)
     else:
         assert (trace.host.duration >= 0).all()
+
+
+_DYNAMIC_GRAPH = """
+import sys, paddle
+from paddle.base import core
+layer = paddle.nn.Linear(8, 8)
+core.set_tracer_option(core.TracerOption.kAllOpDetail)
+core.enable_profiler(core.ProfilerState.kAll)
+for _ in range(3):
+    paddle.nn.functional.relu(layer(paddle.rand([4, 8]))).mean().backward()
+core.disable_profiler(core.EventSortingKey.kDefault, sys.argv[1])
+"""
+
+
+@pytest.mark.frameworks
+def test_the_installed_paddle_reports_the_same_operator_calls(tmp_path):
+    command = [sys.executable, "-c", _DYNAMIC_GRAPH, tmp_path / "profile"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    rows = re.findall(r"(\w+ dygraph|Global_\w+) +(\d+) ", printed)
+    theirs = Counter()
+    for name, calls in rows:
+        theirs[name] += int(calls)
+    assert theirs["relu dygraph"] == 3
+    assert Counter(row["name"] for row in report("cost", command[-1])["tables"]["ops"]) == theirs

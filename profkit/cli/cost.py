@@ -98,13 +98,16 @@ def cost(
         raise click.UsageError("Standard input can be read only once.")
     start_numpy()
     from profkit.analysis.cost.report import Costs
+    from profkit.analysis.cost.samples import Samples
     from profkit.cli import output
     from profkit.formats.program import read_program
 
-    output.refuse_to_overwrite(style.output, [*traces, *filter(None, [program]), *command])
+    named, traces = traces or command[:1], [file for path in traces for file in _files(path)]
+    arguments = [word.rpartition("=")[2] for word in command]
+    output.refuse_to_overwrite(style.output, [*traces, *filter(None, [program]), *arguments])
     if style.output and style.output != "-":
         output.check_writable(style.output)
-    listed = None if program is None else read_program(program)
+    samples = Samples(run_name, None if program is None else read_program(program))
     status = 0
     with ExitStack() as stack:
         if command:
@@ -112,25 +115,37 @@ def cost(
             status, traces = stack.enter_context(_recorded(command, keep_stdout_clear))
             if status and not traces:
                 return status
-        samples, of_files = _measure(traces, run_name, part)
-    costs = Costs(samples, listed)
+        of_files = _measure(samples, traces, part)
+    costs = Costs(samples)
     output.warn("cost", costs.warnings, part.strict)
     for_people = style.format not in ("json", "csv")
-    output.emit(costs.report(views, request, of_files, for_people), style, traces)
+    output.emit(costs.report(views, request, of_files, for_people), style, named)
     return status
 
 
-def _measure(
-    paths: Sequence[str], run_name: str | None, part: options.Part
-) -> tuple["Samples", "Notices"]:
-    """Also returns the files' own warnings, which have been printed."""
-    from profkit.analysis.cost.samples import Samples
+def _files(path: str) -> list[str]:
+    """The path itself, or the traces in a folder. A damaged one is never passed over."""
+    from profkit.formats import folders
+
+    if path == "-" or not folders.names_many([path]):
+        return [path]
+    for level in folders.by_depth([path]):
+        found, failures = folders.sift(level)
+        if damaged := folders.worth_naming(failures, found):
+            raise ProfkitError(f"{damaged[0].path}: {damaged[0].cause}")
+        if found:
+            return found
+    raise ProfkitError(f"{path}: no trace was found here")
+
+
+def _measure(samples: "Samples", paths: Sequence[str], part: options.Part) -> "Notices":
+    """Returns the files' own warnings, which have been printed."""
     from profkit.cli import reading
     from profkit.formats.files import display_name
     from profkit.formats.keep import Keep
     from profkit.model.notices import Notices
 
-    samples, warnings = Samples(run_name), Notices()
+    warnings = Notices()
     for path in paths:
         trace = reading.read(path, Keep.TIMES, options.Part(strict=part.strict))
         warnings.extend(trace.warnings)
@@ -139,7 +154,7 @@ def _measure(
         except ProfkitError as error:
             raise ProfkitError(f"{display_name(path)}: {error}") from error
         del trace  # before the next one is read
-    return samples, warnings
+    return warnings
 
 
 @contextmanager

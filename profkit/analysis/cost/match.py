@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -72,36 +72,45 @@ def _spellings(name: str) -> tuple[str, str, str]:
     return name, bare, bare.replace("_", "").casefold() or bare
 
 
-def by_program(run: Ints, name: Ints, texts: Sequence[str | None], program: Sequence[str]) -> Ints:
-    """-1 for a call that the program does not list."""
-    kinds = Interner[str]()
-    listed = kinds.numbers(program)
-    spelt: list[dict[str, int]] = [{}, {}, {}]
-    for line, kind in kinds.items():
-        for known, spelling in zip(spelt, _spellings(line), strict=True):
-            known.setdefault(spelling, kind)
-    kind_of = np.full(len(texts), -1)
-    for number in np.unique(name).tolist():
-        spellings = zip(spelt, _spellings(texts[number] or ""), strict=True)
-        kind_of[number] = next((known[one] for known, one in spellings if one in known), -1)
+class Program:
+    """Operator types in order, and the event names that they stand for."""
 
+    def __init__(self, lines: Iterable[str]) -> None:
+        self.lines = list(lines)
+        kinds = Interner[str]()
+        self.kinds = kinds.numbers(self.lines)
+        self._spelt: list[dict[str, int]] = [{}, {}, {}]
+        for line, kind in kinds.items():
+            for known, spelling in zip(self._spelt, _spellings(line), strict=True):
+                known.setdefault(spelling, kind)
+
+    def kind_of(self, event: str) -> int:
+        """The number in `kinds` of the line whose spelling is closest, or -1."""
+        spellings = zip(self._spelt, _spellings(event), strict=True)
+        return next((known[one] for known, one in spellings if one in known), -1)
+
+
+def by_program(run: Ints, name: Ints, texts: Sequence[str | None], program: Program) -> Ints:
+    """-1 for a call that the program does not list."""
+    kind_of, used = np.full(len(texts), -1), np.unique(name)
+    kind_of[used] = [program.kind_of(texts[number] or "") for number in used.tolist()]
     index, rows = np.full(len(name), -1), np.flatnonzero(kind_of[name] >= 0)
     ran = kind_of[name[rows]]
     for alike in _sequences(run[rows], ran):
-        lines = _line_up(listed, ran[alike[0]], len(kinds))
+        lines = _line_up(program.kinds, ran[alike[0]])
         for calls in alike:
             index[rows[calls]] = lines
     return index
 
 
-def _line_up(listed: Ints, ran: Ints, kinds: int) -> Ints:
+def _line_up(listed: Ints, ran: Ints) -> Ints:
     """The line of each call of one run: the nth call of a name has its nth line.
 
     Where a name has more lines than calls, or more calls than lines, its neighbours say which
     are the odd ones out.
     """
     lines = np.flatnonzero(np.isin(listed, ran))
-    listed = listed[lines]
+    listed, kinds = listed[lines], int(ran.max()) + 1
     due, made = (np.bincount(side, minlength=kinds) for side in (listed, ran))
     repeats = (made >= 2 * due).all()  # then the first pass through the program is the match
     if (due == made).all() or repeats or len(listed) * len(ran) > _MAX_ALIGNED_PAIRS:

@@ -32,8 +32,9 @@ _SOURCES = {
 class Costs:
     """Every table, by its name in VIEWS, with what must be said about them."""
 
-    def __init__(self, samples: Samples, program: Sequence[str] | None = None) -> None:
-        self._samples, self._program = samples, program
+    def __init__(self, samples: Samples) -> None:
+        program = samples.program
+        self._samples, self._program = samples, program.lines if program else None
         self._texts = objects(samples.texts)
         self._calls, self._runs = calls, _ = samples.table("calls"), samples.table("runs")
         if program is None:
@@ -78,6 +79,8 @@ class Costs:
         for table in tables.values():
             if views and not len(table) and not table.notes:
                 table.notes = ["There is none."]
+        if views:  # which have no headline
+            tables[names[0]].notes = [*tables[names[0]].notes, *self._samples.notes]
         headline = [] if views else self._headline()
         return Report(list(tables.values()), headline, Notices([*earlier, *self.warnings]))
 
@@ -122,7 +125,7 @@ class Costs:
         runs = self._samples.runs
         shown = ["index", "name", "cost_ns", *["runs"] * bool((columns["runs"] != runs).any())]
         shown += ["cpu_ns", "gpu_ns", "elapsed_ns"] * self._on_device
-        shown += ["spread_pct", "first_ns"] * (runs > 1)
+        shown += ["first_ns", "spread_pct"] * (runs > 1)
         shown += ["total_bytes", *MEMORY_KEYS[:-1], *["max_ns", "min_ns"] * (runs > 1)]
         notes = [] if count else ["No operator ran." if program is None else "It is empty."]
         if count and self._on_device:
@@ -147,9 +150,10 @@ class Costs:
             "operators": np.array([len(ops)]),
             "order_varies": objects([self._check_order()]),
         }
-        shown = ["runs", "whole_ns", *["spread_pct", "first_ns"] * (samples.runs > 1), "setup_ns"]
-        shown += ["cpu_ns", "gpu_ns", "outside_ns", *["elapsed_ns"] * self._on_device]
-        shown += ["execution_ns", "max_ns", "min_ns"] * (samples.runs > 1)
+        many = samples.runs > 1
+        shown = ["runs", "whole_ns", *["first_ns", "spread_pct"] * many, "setup_ns"]
+        shown += [*["execution_ns"] * many, "cpu_ns", "gpu_ns", *["elapsed_ns"] * self._on_device]
+        shown += ["outside_ns", *["max_ns", "min_ns"] * many]
         notes = []
         if (outside := int(columns["gpu_outside_ns"][0])) > 0:
             notes.append(f"{time_text(outside)} of the GPU time was launched by no operator.")

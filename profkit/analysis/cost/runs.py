@@ -141,13 +141,13 @@ def _between_marks(trace: Trace, rows: Ints, notices: Notices) -> Runs:
     return Runs("marks", start, end, step, finished > 0, threads, lane, rows)
 
 
-def outermost_operators(trace: Trace, runs: Runs) -> tuple[Ints, Ints]:
+def outermost_operators(trace: Trace, runs: Runs, is_operator: Mask) -> tuple[Ints, Ints]:
     """Their host rows and runs, by run and start."""
     host = trace.host
     wraps = tree.subtree_sums(trace.stop, runs.borders, np.ones_like(runs.borders)) > 0
     wraps &= host.repair != Repair.OPEN
     wraps[runs.borders] = True
-    rows = np.flatnonzero(trace.is_operator & ~wraps)
+    rows = np.flatnonzero(is_operator & ~wraps)
     run = runs.at(host.thread[rows], host.start[rows], host.end[rows])
     rows, run = rows[run >= 0], run[run >= 0]
     outermost = _outermost(trace, rows)

@@ -1,17 +1,19 @@
 """What each run of each trace measured. Traces are added one at a time, and none is kept."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from profkit.analysis.cost import runs as finding
+from profkit.analysis.cost.match import Program
 from profkit.analysis.cost.meter import Columns, Meter
 from profkit.analysis.cost.runs import Runs, Source
 from profkit.analysis.cost.timers import find_timers
 from profkit.analysis.selection import Bounds, select
 from profkit.errors import ProfkitError
-from profkit.model.arrays import Interner, sum_by
+from profkit.model import tree
+from profkit.model.arrays import Interner, Ints, sum_by
 from profkit.model.kinds import Kind
 from profkit.model.notices import Notices
 from profkit.model.trace import Trace, Window
@@ -34,8 +36,8 @@ def _common_window(trace: Trace, parts: Sequence[Part]) -> Window | None:
 class Samples:
     """Four tables: `calls` of outermost operators, `runs`, `places` (by run) and `timers`."""
 
-    def __init__(self, run_name: str | None = None) -> None:
-        self.run_name = run_name
+    def __init__(self, run_name: str | None = None, program: Iterable[str] | None = None) -> None:
+        self.run_name, self.program = run_name, None if program is None else Program(program)
         self.texts = Interner[str | None]({None: 0})
         """Every `name`, `range`, `place` and `file` is a number in here."""
         self.sources: dict[Source, None] = {}
@@ -53,10 +55,10 @@ class Samples:
         """Measure the runs that lie wholly in all `parts`. Cutting first would hide which do."""
         window = _common_window(trace, parts)
         found = finding.find_runs(trace, self.run_name, self.warnings)
-        if found.source != "file":
-            self.setup_ns.append(int(found.start[0]) - trace.span.start)
+        if setup := int(found.start[0]) - trace.span.start:  # else it was not recorded
+            self.setup_ns.append(setup)
         runs = self._chosen(trace, found, window)
-        rows, run = finding.outermost_operators(trace, runs)
+        rows, run = self._operators(trace, runs)
         if runs.source == "file":
             self._suggest_runs(trace)
         meter, number = Meter(trace, runs, rows, run), self.texts.numbers([*trace.names, None])
@@ -74,6 +76,16 @@ class Samples:
         self.sources[runs.source] = None
         self.files, self.runs = self.files + 1, self.runs + len(runs)
 
+    def _operators(self, trace: Trace, runs: Runs) -> tuple[Ints, Ints]:
+        """Where every slice counts as an operator, a program says which only hold operators."""
+        is_operator, program = trace.is_operator, self.program
+        if program and Kind.OPERATOR not in trace.operator_kinds:
+            listed = trace.name_matches(trace.host.name, lambda name: program.kind_of(name) >= 0)
+            rows = np.flatnonzero(listed & is_operator)
+            holds = tree.subtree_sums(trace.stop, rows, np.ones_like(rows)) > 0
+            is_operator = is_operator & (listed | ~holds)
+        return finding.outermost_operators(trace, runs, is_operator)
+
     def _chosen(self, trace: Trace, runs: Runs, window: Window | None) -> Runs:
         """Partial runs would pull the medians down, so they count only where there is no other."""
         keep = np.ones(len(runs), bool)
@@ -83,7 +95,7 @@ class Samples:
                 span = Window(max(window.start, trace.span.start), min(window.end, trace.span.end))
                 return finding.one_run(trace, "window", span, runs.borders)
         if len(runs) > 1 or not runs.finished[0]:
-            calls = np.bincount(finding.outermost_operators(trace, runs)[1], minlength=len(runs))
+            calls = np.bincount(self._operators(trace, runs)[1], minlength=len(runs))
             short = finding.cut_short(trace, runs, calls) & keep
             others = (keep & ~short).any()
             fate = "was left out" if others else "counts all the same: its figures are too low"
@@ -99,6 +111,7 @@ class Samples:
         """Name a range that repeats and fills most of a trace which has no runs of its own."""
         host, span = trace.host, trace.span
         is_range = host.is_a(Kind.RANGE, Kind.INTERNAL, Kind.STAGE)
+        is_range &= ~trace.is_operator | (trace.stop > np.arange(1, len(host) + 1))
         rows = np.flatnonzero(is_range & (host.parent < 0))
         time = sum_by(host.name[rows], host.duration[rows], len(trace.names))
         name = int(np.argmax(time))

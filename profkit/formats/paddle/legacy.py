@@ -38,7 +38,8 @@ _HOST, _CUDA_CALL_BLOCK = 0, -1
 _PLACES = {0: "gpu:{}", 1: "cpu", 2: "gpu_pinned", 3: "xpu:{}", 4: "npu:{}"}
 _OPERATOR = re.compile(r"(?:pd_op\.)?[a-z][a-z0-9_]*(?: dygraph| grad_node)?|\w+GradNode\w*")
 _NOT_OPERATOR = re.compile(
-    r"compute|infer_shape|prepare_data|grad_node_creation|(?:int|ext)_reorder|block_\d+"
+    r"compute|infer_shape|prepare_data|grad_node_creation|(?:int|ext)_reorder"
+    r"|block_\d+|backward|grad"
 )
 _LAUNCH = re.compile(r"cu\w*(?:Launch(?!HostFunc)|Memset)")
 _COPY_CALL = re.compile(r"cu\w*Memcpy")
