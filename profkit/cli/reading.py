@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from profkit.analysis.selection import select
@@ -23,7 +23,7 @@ def read(path: str, keep: Keep, part: Part) -> Trace:
     name = files.display_name(path)
     if path == "-" and sys.stdin.isatty():
         raise ProfkitError("standard input is a terminal: pipe a trace in, or name a file")
-    with _progress(path) as progress:
+    with progress_bar(path) as progress:
         trace = files.read(path, keep, progress)
     warn(name, trace.warnings, part.strict)
     try:
@@ -32,8 +32,15 @@ def read(path: str, keep: Keep, part: Part) -> Trace:
         raise ProfkitError(f"{name}: {error}") from error
 
 
+def progress_bar(path: str) -> AbstractContextManager[Progress | None]:
+    return progress_of(os.path.getsize(path) if os.path.isfile(path) else None)
+
+
+_progress = progress_bar
+
+
 @contextmanager
-def _progress(path: str) -> Iterator[Progress | None]:
+def progress_of(total_bytes: int | None) -> Iterator[Progress | None]:
     """A bar on a terminal, once reading has taken long enough to wonder."""
     if not sys.stderr.isatty():
         yield None
@@ -44,14 +51,14 @@ def _progress(path: str) -> Iterator[Progress | None]:
         def update(done: int) -> None:
             nonlocal due, bar
             if time.monotonic() >= due:
-                bar = bar or stack.enter_context(_bar(path))
+                bar = bar or stack.enter_context(_bar(total_bytes))
                 bar.update(bar.task_ids[0], completed=done, refresh=True)
                 due = time.monotonic() + 0.1
 
         yield update
 
 
-def _bar(path: str) -> Any:
+def _bar(total_bytes: int | None) -> Any:
     from rich import progress
     from rich.console import Console
 
@@ -65,5 +72,5 @@ def _bar(path: str) -> Any:
         transient=True,
         redirect_stdout=False,
     )
-    bar.add_task("", total=os.path.getsize(path) if os.path.isfile(path) else None)
+    bar.add_task("", total=total_bytes)
     return bar

@@ -11,6 +11,7 @@ import signal
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
+from contextvars import ContextVar
 from itertools import chain, cycle, islice
 from typing import Generic, NoReturn, TypeVar
 
@@ -22,6 +23,9 @@ _MAX_WORKERS = 16  # one process feeds them, and cannot feed more
 _SLOTS = 3  # jobs in flight for each worker
 _SLOT_BYTES = 2**25  # only the pages that are touched take memory
 _DONE, _FAILED = b"d", b"f"
+
+allowance = ContextVar("allowance", default=_MAX_WORKERS)
+"""The most workers that a map may start. Ranks that are read side by side share the cores."""
 
 
 def cores() -> int:
@@ -39,7 +43,9 @@ def ordered_map(
     """
     jobs = iter(jobs)
     first = list(islice(jobs, _MIN_JOBS))
-    count = min(cores(), _MAX_WORKERS) if len(first) == _MIN_JOBS and hasattr(os, "fork") else 1
+    count = min(cores(), allowance.get(), _MAX_WORKERS)
+    if len(first) < _MIN_JOBS or not hasattr(os, "fork"):
+        count = 1
     workers: list[_Worker[Job, Result]] = []
     try:
         while count > 1 and len(workers) < count:

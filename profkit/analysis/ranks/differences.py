@@ -1,0 +1,100 @@
+"""What a late rank did that its peers did not."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from profkit.analysis.ranks.activities import ALL_KERNELS, Activity, Spent
+from profkit.analysis.ranks.job import Job
+from profkit.model.arrays import Floats
+
+_PEERS = 32
+_FAR_MORE = 3  # times its peers' time; sharing a core makes it twice
+_MORE_WORK = 1.1  # times its peers' calls or inputs
+
+
+class Difference(NamedTuple):
+    """One activity of a rank, beside the median of its peers."""
+
+    activity: Activity
+    own: Spent
+    peers: Spent
+    is_steady: bool  # the rank is late in the typical step, and not only in some
+
+    @property
+    def times(self) -> tuple[float, float]:
+        """In a step, on this rank and on its peers."""
+        own, peers = self.own, self.peers
+        return (own.median, peers.median) if self.is_steady else (own.mean, peers.mean)
+
+    @property
+    def excess_ns(self) -> float:
+        return self.times[0] - self.times[1]
+
+    @property
+    def has_more_calls(self) -> bool:
+        return self.own.calls > _MORE_WORK * self.peers.calls
+
+    @property
+    def has_larger_inputs(self) -> bool:
+        return self.own.elements > _MORE_WORK * self.peers.elements > 0
+
+    def stands_out(self, on_device: bool) -> bool:
+        """Whether it is more than the same work on a host that is slower or busier."""
+        own, peers, kind = self.own, self.peers, self.activity.kind
+        if not self.is_steady:
+            return own.mean > _FAR_MORE * peers.mean
+        if own.low - peers.high < self.excess_ns / 2:
+            return False
+        if kind in ("kernel", ALL_KERNELS.kind, "untraced"):
+            return True
+        if self.has_more_calls or self.has_larger_inputs:
+            return True
+        # A process can lose its core at the same place in step after step.
+        same_work = own.elements > 0 and not on_device
+        return own.low > _FAR_MORE * peers.high and not same_work
+
+
+def differences(job: Job, position: int, step_ns: float, is_steady: bool) -> list[Difference]:
+    """The activities that took the rank longer than its peers, the largest excess first."""
+
+    def spent(position: int) -> dict[Activity, Floats]:
+        one = job.digests[position]
+        scale = 1 if job.has_steps else step_ns / max(np.mean(one.end - one.start), 1)
+        return dict(zip(one.activities.keys, one.activities.spent * scale, strict=True))
+
+    others = np.delete(np.arange(len(job.ranks)), position)
+    chosen = np.unique(np.linspace(0, len(others) - 1, _PEERS).astype(int))
+    theirs, nothing = list(map(spent, others[chosen])), np.array(Spent())
+    found = []
+    for activity, own in spent(position).items():
+        peers = np.median([one.get(activity, nothing) for one in theirs], axis=0)
+        found.append(Difference(activity, Spent(*own.tolist()), Spent(*peers.tolist()), is_steady))
+    return sorted((one for one in found if one.excess_ns > 0), key=lambda one: -one.excess_ns)
+
+
+def causes(found: list[Difference], late_ns: float, on_device: bool) -> list[Difference]:
+    """The differences that account for a good part of `late_ns`, and do not overlap."""
+    clear = [one for one in found if one.stands_out(on_device) and one.excess_ns >= late_ns / 10]
+    # A slow device keeps its host waiting too, so the device comes first.
+    whole = next((one for one in clear if one.activity == ALL_KERNELS), None)
+    if whole and whole.excess_ns >= late_ns / 2:
+        slowdown = whole.excess_ns / whole.times[0]
+        kernels = [one for one in clear if one.activity.kind == "kernel"]
+        few = [one for one in kernels if one.excess_ns / one.times[0] > 1.2 * slowdown][:3]
+        return few if total(few) >= whole.excess_ns / 2 else [whole]
+    on_host = [one for one in clear if one.activity.kind in ("operator", "call", "untraced")][:3]
+    around = range_around(clear, total(on_host) * 2)
+    chosen = [around] if around else on_host
+    return chosen if total(chosen) >= late_ns / 4 else []
+
+
+def total(some: list[Difference]) -> float:
+    return sum(one.excess_ns for one in some)
+
+
+def range_around(found: list[Difference], least_ns: float) -> Difference | None:
+    """The innermost range with most of the largest excess in it, if that is `least_ns` or more."""
+    ranges = [one for one in found if one.activity.kind == "range" and one.excess_ns >= least_ns]
+    holding = (one for one in ranges if one.excess_ns >= 0.8 * ranges[0].excess_ns)
+    return min(holding, key=lambda one: one.own.mean, default=None)

@@ -1,0 +1,82 @@
+"""The time in which a rank's program ran no operator and no collective, and where it lies."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from profkit.analysis.groups import Groups
+from profkit.analysis.ranks.calls import host_transfers
+from profkit.analysis.stages import find_stages
+from profkit.model import intervals, tree
+from profkit.model.arrays import INT_MIN, Interner, Ints, lookup
+from profkit.model.kinds import LEAF_KINDS, Kind, Role
+from profkit.model.trace import Trace
+
+
+def untraced(trace: Trace) -> tuple[Callable[[int], str], Ints, Ints, Ints]:
+    """The words for each place, and each gap's place, start and length."""
+    host = trace.host
+    if not len(host):
+        return str, host.name, host.start, host.duration
+    main = host.thread[trace.steps[0]] if len(trace.steps) else np.bincount(host.thread).argmax()
+    rows, start, end = _borders(trace, int(main))
+    whole = intervals.of(*np.array(trace.active)[:, None])
+    gaps = intervals.subtract(whole, intervals.of(start, end))
+    transfers = host.take(host_transfers(trace))
+    waiting = intervals.covered(intervals.of(transfers.start, transfers.end), gaps.start, gaps.end)
+
+    reach = np.where(host.is_a(*LEAF_KINDS), INT_MIN, host.end - 1)
+    on_main = np.full(len(gaps.start), main)
+    inside = tree.enclosing(host.parent, host.thread, host.start, reach, on_main, gaps.start)
+    by_end, by_start = np.argsort(end, kind="stable"), np.argsort(start, kind="stable")
+    before = lookup(rows[by_end], np.searchsorted(end[by_end], gaps.start, "right") - 1, -1)
+    following = np.searchsorted(start[by_start], gaps.end)
+    after, after_that = (np.append(rows[by_start], [-1, -1])[following + n] for n in (0, 1))
+    before, after = (np.where(side == inside, -1, side) for side in (before, after))
+
+    stages = find_stages(trace)
+    left, entered, entered_next = (
+        np.where(side >= 0, stages.at(trace, side, lookup(host.start, side, 0)), 0)
+        for side in (before, after, after_that)
+    )
+    if stages.forward_inferred:  # the operator that seeds a backward pass passes for forward
+        entered[(entered == Role.FORWARD) & (entered_next == Role.BACKWARD)] = Role.BACKWARD
+    names = (
+        np.where(lookup(host.kind, side, Kind.STEP) == Kind.STEP, 0, lookup(host.name, side, 0))
+        for side in (inside, before, after)
+    )
+    keys = (*names, left, entered)
+    groups, texts = Groups(*keys), Interner[str]()
+    examples = zip(*(key[groups.example].tolist() for key in keys), strict=True)
+    place = texts.numbers(_words(trace.names, *example) for example in examples)
+    time = gaps.end - gaps.start - waiting
+    return list(texts).__getitem__, place[groups.of_row], gaps.start, time
+
+
+def _borders(trace: Trace, main: int) -> tuple[Ints, Ints, Ints]:
+    """What ends a gap: a call of the program's or of autograd's, or either edge of a range."""
+    host = trace.host
+    is_call = host.is_a(Kind.OPERATOR, Kind.RUNTIME)
+    call = tree.nearest(host.parent, is_call)
+    outside_calls = lookup(call, host.parent, -1) < 0
+    threads = np.append(np.unique(host.thread[host.role == Role.BACKWARD]), main)
+    calls = np.flatnonzero(is_call & outside_calls & np.isin(host.thread, threads))
+    is_range = host.is_a(Kind.STEP, Kind.STAGE, Kind.RANGE, Kind.INTERNAL)
+    ranges = np.flatnonzero(is_range & outside_calls & (host.thread == main))
+    return (
+        np.concatenate([calls, ranges, ranges]),
+        np.concatenate([host.start[calls], host.start[ranges], host.end[ranges] - 1]),
+        np.concatenate([host.end[calls], host.start[ranges] + 1, host.end[ranges]]),
+    )
+
+
+def _words(names: list[str], inside: int, before: int, after: int, left: int, entered: int) -> str:
+    if left and entered and left != entered:
+        return f"between {Role(left).name.lower()} and {Role(entered).name.lower()}"
+    if before and after:
+        within = f" in {names[inside]}" if inside else ""
+        return f"between {names[before]} and {names[after]}{within}"
+    whole = names[inside] if inside else "the step"
+    if before:
+        return f"at the end of {whole}, after {names[before]}"
+    return f"at the start of {whole}, before {names[after]}" if after else f"in {whole}"

@@ -1,0 +1,67 @@
+"""`convert` for the ranks of a job: read each once to set its clock, and again to write it."""
+
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from profkit.analysis.ranks.digest import Digest
+from profkit.analysis.selection import select
+from profkit.cli import output, ranks, reading
+from profkit.cli.options import Bounds, Part
+from profkit.errors import ProfkitError
+from profkit.formats import files
+from profkit.formats.chrome import merge
+from profkit.formats.keep import Keep
+from profkit.formats.runs import Run
+from profkit.model.notices import Notice, Notices
+from profkit.model.ranks import listed
+
+
+class Timeline:
+    def __init__(self, found: ranks.Found[Digest], part: Part) -> None:
+        self._run: Run[Digest] = found.latest_job()
+        self._subject, self._part = found.subject, part
+        job = found.joined({rank: one.value for rank, one in self._run.items()}, part.strict)
+        # The first rank keeps its clock. Ranks that share no collective have only their own.
+        zero = job.digests[0].origin - job.clocks[0].offset
+        self._offsets = {
+            rank: zero + clock.offset - one.origin if clock.by_collectives else 0
+            for rank, one, clock in zip(job.ranks, job.digests, job.clocks, strict=True)
+        }
+        self._step_shifts = {r: c.step_shift for r, c in zip(job.ranks, job.clocks, strict=True)}
+        self._start = min(one.value.origin + self._offsets[r] for r, one in self._run.items())
+        if loose := [r for r, c in zip(job.ranks, job.clocks, strict=True) if not c.by_collectives]:
+            self._warn(f"{listed(loose)}: no shared collective sets the clock, so it is kept")
+
+    def _warn(self, message: str) -> None:
+        output.warn(self._subject, Notices([Notice("timeline", 1, message)]), self._part.strict)
+
+    def write(self, file: BinaryIO) -> None:
+        merge.write(self._placed(), self._offsets, self._start, file)
+
+    def _placed(self) -> Iterator[merge.Placed]:
+        outside: dict[int, ProfkitError] = {}
+        for rank, one in self._run.items():
+            with reading.progress_bar(one.path) as progress:
+                trace = files.read(one.path, Keep.EVERYTHING, progress)
+            try:
+                trace = select(trace, *self._own_part(rank))
+            except ProfkitError as error:
+                outside[rank] = error
+            else:
+                yield merge.Placed(rank, trace, self._offsets[rank])
+            del trace
+        if len(outside) == len(self._run):
+            raise ProfkitError(f"{self._subject}: {outside[min(outside)]}")
+        if outside:
+            self._warn(f"left out {listed(list(outside))}: {outside[min(outside)]}")
+
+    def _own_part(self, rank: int) -> tuple[Bounds | None, Bounds | None]:
+        """The steps and the window count as on the merged timeline."""
+
+        def less(bounds: Bounds | None, amount: int) -> Bounds | None:
+            if bounds is None:
+                return None
+            return (bounds[0] or 0) - amount, None if bounds[1] is None else bounds[1] - amount
+
+        late_by = self._run[rank].value.origin + self._offsets[rank] - self._start
+        return less(self._part.steps, self._step_shifts[rank]), less(self._part.window, late_by)

@@ -1,0 +1,170 @@
+"""Read the traces of a folder, a pattern or a list: each on its own, down to a small result."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from typing import Generic, NamedTuple, TypeVar
+
+from profkit.analysis.ranks.digest import Digest
+from profkit.analysis.ranks.job import Job
+from profkit.analysis.selection import select
+from profkit.cli import output, reading
+from profkit.cli.options import Part
+from profkit.errors import ProfkitError
+from profkit.formats import cluster, files, folders, processes
+from profkit.formats.folders import Failure
+from profkit.formats.keep import Keep
+from profkit.formats.runs import Reduced, Run, runs_of
+from profkit.model.notices import Notice, Notices
+from profkit.model.ranks import listed
+from profkit.model.trace import Trace
+from profkit.model.units import counted
+
+Value = TypeVar("Value")
+_NAMED_FAILURES = 5
+
+
+class Reading(NamedTuple, Generic[Value]):
+    """How to reduce each trace, and where. `reduce` must be picklable."""
+
+    reduce: Callable[[Trace], Value]
+    keep: Keep
+    part: Part
+    scheduler: str | None = None
+    output: str | None = None  # which must not be one of the traces
+
+
+class Found(NamedTuple, Generic[Value]):
+    subject: str
+    runs: list[Run[Value]]
+    notices: Notices
+
+    @property
+    def lone_trace(self) -> str | None:
+        """The path, if the search came down to one trace and there is no job to speak of."""
+        paths = [one.path for run in self.runs for one in run.values()]
+        is_lone = len(paths) == 1 and not self.notices and os.path.isfile(paths[0])
+        return paths[0] if is_lone else None
+
+    def latest_job(self) -> Run[Value]:
+        run = self.runs[-1]
+        if len(self.runs) > 1 and max(map(len, self.runs)) == 1:
+            raise ProfkitError(
+                f"{self.subject}: these {len(self.runs)} traces are separate runs, not the ranks "
+                "of a job: they state the same rank or none. Name one, or compare runs with "
+                "`profkit diff`; ranks may also be named rank0.pb, rank1.pb and so on"
+            )
+        if len(self.runs) > 1:
+            name = os.path.basename(next(iter(run.values())).path)
+            message = f"the job was recorded {len(self.runs)} times; this is the last ({name}, ...)"
+            self.notices.add("several_runs", message)
+        self.notices.extend(warnings_of(run))
+        return run
+
+    def joined(self, digests: dict[int, Digest], strict: bool) -> Job:
+        """The job of the latest run. This gives all the warnings."""
+        job = Job(digests, world_size(self.runs[-1]))
+        self.notices.extend(job.doubts())
+        output.warn(self.subject, self.notices, strict)
+        return job
+
+
+def find(paths: Sequence[str], how: Reading[Value]) -> Found[Value]:
+    subject = paths[0] + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+    traces: list[Reduced[Value]] = []
+    failures: list[Failure] = []
+    for level in folders.by_depth(paths):
+        likely, unlikely = folders.sift(level)
+        results = _reduce_all(likely, how) if likely else []
+        traces = [one for one in results if isinstance(one, Reduced)]
+        failures += [*unlikely, *(one for one in results if isinstance(one, Failure))]
+        if traces:
+            break
+    read = [one.path for one in traces]
+    damaged = folders.worth_naming(failures, read)
+    output.refuse_to_overwrite(how.output, [*read, *(one.path for one in damaged)])
+    if not traces:
+        raise ProfkitError(
+            f"{damaged[0].path}: {damaged[0].cause}" if damaged else f"{subject}: no trace is there"
+        )
+    notices = Notices()
+    notices.add("unreadable_rank", _left_out(damaged), len(damaged))
+    try:
+        return Found(subject, runs_of(traces, notices), notices)
+    except ProfkitError as error:
+        raise ProfkitError(f"{subject}: {error}") from error
+
+
+def _reduce_all(paths: list[str], how: Reading[Value]) -> list[Reduced[Value] | Failure]:
+    task = partial(_reduce, how=how)
+    if how.scheduler:
+        results = cluster.each(task, paths, how.scheduler, output.say)
+    else:
+        import_module("profkit.formats.chrome.reader")  # once, and not in every process
+        results = processes.each(task, paths)
+    sizes = {path: os.path.getsize(path) if os.path.isfile(path) else 0 for path in paths}
+    found, done = {}, 0
+    with (
+        output.clean_termination(),
+        closing(results),
+        reading.progress_of(sum(sizes.values())) as show,
+    ):
+        for path, result in results:
+            found[path] = replace(result, path=path)  # a cluster was given the absolute one
+            done += sizes[path]
+            if show:
+                show(done)
+    return [found[path] for path in paths]
+
+
+def _reduce(path: str, how: Reading[Value]) -> Reduced[Value] | Failure:
+    try:
+        trace = files.read(path, how.keep)
+        if trace.span.start == trace.span.end:
+            raise ProfkitError("the trace has no events")
+        return Reduced.of(path, trace, how.reduce(select(trace, how.part.steps, how.part.window)))
+    except ProfkitError as error:
+        return Failure.of(path, error)
+    except MemoryError:
+        return Failure(path, "out of memory")
+
+
+def _left_out(damaged: list[Failure]) -> str:
+    names = defaultdict(list)
+    for one in damaged:
+        names[one.cause].append(os.path.basename(one.path))
+    parts = [
+        ", ".join(some[:_NAMED_FAILURES])
+        + (
+            f" and {counted(len(some) - _NAMED_FAILURES, 'other')}"
+            if some[_NAMED_FAILURES:]
+            else ""
+        )
+        + f" ({cause})"
+        for cause, some in list(names.items())[:_NAMED_FAILURES]
+    ]
+    return f"left out {'; '.join(parts)}"
+
+
+def world_size(run: Run[Value]) -> int | None:
+    return max(one.world_size or 0 for one in run.values()) or None
+
+
+def warnings_of(run: Run[Value]) -> Notices:
+    """Each kind of warning once, with the ranks that have it, and which ranks are missing."""
+    by_code: dict[str, dict[int, Notice]] = defaultdict(dict)
+    for rank, one in run.items():
+        for notice in one.warnings:
+            by_code[notice.code][rank] = notice
+    notices = Notices()
+    for code, ranks in by_code.items():
+        message = f"{listed(list(ranks))}: {ranks[min(ranks)].message}"
+        notices.add(code, message, sum(notice.times for notice in ranks.values()))
+    missing = sorted(set(range(world_size(run) or max(run))) - run.keys())
+    if missing and len(run) > 1:
+        notices.add("missing_ranks", f"there is no trace of {listed(missing)}")
+    return notices

@@ -1,0 +1,66 @@
+"""Apply a function to each of many files on a Dask cluster, whose workers open the files."""
+
+import logging
+import os
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, TypeVar
+
+from profkit.errors import ProfkitError
+from profkit.formats import pool
+from profkit.formats.folders import Failure
+
+Result = TypeVar("Result")
+
+
+def each(
+    function: Callable[[str], Result],
+    paths: Sequence[str],
+    address: str,
+    say: Callable[[str], None],
+) -> Generator[tuple[str, Result | Failure], None, None]:
+    """Yield results as they come. The scheduler gives a dead worker's files to the others."""
+    distributed = _library()
+    try:
+        client = distributed.Client(address, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise ProfkitError(f"{address}: no Dask scheduler answers: {_line(error)}") from error
+    with client:
+        if not client.nthreads():
+            say(f"{address} has no workers yet; waiting for them")
+        absolute = list(map(os.path.abspath, paths))
+        futures = client.map(_in_worker, absolute, function=function, pure=False)
+        path_of = {future.key: path for future, path in zip(futures, paths, strict=True)}
+        done = distributed.as_completed(futures, loop=client.loop)
+        del futures  # so that the cluster forgets each result once it is here
+        for future in done:
+            path = path_of[future.key]
+            try:
+                yield path, future.result()
+            except distributed.KilledWorker:
+                yield (
+                    path,
+                    Failure(path, "each worker that read it died, perhaps for want of memory"),
+                )
+            except Exception as error:  # whatever the cluster raises, a lost scheduler included
+                raise ProfkitError(
+                    f"{address}: the cluster failed ({_line(error)}); "
+                    "its scheduler and workers need this release of profkit"
+                ) from error
+
+
+def _library() -> Any:
+    try:
+        import distributed
+    except ImportError:
+        raise ProfkitError("--scheduler needs Dask: pip install 'profkit[dask]'") from None
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # errors are raised too
+    return distributed
+
+
+def _line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def _in_worker(path: str, function: Callable[[str], Result]) -> Result:
+    pool.allowance.set(1)  # the cluster decides how many cores a task has
+    return function(path)
