@@ -54,7 +54,7 @@ def read_file(path: str, part: Part, warnings: Notices) -> list[Run]:
     name = files.display_name(path)
     if path == "-" and sys.stdin.isatty():
         raise ProfkitError("standard input is a terminal: pipe a trace in, or name a file")
-    with reading._progress(path) as progress, files.opened(path, progress) as source:
+    with reading.progress_bar(path) as progress, files.opened(path, progress) as source:
         if baseline.is_baseline(source):
             return baseline.read(source)
         trace = reader_for(source)(source, Keep.DETAILS)

@@ -35,6 +35,15 @@ def text(runs: Sequence[Run]) -> str:
     return f'{{"{_MARK}": {VERSION},\n"runs": [\n{heads}\n],\n"work": [\n{rows}\n]}}\n'
 
 
+def _implied(row: Row) -> Row:
+    """The values that a row need not state. They are part of the format, and never change."""
+    if "name" not in row:
+        return {"path": "", "shapes": "", "cheapest_ns": row["ns"]}
+    plain = {"owner": "", "path": "", "background": False, "share": 1.0, "period": 1}
+    times = dict.fromkeys(("low_ns", "mean_ns", "total_ns"), row["ns"])
+    return plain | times | {"fewest": row["calls"], "most": row["calls"]}
+
+
 def _matched(by_run: list[list[Row]], keys: tuple[str, ...]) -> Iterator[list[Row | None]]:
     """Each distinct row, as each run has it."""
     indexes = [{tuple(row[key] for key in keys): row for row in rows} for rows in by_run]
@@ -48,7 +57,8 @@ def _side_by_side(rows: list[Row | None]) -> str:
     for key, value in present[0].items():
         alike = all(row[key] == value for row in present) and (key != "calls" or all(rows))
         merged[key] = value if alike else [row and row[key] for row in rows]
-    return json.dumps(merged)
+    implied = _implied(merged)
+    return json.dumps({k: v for k, v in merged.items() if k not in implied or v != implied[k]})
 
 
 def _work_text(rows: list[Row | None]) -> str:
@@ -93,5 +103,6 @@ def _of_run(rows: list[Row], number: int) -> list[Row]:
             return _of_run(msgspec.convert(stored, list[Row]), number)
         return stored[number] if isinstance(stored, list) else stored
 
-    picked = ({key: value(key, stored) for key, stored in row.items()} for row in rows)
+    whole = (_implied(row) | row for row in rows)
+    picked = ({key: value(key, stored) for key, stored in row.items()} for row in whole)
     return [row for row in picked if row["calls"] is not None]

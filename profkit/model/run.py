@@ -25,7 +25,7 @@ class Line(Struct, frozen=True):
 
     path: str
     shapes: str
-    calls: Annotated[float, Meta(gt=0, le=2**53)]
+    calls: Positive
     ns: Amount
     cheapest_ns: Amount  # of one call
 

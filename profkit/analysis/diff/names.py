@@ -41,7 +41,7 @@ _PADDLE_RENAMED = {
     "uniformrandom": "uniform",
     "unsqueeze2": "unsqueeze",
 }
-_PADDLE_GLUE = re.compile(r" pybind_\w+_func$|^PhiKernelInstruction::")
+_PADDLE_GLUE = re.compile(r" pybind_\w+_func$|^PhiKernelInstruction::|^default-\d+$")
 
 
 def without_private(text: str) -> str:
@@ -67,7 +67,7 @@ def identity(producer: str, name: str, is_stage: bool = False) -> str:
         return name
     if is_stage:  # a layer was `max_pool2d_0`, and is `MaxPool2D`
         return "stage " + _LAST_NUMBER.sub("", name).replace("_", "").lower()
-    bare = _PADDLE_OLD.sub("", _PADDLE_DRESS.sub("", name).replace("_", "").lower())
+    bare = _PADDLE_OLD.sub("", re.sub("[_:]", "", _PADDLE_DRESS.sub("", name)).lower())
     stem = bare.removesuffix("grad")
     return _PADDLE_RENAMED.get(stem, stem) + bare[len(stem) :]
 

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from statistics import median
 
+import numpy as np
+
 from profkit.analysis.diff.match import Pair
 from profkit.model.notices import Notices
 from profkit.model.run import UNTRACED, Run
 
 _MOST_LOST_PCT = 2  # more than on the other side
-_LEAST_NAMES = 5
+_LEAST_GONE, _LEAST_IN_A_LOOP = 5, 3  # names
 
 _FACTS: dict[str, tuple[str, Callable[[Run], object]]] = {
     "other_producer": ("producer", lambda run: run.producer),
@@ -55,9 +57,14 @@ def _has_operators(run: Run) -> bool:
 
 
 def _all_calls_moved(pairs: list[Pair]) -> bool:
-    ratios = [p.new.calls / p.base.calls for p in pairs if p.base.calls and p.new.calls]
-    moved = max(sum(ratio > 1 for ratio in ratios), sum(ratio < 1 for ratio in ratios))
-    return len(ratios) >= _LEAST_NAMES and moved > 0.75 * len(ratios)
+    """Whether most calls belong to names that all grew, or all shrank, in one proportion."""
+    shared = [pair for pair in pairs if pair.base.calls and pair.new.calls]
+    calls = [min(pair.base.calls, pair.new.calls) for pair in shared]
+    ratios = np.array([pair.new.calls / pair.base.calls for pair in shared])
+    if not shared:
+        return False
+    usual = np.quantile(ratios, 0.5, weights=calls, method="inverted_cdf")
+    return bool(usual != 1 and ((ratios - 1) / (usual - 1) > 0.5).sum() >= _LEAST_IN_A_LOOP)
 
 
 def _vanished(pairs: list[Pair]) -> str | None:
@@ -65,7 +72,7 @@ def _vanished(pairs: list[Pair]) -> str | None:
     host, device = ([p for p in pairs if p.key.on_device == side] for side in (False, True))
     gone = sum(not p.new.present for p in host if p.base.fewest)
     came = sum(not p.base.present for p in host)
-    if gone >= max(0.6 * sum(bool(p.base.fewest) for p in host), _LEAST_NAMES) and 10 * came < gone:
+    if gone >= max(0.6 * sum(bool(p.base.fewest) for p in host), _LEAST_GONE) and 10 * came < gone:
         return (
             "most of the base's operators are missing from the new side, with none in their place"
         )

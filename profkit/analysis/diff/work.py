@@ -3,7 +3,9 @@
 import math
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from statistics import median
+from typing import NamedTuple
 
 from profkit.analysis.diff.change import Change, Doubt
 from profkit.analysis.diff.match import Pair, Side
@@ -14,13 +16,23 @@ _STEPS_TO_SEE_A_FLOOR = 8
 _BEYOND_HOST_NOISE = 3  # times
 
 
+class _Calls(NamedTuple):
+    """Some of a Line's calls. Work that runs in only some steps makes parts of a call."""
+
+    path: str
+    shapes: str
+    calls: float
+    ns: float
+    cheapest_ns: float = 0
+
+
 def work_change(pair: Pair, speed: float) -> Change | None:
     """`speed` is how many times longer unchanged work takes on the new side."""
     base, new = pair.base, pair.new
     extra = _extra_calls(base, new)
     added, removed = _surplus(new, base), _surplus(base, new)
     if (base.varies or new.varies) and not (
-        added and removed and _calls(added) - _calls(removed) == extra
+        added and removed and _count(added) - _count(removed) == extra
     ):
         # Where work varies, shapes come and go by chance. Only the number of calls is evidence.
         added, removed = _fitted(added, extra, new), _fitted(removed, -extra, base)
@@ -69,7 +81,7 @@ def _extra_calls(base: Side, new: Side) -> float:
     return new.calls - base.calls if apart or floor_rose or periodic else 0
 
 
-def _surplus(side: Side, other: Side) -> list[Line]:
+def _surplus(side: Side, other: Side) -> list[_Calls]:
     """The steady calls of `side` that `other` has none like, under whatever ranges."""
     theirs = {(line.shapes, line.path): line.calls for line in other.lines}
     extra, by_shapes = defaultdict[str, float](float), defaultdict(list)
@@ -87,44 +99,42 @@ def _surplus(side: Side, other: Side) -> list[Line]:
     ]
 
 
-def _fitted(lines: list[Line], count: float, side: Side) -> list[Line]:
+def _fitted(lines: list[_Calls], count: float, side: Side) -> list[_Calls]:
     """Exactly `count` calls: from `lines` as far as they go, then of the calls that vary."""
     if count <= 0:
         return []
-    if (missing := count - _calls(lines)) <= 0:
+    if (missing := count - _count(lines)) <= 0:
         return _shared_out(lines, count)
-    loose = side.calls - _calls(side.lines)
+    loose = side.calls - _count(side.lines)
     price = max(side.ns - _ns(side.lines), 0) / loose if loose > 0 else side.ns / side.calls
-    return [*lines, _scaled(Line(side.present[0].path, "", 1, round(price), 0), missing)]
+    return [*lines, _Calls(side.present[0].path, "", missing, price * missing)]
 
 
-def _shared_out(lines: list[Line], count: float) -> list[Line]:
-    share = count / _calls(lines)
+def _shared_out(lines: list[_Calls], count: float) -> list[_Calls]:
+    share = count / _count(lines)
     return [_scaled(line, line.calls * share) for line in lines]
 
 
-def _scaled(line: Line, calls: float) -> Line:
-    return Line(
-        line.path, line.shapes, calls, round(line.ns * calls / line.calls), line.cheapest_ns
-    )
+def _scaled(line: Line | _Calls, calls: float) -> _Calls:
+    return _Calls(line.path, line.shapes, calls, line.ns * calls / line.calls, line.cheapest_ns)
 
 
-def _calls(lines: list[Line]) -> float:
+def _count(lines: Sequence[Line | _Calls]) -> float:
     return round(sum(line.calls for line in lines), 6)
 
 
-def _ns(lines: list[Line]) -> float:
+def _ns(lines: Sequence[Line | _Calls]) -> float:
     return sum(line.ns for line in lines)
 
 
-def _plausible(ns: float, added: list[Line], removed: list[Line], speed: float) -> float:
+def _plausible(ns: float, added: list[_Calls], removed: list[_Calls], speed: float) -> float:
     """No more than the inputs' sizes can explain, or a hair's change would be charged the noise."""
     before, after = speed * _ns(removed), _ns(added)
     types = [{t for line in lines for t in _types(line.shapes)} for lines in (added, removed)]
     if types[0] != types[1] or max(before, after) > _BEYOND_HOST_NOISE * min(before, after):
         return ns
     growth = _log_size(added) - _log_size(removed)
-    reach = math.exp(max(min(2 * growth, 2), -2)) * _calls(added) / _calls(removed)
+    reach = math.exp(max(min(2 * growth, 2), -2)) * _count(added) / _count(removed)
     return median((0, ns, before * (reach - 1)))
 
 
@@ -132,16 +142,16 @@ def _types(shapes: str) -> list[str]:
     return [word for word in shapes.split() if "[" not in word]
 
 
-def _log_size(lines: list[Line]) -> float:
+def _log_size(lines: list[_Calls]) -> float:
     """Of the mean call's inputs: every dimension of each, multiplied together."""
 
     def of(shapes: str) -> float:
         return sum(math.log(int(n)) for n in re.findall(r"(?<=[\[,])[1-9]\d{0,18}", shapes))
 
-    return sum(line.calls * of(line.shapes) for line in lines) / _calls(lines)
+    return sum(line.calls * of(line.shapes) for line in lines) / _count(lines)
 
 
-def _without_shapes(ns: float, lines: list[Line], pair: Pair, speed: float) -> float:
+def _without_shapes(ns: float, lines: list[_Calls], pair: Pair, speed: float) -> float:
     """The calls that changed may be smaller or larger than the mean, which `ns` takes them for."""
     sign, before = math.copysign(1, ns), speed * pair.base.ns
     measured = sign * (pair.new.ns - before)
