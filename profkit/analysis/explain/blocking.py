@@ -1,19 +1,15 @@
 """Calls in which the host waited for a device."""
 
-import re
-
 import numpy as np
 
+from profkit.analysis.explain import calls
 from profkit.analysis.explain.graph import Builder, Link, end_node
 from profkit.analysis.explain.streams import recorded_waits
-from profkit.analysis.explain.work import DEVICE_SYNC, SLACK_NS, Work, calls_named
+from profkit.analysis.explain.work import SLACK_NS, Work
 from profkit.model.arrays import Ints, find, last_not_after, lookup
 from profkit.model.kinds import Kind
 from profkit.model.trace import Trace
 
-SYNC = re.compile(r"Synchronize")
-FREE = re.compile(r"^(?:cuda|hip|cuMem)(?:Host)?Free(?!Async)")
-_EVENT_SYNC, _EVENT_RECORD = re.compile(r"EventSynchronize"), re.compile(r"EventRecord")
 _QUEUE_LENGTH = 1024  # CUDA's, for a trace that never fills it
 _SHORTEST_QUEUE = 256
 
@@ -27,12 +23,12 @@ def link_blocking_calls(builder: Builder, trace: Trace, work: Work) -> None:
     pairs = [(copies, events.launch[copies]), *_synchronisations(trace, work)]
     source, call = map(np.concatenate, zip(*pairs, strict=True))
     source, call = source[source >= 0], call[source >= 0]
-    calls, which = np.unique(call, return_inverse=True)
-    over = host.start[calls]
+    syncs, which = np.unique(call, return_inverse=True)
+    over = host.start[syncs]
     np.maximum.at(over, which, events.end[source])
     # What is left of the call after the work has ended is the host's own time.
-    over = np.maximum(np.minimum(over, host.end[calls]), host.start[calls] + 1)
-    resumed = builder.wait(host.thread[calls], host.start[calls], over)[which]
+    over = np.maximum(np.minimum(over, host.end[syncs]), host.start[syncs] + 2)  # after the issue
+    resumed = builder.wait(host.thread[syncs], host.start[syncs], over)[which]
     lag = np.minimum(over[which] - events.end[source], 0)
     builder.link(end_node(source), resumed, lag, Link.SYNC)
     for stream in work.streams:
@@ -41,41 +37,38 @@ def link_blocking_calls(builder: Builder, trace: Trace, work: Work) -> None:
 
 def _synchronisations(trace: Trace, work: Work) -> list[Pairs]:
     host, device, events = trace.host, trace.device, work.events
-    calls = np.union1d(calls_named(trace, SYNC), calls_named(trace, FREE))
+    syncs = calls.named(trace, calls.SYNC, calls.FREE)
     rows, source = recorded_waits(trace, work)
-    on_host = np.isin(device.launch[rows], calls_named(trace, _EVENT_SYNC))
+    on_host = np.isin(device.launch[rows], calls.named(trace, calls.EVENT_SYNC))
     pairs = [(source[on_host], device.launch[rows[on_host]])]
-    calls = np.setdiff1d(calls, pairs[0][1])
+    syncs = np.setdiff1d(syncs, pairs[0][1])
 
-    start, end = host.start[calls], host.end[calls]
-    on_all = np.isin(calls, np.append(calls_named(trace, DEVICE_SYNC), calls_named(trace, FREE)))
-    on_event = np.isin(calls, calls_named(trace, _EVENT_SYNC))
+    start, end = host.start[syncs], host.end[syncs]
+    on_all = np.isin(syncs, calls.named(trace, calls.DEVICE_SYNC, calls.FREE))
+    on_event = np.isin(syncs, calls.named(trace, calls.EVENT_SYNC))
     # Unless the device says which stream, it is the one that the thread used last.
-    records = calls_named(trace, _EVENT_RECORD)
-    record = last_not_after(host.thread[records], host.start[records], host.thread[calls], start)
-    until = np.where(on_event, lookup(host.start[records], record, trace.span.start), start)
+    until = calls.awaited_until(trace, syncs)
     used = lookup(
-        events.stream, last_not_after(work.thread, work.issue, host.thread[calls], until), -1
+        events.stream, last_not_after(work.thread, work.issue, host.thread[syncs], until), -1
     )
     waits = np.flatnonzero(device.is_a(Kind.WAIT))
-    stated = lookup(device.stream[waits], find(device.launch[waits], calls), -1)
-    is_stated = ~on_event & np.isin(stated, events.stream)
-    used = np.where(is_stated, stated, used)
+    stated = lookup(device.stream[waits], find(device.launch[waits], syncs), -1)
+    used = np.where(~on_event & np.isin(stated, events.stream), stated, used)
 
-    last = np.full(len(calls), -1)
+    last = np.full(len(syncs), -1)
     for stream in work.streams:
         issued = work.last_issued(stream, until)
         named = on_all | (used == events.stream[stream.start])
         named &= events.end[issued] <= end + SLACK_NS
-        pairs.append((issued[named], calls[named]))
+        pairs.append((issued[named], syncs[named]))
         # Whatever ended last while the call was blocked is what released it.
         ends = np.maximum.accumulate(events.end[stream])
         ended = stream.start + np.searchsorted(ends, end, "right") - 1
         issued = work.last_issued(stream, start)
         ended = np.where(on_event | (ended >= issued), np.minimum(ended, issued), -1)
         later = events.end[ended] > np.maximum(start, lookup(events.end, last, trace.span.start))
-        last = np.where((ended >= stream.start) & later & ~is_stated, ended, last)
-    return [*pairs, (last, calls)]
+        last = np.where((ended >= stream.start) & later, ended, last)
+    return [*pairs, (last, syncs)]
 
 
 def _link_full_queue(builder: Builder, trace: Trace, work: Work, stream: slice) -> None:
@@ -86,8 +79,9 @@ def _link_full_queue(builder: Builder, trace: Trace, work: Work, stream: slice) 
     if len(rows) <= _SHORTEST_QUEUE:
         return
     issue, thread, took = work.issue[rows], work.thread[rows], work.issue[rows] - host.start[call]
-    done = np.searchsorted(np.maximum.accumulate(work.events.end[rows]), issue, "right")
+    done = np.searchsorted(np.maximum.accumulate(work.events.end[rows]), issue + SLACK_NS // 4)
     position = np.arange(len(rows))
+    done = np.minimum(done, position)
     pending = position + 1 - done
     usual = int(np.quantile(took, 0.25))
     blocked = (pending >= max(0.95 * pending.max(), _SHORTEST_QUEUE)) & (took > usual + SLACK_NS)

@@ -133,7 +133,9 @@ def _table(
 ) -> Table:
     total = np.array(list(shares.values()), np.int64)
     columns = {key: objects(texts[n] for texts in shares) for n, key in enumerate(keys)}
-    # Rounding the running sum keeps the rows adding up to the step.
-    columns["per_step_ns"] = np.diff(np.cumsum(total) // replay.count, prepend=0)
-    columns["step_pct"] = percent(total, intervals.length(replay.windows))
+    # Rounding what is left of the step keeps the rows adding up, here and between tables.
+    whole = intervals.length(replay.windows)
+    running = np.cumsum(np.append(whole - total.sum(), total))
+    columns["per_step_ns"] = np.diff(running // replay.count)
+    columns["step_pct"] = percent(total, whole)
     return Table(name, title, columns, limit=_ROWS_SHOWN)

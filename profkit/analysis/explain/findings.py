@@ -8,6 +8,7 @@ import numpy as np
 
 from profkit.analysis.explain.causes import CAUSES, LEAST_SHARE, Suspect
 from profkit.analysis.explain.replay import Change, Replay
+from profkit.model.arrays import Ints
 from profkit.model.table import Table
 from profkit.model.units import time_text
 
@@ -39,10 +40,12 @@ def findings(replay: Replay) -> Table:
         suspect: Suspect | None = import_module(f"{__package__}.causes.{cause}").find(replay)
         if not suspect:
             continue
-        saving = replay.saving_ns(*suspect.remedy) if suspect.remedy else 0
+        savings = replay.savings(*suspect.remedy) if suspect.remedy else np.zeros(1, np.int64)
+        saving = replay.mean_saving(savings, suspect.remedy)
         if not suspect.remedy or saving >= max(LEAST_SHARE * replay.step_ns, 1):
             share = 100 * saving / max(replay.step_ns, 1)
-            found.append(Finding(cause, saving, suspect.evidence, suspect.advice, None, share))
+            evidence = suspect.evidence + _one_off(replay, savings)
+            found.append(Finding(cause, saving, evidence, suspect.advice, None, share))
             remedies += suspect.remedy
     notes = []
     if np.count_nonzero([finding.saving_ns for finding in found]) > 1:
@@ -51,3 +54,10 @@ def findings(replay: Replay) -> Table:
             f"All together would save {time_text(replay.saving_ns(*remedies))}."
         )
     return findings_table(found, notes)
+
+
+def _one_off(replay: Replay, savings: Ints) -> str:
+    if len(savings) < 3 or savings.max() < 0.8 * savings.sum():
+        return ""
+    step = replay.trace.step_numbers[replay.scope.steps[replay.counted][savings.argmax()]]
+    return f" Nearly all of the saving is in step {step}: record more steps to see if it recurs."

@@ -4,6 +4,7 @@ import numpy as np
 
 from profkit.analysis.explain.graph import Link
 from profkit.analysis.explain.replay import Replay
+from profkit.analysis.explain.work import SLACK_NS
 from profkit.model.kinds import Role
 from profkit.model.units import counted, time_text
 
@@ -20,9 +21,9 @@ def headline(replay: Replay) -> list[str]:
         many = f"A step takes {took}, the mean of steps {first} to {last}."
         lines = [many if replay.count > 1 else f"Step {first} took {took}."]
         if not replay.counted[0]:
-            lines.append(f"Step {numbers[0]} only leads in.")
+            lines.append(f"Step {numbers[0]} is left out as warm-up.")
         if not replay.counted[-1]:
-            lines.append(f"Step {numbers[-1]} is nearly empty and was left out.")
+            lines.append(f"Step {numbers[-1]} is left out as nearly empty.")
     recorded = replay.recorded.end - replay.recorded.start
     error = (np.abs(replay.unchanged_ns - recorded) / np.maximum(recorded, 1))[replay.counted].max()
     if error > 0.01:
@@ -33,14 +34,16 @@ def headline(replay: Replay) -> list[str]:
 def limits(replay: Replay) -> list[str]:
     trace, work, (spans, link, _) = replay.trace, replay.work, replay.path
     notes, whole = [], replay.count * replay.step_ns
-    unlinked = np.count_nonzero((work.events.launch < 0) & ~work.earlier)
+    unlinked = int(np.count_nonzero((work.events.launch < 0) & ~work.earlier))
     if len(work) and unlinked == len(work):
         notes.append("No launches were recorded, so what the device waited for is a guess.")
     elif unlinked > _WORTH_SAYING * len(work):
         notes.append(f"{counted(unlinked, 'device event')} had no launch; theirs were inferred.")
+    if len(work) and len(replay.scope.steps) == 1:
+        notes.append("One step cannot show what overlapping it with the next would save.")
     if len(replay.held):
         notes.append("The time before the first device event went to work that was not recorded.")
-    if abs(work.clock_shift) > 0:
+    if abs(work.clock_shift) > SLACK_NS:
         shift = time_text(abs(work.clock_shift))
         notes.append(f"The device's clock disagrees with the host's, and was moved by {shift}.")
     unexplained = int((spans.end - spans.start)[link == Link.UNEXPLAINED].sum())

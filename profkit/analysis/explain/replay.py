@@ -84,10 +84,18 @@ class Replay:
         steps = self._steps(np.array(time, np.int64))
         return steps.end - steps.start
 
+    def savings(self, *changes: Change) -> Ints:
+        """In each counted step."""
+        saved: Ints = (self.unchanged_ns - self.step_times(*changes))[self.counted]
+        return saved
+
     def saving_ns(self, *changes: Change) -> int:
-        """The mean over the counted steps."""
-        saved = self.unchanged_ns - self.step_times(*changes)
-        return min(int(saved[self.counted].sum()) // self.count, self.step_ns)
+        return self.mean_saving(self.savings(*changes), changes)
+
+    def mean_saving(self, savings: Ints, changes: tuple[Change, ...]) -> int:
+        mean = min(int(savings.sum()) // self.count, self.step_ns)
+        # Work can move from the step that leads in to the next, but speed never costs time.
+        return mean if any(change.factor > 1 for change in changes) else max(mean, 0)
 
     def host_spans(self, rows: Ints | Mask) -> Intervals:
         host = self.trace.host
@@ -214,11 +222,8 @@ class Replay:
         events = np.searchsorted(starts, scope.end) - np.searchsorted(starts, scope.start)
         counted[-1] = events[-1] >= _NEARLY_EMPTY * np.median(events[:-1])
         if counted[1:].any():
-            usual = np.median(took[1:][counted[1:]])
-            # Later steps begin while the device is still busy with the one before.
-            runs_ahead = self.recorded.end[0] - scope.end[0] > usual / 100
+            is_slow = took[0] > _WARM_UP * np.median(took[1:][counted[1:]])
             is_empty = events[0] < _NEARLY_EMPTY * np.median(events[1:])
-            counted[0] = not (
-                scope.is_sample or runs_ahead or is_empty or took[0] > _WARM_UP * usual
-            )
+            # On a device, steps overlap, and the first has no step before it to overlap with.
+            counted[0] = not (len(self.work) or is_slow or is_empty)
         return counted

@@ -23,14 +23,12 @@ class Scope(NamedTuple):
     steps: Ints  # positions in `trace.steps`; none if the whole trace stands for one step
     start: Ints  # of each step, on the host
     end: Ints
-    is_sample: bool
     notes: list[str]
 
 
 def scope_of(whole: Trace) -> Scope:
     main = _main_thread(whole)
     trace, notes = _sample(whole, main)
-    is_sample = trace is not whole
     threads = np.ones(max(len(trace.threads), 1), bool)
     launchers = np.unique(trace.host.thread[trace.device.launch[trace.device.launch >= 0]])
     if len({trace.threads[thread].pid for thread in launchers}) > 1:
@@ -49,7 +47,7 @@ def scope_of(whole: Trace) -> Scope:
         rows = threads[host.thread] & ~host.is_a(Kind.MARK)
         first = host.start[rows] if rows.any() else np.array([trace.span.start])
         start, end = first.min(keepdims=True), np.append(host.end[rows], first).max(keepdims=True)
-    return Scope(trace, main, threads, steps, start, end, is_sample, notes)
+    return Scope(trace, main, threads, steps, start, end, notes)
 
 
 def _steps_on(trace: Trace, thread: int) -> Ints:

@@ -1,16 +1,14 @@
 """What device work waited for: its launch, its stream, and work on other streams."""
 
-import re
-
 import numpy as np
 
+from profkit.analysis.explain import calls
 from profkit.analysis.explain.graph import ROOT, Builder, Link, end_node, start_node
-from profkit.analysis.explain.work import PAUSE_NS, SLACK_NS, Work, calls_named
+from profkit.analysis.explain.work import PAUSE_NS, SLACK_NS, Work
 from profkit.model.arrays import Ints, Mask, find, last_not_after, lookup, run_starts
 from profkit.model.kinds import Kind
 from profkit.model.trace import Trace
 
-_STREAM_WAIT = re.compile(r"StreamWaitEvent")
 _USUAL_LATENCY_NS, _USUAL_GAP_NS = 5_000, 1_000  # for a trace that shows none
 _NEVER = 2**62
 
@@ -65,7 +63,7 @@ def link_work(builder: Builder, trace: Trace, work: Work, origin: int) -> Ints:
         ~by_host[target] & (lag == since_device[target]),
         Link.STREAM,
     )
-    return every[held]
+    return np.flatnonzero(held)
 
 
 def _usual(delays: Ints, default: int) -> int:
@@ -121,9 +119,9 @@ def _event_waits(trace: Trace, work: Work) -> list[Pairs]:
     host, device, events = trace.host, trace.device, work.events
     if len(work.streams) < 2:
         return []
-    calls = calls_named(trace, _STREAM_WAIT)
+    waits = calls.named(trace, calls.STREAM_WAIT)
     rows, source = recorded_waits(trace, work)
-    on_stream = np.isin(device.launch[rows], calls)
+    on_stream = np.isin(device.launch[rows], waits)
     rows, source = rows[on_stream], source[on_stream]
     after = -host.start[device.launch[rows]] - 1
     target = last_not_after(events.stream[::-1], -work.turn[::-1], device.stream[rows], after)
@@ -131,10 +129,10 @@ def _event_waits(trace: Trace, work: Work) -> list[Pairs]:
 
     # With no record, the thread's next launch waited, for whatever other streams had been given.
     # A collective always waits so for its input.
-    calls = np.setdiff1d(calls, device.launch[rows])
-    target = last_not_after(work.thread, -work.issue, host.thread[calls], -host.start[calls] - 1)
+    waits = np.setdiff1d(waits, device.launch[rows])
+    target = last_not_after(work.thread, -work.issue, host.thread[waits], -host.start[waits] - 1)
     collectives = np.flatnonzero(work.is_collective)
-    time = np.append(host.start[calls][target >= 0], work.turn[collectives])
+    time = np.append(host.start[waits][target >= 0], work.turn[collectives])
     target = np.append(target[target >= 0], collectives)
     for stream in work.streams:
         other = events.stream[target] != events.stream[stream.start]

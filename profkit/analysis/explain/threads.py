@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from profkit.analysis.explain.blocking import SYNC
+from profkit.analysis.explain import calls
 from profkit.analysis.explain.graph import Builder, Link
 from profkit.analysis.explain.scope import Scope
-from profkit.analysis.explain.work import PAUSE_NS, Work, calls_named
+from profkit.analysis.explain.work import PAUSE_NS, Work
 from profkit.model import intervals
 from profkit.model.arrays import Ints, Mask, lookup, run_starts, runs
 from profkit.model.intervals import Intervals
@@ -34,19 +34,17 @@ def _tasks(trace: Trace, work: Work) -> Mask:
     if not len(work) and not host.is_a(Kind.OPERATOR).any():
         is_task = trace.is_operator & (trace.stop == np.arange(1, len(host) + 1))
     is_task[work.events.launch[work.events.launch >= 0]] = True
-    is_task[calls_named(trace, SYNC)] = True
+    is_task[calls.named(trace, calls.SYNC)] = True
     return is_task
 
 
 def _awake(scope: Scope, is_task: Mask) -> Intervals:
     """When the main thread is known to have run: in a task, or at the border of any event."""
     host, frames = scope.trace.host, scope.trace.frames
-    own, own_frames = host.thread == scope.main, frames.thread == scope.main
+    own = host.thread == scope.main
     whole = own & (is_task | host.is_a(Kind.RUNTIME) | (host.role == Role.DATALOADER))
-    borders = np.concatenate(
-        [host.start[own & ~whole], frames.start[own_frames], scope.start]
-        + [host.end[own & ~whole], frames.end[own_frames], scope.end]
-    )
+    others = (host.take(own & ~whole), frames.take(frames.thread == scope.main), scope)
+    borders = np.concatenate([times for one in others for times in (one.start, one.end)])
     return intervals.union(
         intervals.of(host.start[whole], host.end[whole]), intervals.of(borders, borders + 1)
     )

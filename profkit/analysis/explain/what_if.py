@@ -14,7 +14,6 @@ from profkit.model.arrays import Mask, lookup
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import STAGES, Kind, Role
 from profkit.model.table import Row, Table
-from profkit.model.units import counted
 
 _SYNTAX = re.compile(
     r"\s*(?:(?P<side>host|device):(?!:))?(?P<name>.*?)\s*=\s*"
@@ -47,30 +46,38 @@ def parse(text: str) -> Question:
 
 
 def what_if(replay: Replay, questions: list[Question]) -> Table:
-    def row(name: str, matched: str | None, *changes: Change) -> Row:
-        saving = replay.saving_ns(*changes)
-        share = 100 * saving / replay.step_ns if replay.step_ns else None
-        return dict(zip(keys, (name, matched, replay.step_ns - saving, saving, share), strict=True))
-
-    keys = ["change", "matched", "step_ns", "saving_ns", "saving_pct"]
-    answers = [_change(replay, question) for question in questions]
-    rows = [row(q.text, *answer) for q, answer in zip(questions, answers, strict=True)]
+    changes = [change_for(replay, question) for question in questions]
+    rows = [_row(replay, q.text, change) for q, change in zip(questions, changes, strict=True)]
     if len(rows) > 1:
-        rows.append(row("(all together)", None, *(change for _, change in answers)))
-    shown = ["change", "saving_ns", "step_ns", "saving_pct", "matched"]
+        rows.append(_row(replay, "(all together)", *changes))
+    keys = ["change", "matched_host_ns", "matched_device_ns", "step_ns", "saving_ns", "saving_pct"]
+    shown = ["change", "saving_ns", "step_ns", "saving_pct", *keys[1:3]]
     return Table.of_rows("what_if", "What if", keys, rows, shown=shown, limit=None)
 
 
-def _change(replay: Replay, question: Question) -> tuple[str, Change]:
-    """What the question matched, in words, and the change that it asks for."""
+def _row(replay: Replay, name: str, *changes: Change) -> Row:
+    saving = replay.saving_ns(*changes)
+    host = intervals.union(*(change.host for change in changes if change.host is not None))
+    steps = replay.scope.start[replay.counted], replay.scope.end[replay.counted]
+    work = replay.counted_work & np.any([change.work for change in changes], axis=0)
+    on_device = int(replay.work.events.duration[work].sum()) // replay.count
+    return {
+        "change": name,
+        "matched_host_ns": int(intervals.covered(host, *steps).sum()) // replay.count,
+        "matched_device_ns": on_device if len(replay.work) else None,
+        "step_ns": replay.step_ns - saving,
+        "saving_ns": saving,
+        "saving_pct": 100 * saving / max(replay.step_ns, 1),
+    }
+
+
+def change_for(replay: Replay, question: Question) -> Change:
     host, work = _match(replay, question.name)
     if question.side == "device":
         host = host.take(np.zeros(0, int))
     if question.side == "host":
         work = np.zeros_like(work)
-    host = intervals.merge(host)
-    counts = {"host range": len(host.start), "device event": int(work.sum())}
-    if not any(counts.values()):
+    if not len(host.start) and not work.any():
         where = f"on the {question.side}" if question.side else "in the trace"
         raise ProfkitError(
             f"--what-if {question.text!r} matches nothing {where}; "
@@ -78,8 +85,7 @@ def _change(replay: Replay, question: Question) -> tuple[str, Change]:
         )
     # What is gone no longer waits for anything. A host of no cost still has to.
     gone = host if question.name and not question.side and not question.factor else None
-    matched = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
-    return matched, Change(question.factor, host, work, gone)
+    return Change(question.factor, host, work, gone)
 
 
 def _match(replay: Replay, name: str) -> tuple[Intervals, Mask]:

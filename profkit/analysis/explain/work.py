@@ -6,12 +6,22 @@ from functools import cached_property
 
 import numpy as np
 
+from profkit.analysis.explain import calls
 from profkit.analysis.explain.scope import Scope
 from profkit.model import intervals
-from profkit.model.arrays import Ints, Mask, lookup, run_starts, running_max, runs, sort_order
+from profkit.model.arrays import (
+    Ints,
+    Mask,
+    last_not_after,
+    lookup,
+    run_starts,
+    running_max,
+    runs,
+    sort_order,
+)
 from profkit.model.events import DeviceEvents
 from profkit.model.intervals import Intervals
-from profkit.model.kinds import WORK_KINDS, Kind, Repair, Role
+from profkit.model.kinds import WORK_KINDS, Kind, Repair, Role, among
 from profkit.model.trace import Trace
 
 SLACK_NS = 20_000
@@ -19,9 +29,6 @@ SLACK_NS = 20_000
 PAUSE_NS = 100_000
 """A thread or stream that is quiet for longer than this may be waiting for another."""
 
-# These names come from CUDA and HIP, so every producer has the same.
-DEVICE_SYNC = re.compile(r"(?:Device|Ctx|Thread)Synchronize")
-_SYNCHRONOUS_COPY = re.compile(r"Memcpy(?!.*Async)")
 _PAGEABLE = re.compile(r"pageable", re.IGNORECASE)
 _LONGEST_ASYNC_CALL_NS = 50_000
 
@@ -53,7 +60,7 @@ class Work:
 
     @cached_property
     def is_collective(self) -> Mask:
-        return self.events.role == Role.COLLECTIVE
+        return among(self.events.role, (Role.COLLECTIVE,))
 
     def spans(self, which: Mask) -> Intervals:
         return intervals.of(self.events.start[which], self.events.end[which])
@@ -62,11 +69,6 @@ class Work:
         """The last work of a stream that had been issued at each time, or -1."""
         found = np.searchsorted(self.turn[stream], time, "right") - 1
         return np.where(found >= 0, stream.start + found, -1)
-
-
-def calls_named(trace: Trace, pattern: re.Pattern[str]) -> Ints:
-    calls = np.flatnonzero(trace.host.is_a(Kind.RUNTIME))
-    return calls[trace.name_matches(trace.host.name[calls], pattern.search)]
 
 
 def is_pageable(trace: Trace, events: DeviceEvents) -> Mask:
@@ -89,7 +91,7 @@ def work_of(scope: Scope) -> Work:
         & (events.start <= call_end + SLACK_NS)
         & (np.bincount(call + 1)[call + 1] == 1)  # not a graph
         & (
-            np.isin(call, calls_named(trace, _SYNCHRONOUS_COPY))
+            np.isin(call, calls.named(trace, calls.SYNCHRONOUS_COPY))
             & (events.role != Role.DEVICE_TO_DEVICE)
             | is_pageable(trace, events) & (events.role == Role.DEVICE_TO_HOST)
             | (call_end - call_start > _LONGEST_ASYNC_CALL_NS)
@@ -99,7 +101,7 @@ def work_of(scope: Scope) -> Work:
     # A call has issued its work by the time that it returns, or that the first of it starts.
     first_start = np.full(len(host) + 1, trace.span.end + shift)
     np.minimum.at(first_start, call, events.start)
-    issue = np.where(blocks, call_start, np.clip(first_start[call], call_start, call_end))
+    issue = np.where(blocks, call_start + 1, np.clip(first_start[call], call_start, call_end))
     thread = lookup(host.thread, call, -1)
     earlier = np.zeros(len(rows), bool)
     work = Work(rows, events, trace.device_number[rows], thread, issue, blocks, earlier, shift)
@@ -109,21 +111,20 @@ def work_of(scope: Scope) -> Work:
 
 
 def _clock_shift(trace: Trace, events: DeviceEvents) -> int:
-    """No work starts before its launch, and none outlasts a wait for the whole device."""
-    linked = events.take(events.launch >= 0)
+    """No work starts before its launch, and none ends after the call that waited for it."""
+    host, linked = trace.host, events.take(events.launch >= 0)
     if not len(linked):
         return 0
-    launched = trace.host.start[linked.launch]
-    latency = linked.start - launched
-    least = int(np.quantile(latency, 0.002, method="lower"))  # one wrong link must not decide
-    syncs = calls_named(trace, DEVICE_SYNC)
-    if least < 0 or not len(syncs):
-        return max(-least, 0)
-    order = np.argsort(launched, kind="stable")
-    last = np.searchsorted(launched[order], trace.host.start[syncs]) - 1
-    late = np.maximum.accumulate(linked.end[order])[last] - trace.host.end[syncs]
-    overrun = int(late[last >= 0].max(initial=0))
-    return -overrun if overrun <= least else 0
+    thread, launched = host.thread[linked.launch], host.start[linked.launch]
+    least = int(np.quantile(linked.start - launched, 0.002, method="lower"))  # not one wrong link
+    if least < 0:
+        return -least
+    reads = is_pageable(trace, linked) & (linked.role == Role.DEVICE_TO_HOST)
+    waits = np.append(calls.named(trace, calls.SYNC), linked.launch[reads])
+    waits = waits[host.duration[waits] > PAUSE_NS]
+    last = last_not_after(thread, launched, host.thread[waits], calls.awaited_until(trace, waits))
+    overrun = (linked.end[last] - host.end[waits])[last >= 0]
+    return -int(overrun[overrun <= least].max(initial=0))
 
 
 def _guess_launches(scope: Scope, work: Work) -> None:

@@ -96,6 +96,7 @@ def overhead(replay: Replay) -> str:
     events = int(replay.in_steps(np.append(trace.host.start, trace.frames.start)).sum())
     stacks = ", Python calls among them" if len(trace.frames) else ""
     return (
-        f"The profiler's own overhead may be much of this: it recorded "
-        f"{number(replay, events, 'host event')} {a_step(replay)}{stacks}. Time a step without it first."
+        "The profiler's own overhead may be much of this: it recorded "
+        f"{number(replay, events, 'host event')} {a_step(replay)}{stacks}. "
+        "Time a step without it first."
     )

@@ -1,34 +1,30 @@
 """Memory goes back to the driver and is asked for again, step after step."""
 
-import re
-
 import numpy as np
 
-from profkit.analysis.explain.blocking import FREE
+from profkit.analysis.explain import calls
 from profkit.analysis.explain.causes import Suspect, host_example, number, time_a_step
 from profkit.analysis.explain.replay import Change, Replay
-from profkit.analysis.explain.work import calls_named
 from profkit.model.arrays import Ints
 
-_ALLOCATE = re.compile(r"^(?:cuda|hip|cuMem)(?:Host)?(?:Malloc|Alloc)(?!Async|FromPool)")
 _LEAST_ROUNDS = 3  # in a single step, to tell churn from starting up
 _START_UP_NS = 100_000_000  # the first such call also creates the context
 
 
 def allocator_calls(replay: Replay) -> Ints:
-    return np.union1d(calls_named(replay.trace, _ALLOCATE), calls_named(replay.trace, FREE))
+    return calls.named(replay.trace, calls.ALLOCATE, calls.FREE)
 
 
 def find(replay: Replay) -> Suspect | None:
-    host, calls = replay.trace.host, allocator_calls(replay)
-    calls = calls[host.duration[calls] < _START_UP_NS]
-    seen = calls[replay.in_steps(host.start[calls])]
+    host, rows = replay.trace.host, allocator_calls(replay)
+    rows = rows[host.duration[rows] < _START_UP_NS]
+    seen = rows[replay.in_steps(host.start[rows])]
     seen = seen[np.argsort(host.start[seen], kind="stable")]
-    is_free = replay.trace.name_matches(host.name[seen], FREE.search)
+    is_free = replay.trace.name_matches(host.name[seen], calls.FREE.search)
     rounds = np.count_nonzero(is_free[:-1] & ~is_free[1:])
     if rounds < (max(replay.count // 4, 1) if replay.count > 1 else _LEAST_ROUNDS):
         return None
-    spans = replay.host_spans(calls)
+    spans = replay.host_spans(rows)
     return Suspect(
         f"{number(replay, int((~is_free).sum()), 'allocation')} and "
         f"{number(replay, int(is_free.sum()), 'free')} go to the driver and take "

@@ -15,10 +15,12 @@ from profkit.analysis.explain.owners import BETWEEN_OPERATORS, charge
 from profkit.analysis.explain.replay import Change, Replay
 from profkit.analysis.groups import Groups
 from profkit.model import intervals
-from profkit.model.arrays import last_not_after, lookup
+from profkit.model.arrays import Ints, Mask, last_not_after, lookup
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import Kind, Role
 from profkit.model.units import time_text
+
+_LEAST_TIMES = 3  # in a trace with no steps
 
 
 def find(replay: Replay) -> Suspect | None:
@@ -27,14 +29,9 @@ def find(replay: Replay) -> Suspect | None:
     if not len(operators) or (len(replay.work) and (replay.work.events.launch < 0).mean() > 0.5):
         return None
     stalls = _stalls(replay)
-    # A stall is the program's, and not the machine's, if it comes back at the same place.
     before = last_not_after(host.thread[operators], host.end[operators], stalls.group, stalls.start)
     previous = lookup(host.name[operators], before, 0)
-    places, duration = Groups(previous), stalls.end - stalls.start
-    in_steps = Groups(previous, trace.step_at(stalls.start))
-    recurs = np.bincount(places.of_row[in_steps.example]) > replay.count / 2
-    large = places.sum(duration) >= LEAST_SHARE * replay.count * replay.step_ns
-    kept = (recurs & large)[places.of_row]
+    duration, kept = stalls.end - stalls.start, _recurring(replay, stalls, previous)
     if not kept.any():
         return None
     stalls, previous, duration = stalls.take(kept), previous[kept], duration[kept]
@@ -44,26 +41,37 @@ def find(replay: Replay) -> Suspect | None:
     inside = "" if name == BETWEEN_OPERATORS else f", in {quoted(name)}"
     after = f", after {quoted(trace.names[previous[worst]])}" if previous[worst] else ""
     what = "launches nothing, and the device is idle," if len(replay.work) else "runs no operator"
+    once = " Seen once, it may be a first call's set-up." if len(duration) == 1 else ""
     look = "" if len(trace.frames) else " Record with stacks (with_stack=True) to see the line."
     return Suspect(
         f"The host {what} for {time_a_step(replay, duration)}. See {time_text(duration[worst])} "
-        f"{when(replay, stalls.start[worst])}{inside}{after}.",
-        "Move that code (preprocessing, logging, saving, waiting) out of the step: to a worker, "
-        f"or to every hundredth step. The saving is for removing all of it.{look}",
+        f"{when(replay, stalls.start[worst])}{inside}{after}.{once}",
+        "Move that work (preprocessing, logging, saving, waiting) out of the step: to a worker, "
+        f"to the device, or to every hundredth step. The saving is for removing it all.{look}",
         (Change(host=stalls),),
     )
+
+
+def _recurring(replay: Replay, stalls: Intervals, place: Ints) -> Mask:
+    """A stall is the program's, not the machine's or a first call's, if it comes back."""
+    places, duration = Groups(place), stalls.end - stalls.start
+    least = LEAST_SHARE * replay.step_ns
+    if len(replay.scope.steps):
+        in_steps = Groups(place, replay.trace.step_at(stalls.start))
+        large = in_steps.example[in_steps.sum(duration) >= least]
+        recurs = np.bincount(places.of_row[large], minlength=len(places)) > replay.count / 2
+    else:
+        recurs = (places.sizes >= _LEAST_TIMES) & (
+            places.sum(duration) - places.max(duration) >= least
+        )
+    kept: Mask = recurs[places.of_row]
+    return kept
 
 
 def _stalls(replay: Replay) -> Intervals:
     """Long pieces of the critical path that no other cause speaks for."""
     host, work = replay.trace.host, replay.work
     within = replay.idle
-    if not len(
-        replay.scope.steps
-    ):  # the ends of such a trace hold the profiler's own start and stop
-        rows = host.is_a(Kind.OPERATOR)
-        ends = intervals.of(host.start[rows].min(keepdims=True), host.end[rows].max(keepdims=True))
-        within = intervals.intersect(within, ends)
     known = host.is_a(Kind.COMMUNICATION, Kind.RUNTIME) | (host.role == Role.DATALOADER)
     if len(work):
         within = intervals.subtract(within, launching(replay))
@@ -71,4 +79,6 @@ def _stalls(replay: Replay) -> Intervals:
     else:
         known |= host.is_a(Kind.OPERATOR, Kind.PHASE)
     stalls = intervals.subtract(replay.host_path(within), replay.host_spans(known))
+    owned = charge(replay.trace, stalls)
+    stalls = intervals.merge(owned.spans.take(owned.kind != Kind.INTERNAL))
     return stalls.take(stalls.end - stalls.start > LONGEST_DISPATCH_NS)

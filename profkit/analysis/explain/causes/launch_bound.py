@@ -36,7 +36,9 @@ def find(replay: Replay) -> Suspect | None:
     if not len(spans.start):
         return None
     longest = np.argmax(starved.end - starved.start)
-    interval = np.median(np.diff(np.unique(work.issue[seen]), prepend=work.issue[seen].min()))
+    interval = float(
+        np.median(np.diff(np.unique(work.issue[seen]), prepend=work.issue[seen].min()))
+    )
     return Suspect(
         f"The host makes {number(replay, launches, 'launch call')} {a_step(replay)}, typically "
         f"{time_text(interval)} apart, for work of typically "

@@ -59,7 +59,8 @@ def _never_freed(trace: Trace, rows: Ints, start: int, end: int) -> Ints:
         len(rows)
     )
     during = (start < memory.start[rows]) & (memory.start[rows] <= end)
-    return rows[is_last & during & (memory.change[rows] > 0)]
+    kept: Ints = rows[is_last & during & (memory.change[rows] > 0)]
+    return kept
 
 
 def _source(trace: Trace, kept: Ints) -> str:

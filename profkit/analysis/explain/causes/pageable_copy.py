@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from profkit.analysis.explain.blocking import SYNC
+from profkit.analysis.explain import calls
 from profkit.analysis.explain.causes import Suspect, time_a_step, work_example
 from profkit.analysis.explain.replay import Change, Replay
-from profkit.analysis.explain.work import calls_named, is_pageable
+from profkit.analysis.explain.work import is_pageable
 from profkit.model.arrays import Ints, Mask
 from profkit.model.kinds import Kind, Role, among
 from profkit.model.units import size_text
@@ -27,13 +27,13 @@ def slow_copies(replay: Replay) -> Mask:
 
 def blocked_calls(replay: Replay, copies: Mask) -> Ints:
     """The calls that made these copies, and the synchronisations that finish them."""
-    host, calls = replay.trace.host, replay.work.events.launch[copies]
-    calls = calls[calls >= 0]
-    after = np.intersect1d(calls + 1, calls_named(replay.trace, SYNC))
+    host, rows = replay.trace.host, replay.work.events.launch[copies]
+    rows = rows[rows >= 0]
+    after = np.intersect1d(rows + 1, calls.named(replay.trace, calls.SYNC))
     together = (host.parent[after] == host.parent[after - 1]) & (
         replay.trace.operator_of[after] >= 0
     )
-    return np.append(calls, after[together])
+    return np.append(rows, after[together])
 
 
 def find(replay: Replay) -> Suspect | None:

@@ -1,0 +1,207 @@
+"""Each cause has a simulated program with it and the same program fixed."""
+
+import subprocess
+import sys
+
+import pytest
+from simulator import Machine
+
+from profkit.analysis.explain import explain
+from profkit.analysis.explain.causes import CAUSES
+from support import ROOT, by_name, span
+
+A100 = [{"id": 0, "name": "A100", "computeMajor": 8, "computeMinor": 0}]
+FAST_GEMM = "ampere_fp16_s16816gemm_fp16_128x128_ldg8_f2f_tn"
+
+
+def findings(machine, devices=A100):
+    return by_name(explain(machine.trace(deviceProperties=devices)).tables[0], "cause")
+
+
+def train(m):
+    for _ in range(10):
+        m.kernel(FAST_GEMM, 2000)
+
+
+def input_pipeline(m, fixed):
+    m.load(1000 if fixed else 50_000)
+    train(m)
+
+
+def launch_bound(m, fixed):
+    if fixed:
+        m.graph([("add", 5)] * 100)
+    else:
+        for _ in range(100):
+            m.kernel("add", 5, host=30)
+
+
+def host_syncs(m, fixed):
+    for _ in range(4):
+        m.python("glue", 800)
+        m.kernel(FAST_GEMM, 2000)
+        if not fixed:
+            m.copy("DtoH", 2)
+
+
+def host_work(m, fixed):
+    m.cpu("aten::mm", 20_000)
+    m.python("metrics", 10 if fixed else 6000)
+
+
+def small_operators(m, fixed):
+    m.cpu("aten::mm", 5000)
+    for _ in range(1 if fixed else 300):
+        m.cpu("aten::add", 300 if fixed else 10)
+
+
+def pageable_copy(m, fixed):
+    m.copy("HtoD", 2000 if fixed else 8000, size=48_000_000, pageable=not fixed)
+    train(m)
+
+
+def no_tensor_cores(m, fixed):
+    m.kernel(*((FAST_GEMM, 3000) if fixed else ("ampere_sgemm_128x64_tn", 9000)))
+    train(m)
+
+
+def misaligned_gemm(m, fixed):
+    name = "cutlass_75_tensorop_f16_s1688gemm_f16_256x128_32x2_tn_align"
+    m.kernel(*((name + "8", 4000) if fixed else (name + "1", 8000)))
+    train(m)
+
+
+def allocator_churn(m, fixed):
+    if not fixed:
+        m.call("cudaMalloc", 900)
+    train(m)
+    if not fixed:
+        m.synchronize("cudaFree", 2000)
+
+
+def exposed_communication(m, fixed):
+    if not fixed:
+        train(m)
+    m.wait_event(20, m.record(7))
+    m.kernel("ncclDevKernel_AllReduce", 5000, stream=20)
+    done = m.record(20)
+    if fixed:
+        train(m)
+    m.wait_event(7, done)
+    m.kernel("update", 100)
+
+
+def memory_leak(m, fixed):
+    address = int(m.now)
+    m.allocate(2**21, address)
+    train(m)
+    if fixed:
+        m.allocate(-(2**21), address)
+
+
+@pytest.mark.parametrize("cause", CAUSES)
+def test_a_cause_is_found_with_the_saving_of_its_fix_and_only_where_it_is(cause):
+    slow, fixed = (Machine().run(lambda m, f=f: globals()[cause](m, f), 6) for f in (False, True))
+    found = findings(slow)
+    assert list(found) == [cause]
+    saved = 1000 * (sum(slow.step_times) - sum(fixed.step_times)) / len(slow.step_times)
+    assert found[cause]["saving_ns"] == pytest.approx(saved, rel=0.05, abs=1)
+    assert not findings(fixed)
+
+
+def test_a_slow_loader_that_the_device_hides_saves_nothing():
+    assert not findings(Machine().run(lambda m: (m.load(15_000), train(m))))
+
+
+def test_slow_kernels_that_the_host_hides_save_nothing():
+    def program(m):
+        for _ in range(50):
+            m.kernel("ampere_sgemm_128x64_tn", 20, host=40)
+
+    assert list(findings(Machine().run(program))) == ["launch_bound"]
+
+
+def test_a_synchronisation_that_leaves_the_device_no_gap_is_no_finding():
+    assert not findings(Machine().run(lambda m: (train(m), m.synchronize())))
+
+
+def test_a_device_without_tensor_cores_is_not_told_to_use_them():
+    machine = Machine().run(lambda m: m.kernel("sgemm_128x64_tn", 9000))
+    assert "no_tensor_cores" in findings(machine)
+    assert not findings(machine, [{"id": 0, "computeMajor": 6}])
+
+
+@pytest.mark.parametrize(
+    "name", ["volta_dgemm_128x64_nn", "gemv2T_kernel_val", "splitKreduce_kernel"]
+)
+def test_kernels_that_no_lower_precision_helps_are_left_alone(name):
+    assert not findings(Machine().run(lambda m: m.kernel(name, 9000)))
+
+
+@pytest.mark.parametrize(("width", "cause"), [(1023, "misaligned_gemm"), (1024, "no_tensor_cores")])
+def test_a_half_precision_fallback_is_blamed_on_an_odd_size(width, cause):
+    shapes = {"Input Dims": [[64, 512], [512, width]]}
+    machine = Machine().run(lambda m: m.kernel("volta_fp16_sgemm_fp16_128x64_nn", 9000, **shapes))
+    assert list(findings(machine)) == [cause]
+
+
+def test_a_pool_that_only_grows_is_no_churn():
+    def program(m):
+        m.call("cudaMalloc", 900)
+        m.kernel(FAST_GEMM, 500)
+
+    assert "allocator_churn" not in findings(Machine().run(program))
+
+
+@pytest.mark.parametrize(
+    "sizes", [[9, 0, 0, 0, 0], [4, 4, 0, 0, 0], [4, -4, 4, -4, 4], [1, 1, 1, -3, 1]]
+)
+def test_memory_that_settles_or_swings_is_no_leak(sizes):
+    changes = iter(sizes)
+    machine = Machine().run(lambda m: (m.allocate(next(changes) * 2**20, 1), train(m)), len(sizes))
+    assert not findings(machine)
+
+
+def test_a_stall_in_one_step_of_many_is_not_the_programs():
+    stalls = iter([0, 0, 9000, 0, 0])
+    assert not findings(
+        Machine().run(lambda m: (m.cpu("aten::mm", 9000), m.python("x", next(stalls))), 5)
+    )
+
+
+def test_a_loader_that_stalls_once_is_reported_as_such():
+    waits = iter([100, 100, 9000, 100])
+    found = findings(Machine().run(lambda m: (m.load(next(waits)), m.cpu("aten::mm", 9000))))
+    assert "Nearly all of the saving is in step 2" in found["input_pipeline"]["evidence"]
+
+
+def test_a_slow_first_step_is_warm_up():
+    waits = iter([90_000, 100, 100, 100])
+    assert not findings(Machine().run(lambda m: (m.load(next(waits)), m.cpu("aten::mm", 9000))))
+
+
+def test_a_collective_on_the_host_is_exposed_communication():
+    def program(m):
+        m.cpu("aten::mm", 9000)
+        m.events.append(span("gloo:all_reduce", m.now + 20, 3000, tid=9))
+        m.now += 3050
+
+    assert findings(Machine().run(program))["exposed_communication"]["saving_ns"] == 3_000_000
+
+
+def test_overlapping_findings_are_not_presented_as_a_sum():
+    def program(m):
+        m.load(9000)
+        train(m)
+        m.copy("DtoH", 2)
+
+    table = explain(Machine().run(program).trace()).tables[0]
+    assert table["cause"] == ["host_syncs", "input_pipeline"]
+    assert sum(table["saving_ns"]) > 17_000_000
+    assert "do not add up. All together would save 9.0" in table.notes[0]
+
+
+@pytest.mark.frameworks
+def test_a_real_leak_is_found_and_its_fix_is_not():
+    command = [sys.executable, ROOT / "benchmarks/causes/run.py", "--repeats=1", "kept_outputs"]
+    assert "| 1 / 0 |" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
