@@ -287,6 +287,11 @@ def test_timers_come_from_ranges_named_timers_and_marks():
     }
 
 
+def test_a_range_that_is_an_operator_is_no_timer_outside_the_runs():
+    cost = cost_of([span("init", 0, 1), span("a", 2, 1), step(0, 10, 9), span("a", 11, 5)])
+    assert (cost.ops["name"], cost.timers["name"]) == (["a"], ["init"])
+
+
 # The command
 
 

@@ -20,7 +20,8 @@ def find_timers(
     """One row a call. Those outside every run count too, since set-up is worth timing."""
     host, number = trace.host, texts.numbers(trace.names)
     is_range = host.is_a(Kind.RANGE, Kind.STAGE)
-    is_range[operators] = is_range[runs.borders] = False
+    is_range[runs.borders] = False
+    is_range &= ~(trace.is_operator & np.isin(host.name, host.name[operators]))  # they have rows
     rows = np.flatnonzero(is_range)
     ranges, timers = host.take(rows), trace.timers.take(np.arange(len(trace.timers)))
     ranges.name, timers.name = number[ranges.name], number[timers.name]
