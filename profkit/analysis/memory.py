@@ -11,7 +11,7 @@ from profkit.model.kinds import WORK_KINDS, Kind, Role
 from profkit.model.table import Table, Trend, measured
 from profkit.model.trace import Trace
 
-NOT_RECORDED = "Memory was not recorded: the profiler needs profile_memory=True."
+NOT_RECORDED = "Memory was not recorded. PyTorch and Paddle need profile_memory=True."
 _STRETCHES = 40
 
 

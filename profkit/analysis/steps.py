@@ -11,7 +11,7 @@ from profkit.model.table import Table, Trend, measured
 from profkit.model.trace import Trace
 from profkit.model.units import time_text
 
-NO_STEPS = "The trace has no steps: call the profiler's step() in each iteration."
+NO_STEPS = "The trace has no steps. In PyTorch and Paddle, the profiler's step() marks them."
 _LEAST_FOR_A_TREND = 5
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 from profkit.errors import ProfkitError
@@ -43,8 +43,9 @@ def _read(source: Input, keep: Keep) -> Trace:
     notices = Notices()
     document = Document(source, notices)
     pieces = document.pieces()
-    first = next(pieces)
-    sample = decode(first[:_SAMPLE_BYTES], bracketed=document.bracketed, keep_rest=False)
+    head = list(islice(pieces, 2))  # the first piece can be a single event
+    first = b"".join(piece[:_SAMPLE_BYTES] for piece in head)[:_SAMPLE_BYTES]
+    sample = decode(first, bracketed=document.bracketed, keep_rest=False)
     found = Collector(dialects.recognise(sample.batch), keep, notices)
     # A producer whose first events cannot be skimmed would cost a wasted try on every piece.
     skims = keep < Keep.EVERYTHING and skim(first[: sample.used - sample.closed]) is not None
@@ -56,7 +57,7 @@ def _read(source: Input, keep: Keep) -> Trace:
     # wrong, what was left over is parsed again with it. Waiting for twice as much text each
     # time keeps a huge event linear.
     left, tried, closed = bytearray(), 0, False
-    with closing(ordered_map(parse, chain([first], pieces))) as results:
+    with closing(ordered_map(parse, chain(head, pieces))) as results:
         for piece, parsed in results:
             if left:
                 left += piece
