@@ -19,7 +19,7 @@ _VARINT = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
 # The first match wins. A protobuf file starts with a line feed, so JSON comes last.
 _READERS = (
     (rb"\n[\x01-\x1f]\d[ -~]{0,30}(?:\x10|\Z)|\n\x00\x10", "paddle.reader"),
-    (rb"\n%b(?:\x08%b)?\x12[\x03-\x7f][/#A-Za-z][ -~]{2}" % (_VARINT, _VARINT), "xplane.reader"),
+    (rb"\n%b(?:\x08%b)?\x12%b[/#A-Za-z][ -~]{2}" % ((_VARINT,) * 3), "xplane.reader"),
     # An event's name, start and end; or a file with no events.
     (
         rb"(?:\n[\x80-\xff]{0,2}[\x00-\x7f]\n[\x80-\xff]?[\x00-\x7f][^\x00-\x1f]*)?"
@@ -27,6 +27,7 @@ _READERS = (
         "paddle.legacy",
     ),
     (rb"SQLite format 3\x00", "nsys.reader"),
+    (rb"profkit journal\n", "journal.reader"),
     (rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff|[\s\x00])*+[\[{]", "chrome.reader"),
 )
 

@@ -63,13 +63,11 @@ class Extractor:
         selected += [select(table, *column) for column in self._columns[table].items()]
         if table == "NVTX_EVENTS":
             selected += [select(table, "text", "TEXT"), select(table, "textId", "INTEGER")]
-        rows = self._database.read(batch, selected)
-        keys = Interner[Row]()
+        start, end, correlation, *described = self._database.read_columns(batch, selected)
         if table == "NVTX_EVENTS":
-            texts = zip(rows, self._nvtx_texts(rows), strict=True)
-            key = keys.numbers([(*row[3:-2], text) for row, text in texts])
-        else:
-            key = keys.numbers([row[3:] for row in rows])
+            described[-2:] = [self._nvtx_texts(*described[-2:])]
+        keys = Interner[Row]()
+        key = keys.numbers(zip(*described, strict=True) if described else [()] * len(start))
 
         meanings, tracks, details = Interner[Meaning](), Interner[Track](), Interner[bytes]()
         numbers = np.full((len(keys), 4), -1, np.int32)
@@ -79,17 +77,16 @@ class Extractor:
         columns: dict[str, Array] = dict(
             zip(("meaning", "track", "details", "may_cross"), numbers[key].T, strict=True)
         )
-        for position, name in enumerate(("start", "end", "correlation")):
-            columns[name] = np.array([row[position] for row in rows], np.int64)
+        for name, column in (("start", start), ("end", end), ("correlation", correlation)):
+            columns[name] = np.fromiter(column, np.int64, len(column))
         known = columns["meaning"] >= 0
         columns = {name: values[known] for name, values in columns.items()}
         return Events(columns, list(meanings), list(tracks), list(details))
 
-    def _nvtx_texts(self, rows: list[Row]) -> list[bytes]:
-        texts = [row[-2] or self._session.stored(row[-1]) for row in rows]
-        if self._keep == Keep.EVERYTHING:
-            return texts
-        return [nvtx.without_serial_numbers(text) if b" = " in text else text for text in texts]
+    def _nvtx_texts(self, own: Row, registered: Row) -> Row:
+        stored = self._session.stored
+        texts = [text or stored(number) for text, number in zip(own, registered, strict=True)]
+        return tuple(texts if self._keep == Keep.EVERYTHING else nvtx.without_serial_numbers(texts))
 
     def _describe_once(self, table: str, values: Row) -> tuple[Meaning, Track, bytes, bool] | None:
         row = record([*self._columns[table], "text"][: len(values)], values)

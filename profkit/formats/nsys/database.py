@@ -101,6 +101,9 @@ class Database:
         query += f" WHERE _rowid_ BETWEEN ? AND ? AND {where} LIMIT {BATCH_ROWS}"
         return self._ask(query, batch.first, batch.last)
 
+    def read_columns(self, batch: Batch, selected: list[str]) -> list[Row]:
+        return list(zip(*self.read(batch, selected), strict=True)) or [()] * len(selected)
+
     def rows(
         self, table: str, numbers: str = "", texts: str = "", where: str = "1"
     ) -> Iterator[Row]:

@@ -15,7 +15,9 @@ from profkit.model.trace import Details
 
 # PyTorch's emit_nvtx() appends these to the name of every operator and record_function().
 _SUFFIX = re.compile(r", (seq|op_id|sizes|input_op_ids) = ")
-_SERIAL_NUMBER = re.compile(rb" = (?:(?<=, seq = )\d+|(?<=, op_id = )\d+|(?<=, input_op_ids = ).*)")
+_SERIAL_NUMBER = re.compile(
+    rb" = (?:(?<=, seq = )\d+|(?<=, op_id = )\d+|(?<=, input_op_ids = )[^\0]*)"
+)
 _OPERATOR = re.compile(
     r"[a-z_]\w*::[\w:.]+|autograd::engine::.*|\w+Backward\d*|detach_?|record_param_comms"
 )
@@ -28,9 +30,10 @@ _NCCL_TRANSFER = re.compile(
 )
 
 
-def without_serial_numbers(text: bytes) -> bytes:
+def without_serial_numbers(texts: list[bytes]) -> list[bytes]:
     """So that the calls of one operator have one text."""
-    return _SERIAL_NUMBER.sub(b" = ", text)
+    plain = _SERIAL_NUMBER.sub(b" = ", b"\0".join(texts)).split(b"\0")
+    return plain if len(plain) == len(texts) else texts
 
 
 def meaning(text: str, domain: str) -> tuple[Meaning, Details]:
@@ -67,7 +70,7 @@ def crossing(ranges: HostEvents) -> Mask:
     outer_first = (np.append(rows, -rows), -np.append(ranges.end, ranges.start))
     order = np.lexsort((*outer_first, opens, times, np.tile(ranges.thread, 2)))
     # A token that is met twice cancels out.
-    tokens = np.random.default_rng(0).integers(0, 2**62, count)
+    tokens = np.random.default_rng(0).integers(0, 2**62, count) * (ranges.end > ranges.start)
     open_ranges = np.empty(2 * count, np.int64)
     open_ranges[order] = np.bitwise_xor.accumulate(np.tile(tokens, 2)[order])
     crossed: Mask = open_ranges[:count] ^ tokens != open_ranges[count:]

@@ -18,7 +18,7 @@ from profkit.formats.nsys.session import Session, process_of
 from profkit.formats.nsys.tables import DEVICE_TABLES, HOST_TABLES
 from profkit.formats.piles import Pile
 from profkit.formats.pool import ordered_map
-from profkit.model import build
+from profkit.model import build, intervals
 from profkit.model.arrays import Array, Interner, Ints, find, lookup
 from profkit.model.events import DeviceEvents, HostEvents, MemoryEvents
 from profkit.model.kinds import LEAF_KINDS, Kind
@@ -178,7 +178,9 @@ def _split_off_timers(trace: Trace, may_cross: Array) -> None:
     host = trace.host
     is_timer = host.is_a(Kind.TIMER)
     if may_cross.any():
-        rows = np.flatnonzero(~host.is_a(Kind.TIMER, *LEAF_KINDS))
+        loose = intervals.of(host.start, np.minimum(host.end, _MAX_TIME_NS)).take(may_cross)
+        near = intervals.covered(loose, host.start, host.end) > 0
+        rows = np.flatnonzero(near & ~host.is_a(Kind.TIMER, *LEAF_KINDS))
         rows = rows[nvtx.crossing(host.take(rows)) & may_cross[rows]]
         is_timer[rows] = host.kind[rows] != Kind.STEP
     if is_timer.any():

@@ -18,6 +18,7 @@ from profkit.formats.inputs import Input
 from profkit.formats.keep import Keep
 from profkit.formats.pool import ordered_map
 from profkit.formats.xplane.planes import Plane
+from profkit.model.arrays import INT_MAX
 from profkit.model.notices import Notices
 from profkit.model.trace import Trace
 
@@ -46,7 +47,8 @@ class _Space:
         self._stats: dict[str, str] = {}
         self._devices: dict[int, dict[str, Any]] = {}
         self._seen, self._pids = Counter[str](), set[int]()
-        self._earliest = 2**63
+        self._earliest = INT_MAX
+        self._found.add(*self._rows(Batch.empty()))  # a recording may have no events
 
     def read(self, source: Input) -> Trace:
         texts: dict[int, list[str]] = {_ERROR: [], _WARNING: [], _HOST_NAME: []}
@@ -78,7 +80,7 @@ class _Space:
         self._found.add(*self._rows(plane.track_names(pid)))
         with closing(ordered_map(lambda job: self._rows(plane.events(job, pid)), jobs)) as results:
             for _, (rows, frame) in results:
-                self._earliest = int(rows.events["start"].min(initial=self._earliest - 1))
+                self._earliest = int(rows.events["start"].min(initial=self._earliest))
                 self._found.add(rows, frame)
 
     def _pid(self, plane_name: str) -> int:

@@ -129,7 +129,7 @@ class OnnxRuntime(Dialect):
 
 
 def _memory_events(trace: Trace, levels: dict[str, Array]) -> MemoryEvents:
-    """Two for each node: what it added, and what was released before the next one began."""
+    """Two for each node: what it added, and what changed before the next one began."""
     host, parts = trace.host, []
     nodes = np.flatnonzero(levels["in_use"] >= 0)
     nodes = nodes[sort_order(levels["on_gpu"][nodes], host.end[nodes])]
@@ -137,8 +137,12 @@ def _memory_events(trace: Trace, levels: dict[str, Array]) -> MemoryEvents:
         after, growth = levels["in_use"][rows], levels["growth"][rows]
         later = np.append((after - growth)[1:], after[-1])
         each = np.repeat(rows, 2)
+        time = np.maximum(host.end[each] - 1, host.start[each])
+        # A node's inputs are released when it is done. Growth prepares for the next.
+        grows = np.flatnonzero(later > after)
+        time[2 * grows + 1] = np.maximum(host.start[rows[grows + 1]] - 1, time[2 * grows])
         events = MemoryEvents.of(
-            start=np.maximum(host.end[each] - 1, host.start[each]),
+            start=time,
             thread=host.thread[each],
             name=text_number(trace, "gpu:0" if levels["on_gpu"][rows[0]] else "cpu"),
             change=np.stack([growth, later - after], 1).ravel(),

@@ -29,8 +29,8 @@ from profkit.model.trace import Details, Thread, Trace
 _TYPE_ROLES = {
     Role.COLLECTIVE: re.compile(r"_?(?:Collective|Nccl|Horovod)\w+"),
     Role.DATALOADER: re.compile(r"(?:MultiDevice)?IteratorGetNext\w*|QueueDequeue\w*"),
-    Role.OPTIMIZATION: re.compile(r"(?:Resource)?(?:Sparse)?Apply[A-Z]\w*"),
 }
+_UPDATE = re.compile(r"(?:Resource)?(?:Sparse)?Apply[A-Z]\w*")
 _GRADIENT = re.compile(r"(?:^|/)(?:gradients(?:_\d+)?|gradient_tape)/")
 _GPU_ALLOCATOR = re.compile(r"GPU_(\d+)_bfc|gpu_async_(\d+)")
 _DEVICE_ROW = re.compile(r"(?i)(?P<gpu>.*gpu:(?P<number>\d{1,6}))/(?P<row>.+) Compute")
@@ -38,15 +38,23 @@ _STREAM = re.compile(r"stream:(\d{1,18})")
 _FIRST_NODE = "_SOURCE"
 
 
-def operator_role(op_type: str, node: str) -> Role:
-    roles = (role for role, pattern in _TYPE_ROLES.items() if pattern.fullmatch(op_type))
-    return next(roles, Role.BACKWARD if _GRADIENT.search(node) else Role.NONE)
+def operator_role(op_type: str) -> Role:
+    return next(
+        (role for role, known in _TYPE_ROLES.items() if known.fullmatch(op_type)), Role.NONE
+    )
+
+
+def _stage(op_type: str, node: str) -> Role:
+    if _UPDATE.fullmatch(op_type):
+        return Role.OPTIMIZATION
+    return Role.BACKWARD if _GRADIENT.search(node) else Role.NONE
 
 
 def place(allocator: str) -> str:
     """Other allocators keep their names: each has a running total of its own."""
-    gpu = _GPU_ALLOCATOR.fullmatch(allocator)
-    return f"gpu:{gpu[1] or gpu[2]}" if gpu else allocator or "unknown"
+    if gpu := _GPU_ALLOCATOR.fullmatch(allocator):
+        return f"gpu:{gpu[1] or gpu[2]}"
+    return "pinned" if allocator.endswith("_host_bfc") else allocator or "unknown"
 
 
 class _Args(msgspec.Struct, gc=False):
@@ -59,7 +67,8 @@ class Timeline(Dialect):
     @staticmethod
     def wrote(first: Batch) -> bool:
         names = process_names(first)
-        return "Allocators" in names and any(name.endswith(" Compute") for name in names)
+        has_devices = len(first) == 1 or any(name.endswith(" Compute") for name in names)
+        return "Allocators" in names and has_devices
 
     def links(self, batch: Batch, rows: Ints) -> dict[str, Array]:
         nodes = [args.name for args in batch.read_args(rows, _Args)]
@@ -83,7 +92,7 @@ class Timeline(Dialect):
             return Meaning(_device_kind(name, row["row"]), name, category="Op")
         if process.startswith("/host:"):
             return Meaning(Kind.INTERNAL, name, category="Op")
-        return Meaning(Kind.OPERATOR, name, operator_role(op_type, node), "Op")
+        return Meaning(Kind.OPERATOR, name, operator_role(op_type) or _stage(op_type, node), "Op")
 
     def thread(self, label: Label, names: TrackNames) -> Thread:
         device = names.process(label).removesuffix(" Compute")

@@ -31,7 +31,7 @@ PIDS_OF_A_HOST = 1000
 VERSIONS_KEY = "xlaVersions"
 
 _EVENT_CAPS = (1_000_000, 5_000_000)
-_TF_OPERATOR = re.compile(r"(?P<node>[\w.][\w./>-]*):(?P<type>[A-Z_]\w*)", re.ASCII)
+_TF_OPERATOR = re.compile(r"[\w.][\w./>-]*:(?P<type>[A-Z_]\w*)", re.ASCII)
 _COLLECTIVE = re.compile(
     r"all[-_](?:reduce|gather|to[-_]all)|reduce[-_]scatter|collective[-_]|^p(?:sum|max|min|permute)"
     r"|^(?:send|recv)(?:-done)?(?:\.\d+)?$"
@@ -47,6 +47,7 @@ _FRAMEWORK_NAME = re.compile(
     r".*::|TFE_|PJRT_|Pj(?:it|Rt)|Jax|Xla|Tfrt|Eager|Executor|cpp_pjit|Handle input|Wait for "
     r"|(?:Function|Session)Run|RunGraph|ParseArguments|Allocate\w+Buffers|ValidateInput"
     r"|(?:Batched)?(?:Device|BufferFrom)(?:Put|Host)|shard_args|backend_compile|.*:XLA GPU module"
+    r"|CopyToMemorySpace|Transfer(?:To|From)|Transpose(?:Plan)?$|(?:Deli|Li)nearize"
 )
 _NOT_WORK = re.compile(r"Memory(?:Alloc|Free|Residency)|Host(?:Unr|R)egister|Overhead|NVTX:.*")
 _WAIT = re.compile(r"(?:Context|Stream)Synchroni[sz]e")
@@ -101,10 +102,10 @@ def _with_facts(label: Label, known: tuple[bool, tuple[Any, ...]]) -> Label:
         kind, name, category = Kind.OPERATOR, args.hlo_op, xla_tree.HLO
     elif op := _TF_OPERATOR.fullmatch(args.long_name or name):
         kind, name = Kind.OPERATOR, op["type"]
-        role = tensorflow.operator_role(name, op["node"])
+        role = tensorflow.operator_role(name)
     elif args.eager_op and integer(args.is_func) == 0:
         kind, name, category = Kind.OPERATOR, args.eager_op, xla_tree.EAGER
-        role = tensorflow.operator_role(name, "")
+        role = tensorflow.operator_role(name)
     else:
         name = args.step_name or name
     if (args.hlo_op or args.hlo_category) and _COLLECTIVE.search(args.hlo_category or args.hlo_op):
@@ -120,7 +121,7 @@ class Xla(Dialect):
     def wrote(first: Batch) -> bool:
         categories = {label.cat for label in first.labels if label.ph == "X"}
         has_order = any(label.name == "process_sort_index" for label in first.labels)
-        is_plain = categories == {None} if categories else has_order
+        is_plain = categories == {None} if categories else has_order or len(first) == 1
         return is_plain and any("/host:" in n or DEVICE.search(n) for n in process_names(first))
 
     def links(self, batch: Batch, rows: Ints) -> dict[str, Array]:

@@ -8,7 +8,9 @@ import re
 import numpy as np
 
 from profkit.formats.chrome.dialects.base import Links, text_number
+from profkit.model import intervals
 from profkit.model.arrays import (
+    INT_MIN,
     Interner,
     Ints,
     Mask,
@@ -34,10 +36,11 @@ def arrange(trace: Trace, links: Links) -> None:
     twice = twice[host.category[twice] == eager]
     host.kind[twice], host.role[twice] = Kind.INTERNAL, 0
     host.name[twice] = text_number(trace, "EagerExecute")
+    _mark_phases(host)
 
     if (trace.device.category == hlo).any() or (trace.device.category == program).any():
         _unpack_programs(trace, links, hlo, program)
-    _add_operators(trace, hlo)
+    _add_operators(trace, hlo, links.host["run"] >= 0)
     trace.device.category[:] = 0
 
 
@@ -49,6 +52,14 @@ def _holders(events: Slices, track: Ints, among: Mask) -> Ints:
     inside = (events.end[following] <= events.end[this]) & (events.duration[following] > 0)
     holders: Ints = this[inside & (track[this] == track[following])]
     return holders
+
+
+def _mark_phases(host: HostEvents) -> None:
+    """What the framework does inside an operator is a part of it."""
+    rows, ops = np.flatnonzero(host.is_a(Kind.INTERNAL)), host.take(host.is_a(Kind.OPERATOR))
+    start, end, thread = intervals.merge(intervals.of(ops.start, ops.end, ops.thread))
+    around = last_not_after(thread, start, host.thread[rows], host.start[rows])
+    host.kind[rows[host.end[rows] <= lookup(end, around, INT_MIN)]] = Kind.PHASE
 
 
 def _unpack_programs(trace: Trace, links: Links, hlo: int, program: int) -> None:
@@ -76,7 +87,7 @@ def _unpack_programs(trace: Trace, links: Links, hlo: int, program: int) -> None
     trace.device = device.take(~is_program)
 
 
-def _add_operators(trace: Trace, hlo: int) -> None:
+def _add_operators(trace: Trace, hlo: int, runs_program: Mask) -> None:
     """Put an operator around each series of launches whose work names the same one."""
     host, device = trace.host, trace.device
     work = np.flatnonzero((device.category > 0) & (device.correlation >= 0))
@@ -95,6 +106,7 @@ def _add_operators(trace: Trace, hlo: int) -> None:
 
     order = sort_order(host.thread, host.start)
     opens = run_starts(host.thread[order], operator[order])
+    opens |= (runs_program | (operator == graph))[order]
     first, last = order[opens], order[np.roll(opens, -1)]
     first, last = first[operator[first] > 0], last[operator[first] > 0]
     added = HostEvents.of(
