@@ -76,13 +76,13 @@ class Trace:
         *,
         group_by: str | Sequence[str] = (),
         filter: str | None = None,
+        kind: str | Sequence[str] = (),
         sort: str | None = None,
         reverse: bool = False,
         top: int | None = None,
     ) -> Table:
         """One view of `profkit summarize`, with the options of the same names."""
-        keys = (group_by,) if isinstance(group_by, str) else tuple(group_by)
-        request = Request(keys, filter, (), sort, reverse, top)
+        request = Request(_several(group_by), filter, _several(kind), sort, reverse, top)
         return Table(summarize.summarize(self._events, [view], request).tables[0])
 
     def select(self, *, steps: Bounds | None = None, window_ns: Bounds | None = None) -> "Trace":
@@ -99,6 +99,10 @@ class Trace:
         """Write the trace whole or not at all, as `format` or else the suffix says."""
         for notice in files.write(self._events, path, format):
             warnings.warn(f"{path}: {notice.message}", stacklevel=2)
+
+
+def _several(words: str | Sequence[str]) -> tuple[str, ...]:
+    return (words,) if isinstance(words, str) else tuple(words)
 
 
 def cost(
