@@ -29,7 +29,7 @@ NSYS_SCHEMA = {
     "DIAGNOSTIC_EVENT": "timestamp severity text:TEXT",
     "NVTX_EVENTS": "start end eventType color text:TEXT globalTid endGlobalTid textId domainId "
     "doubleValue:REAL",
-    "CUPTI_ACTIVITY_KIND_RUNTIME": "start end eventClass globalTid correlationId nameId returnValue",
+    "CUPTI_ACTIVITY_KIND_RUNTIME": "start end globalTid correlationId nameId returnValue",
     "CUPTI_ACTIVITY_KIND_KERNEL": f"{_ON_DEVICE} demangledName shortName mangledName "
     "registersPerThread gridX gridY gridZ blockX blockY blockZ staticSharedMemory "
     "dynamicSharedMemory gridId graphNodeId",

@@ -75,3 +75,9 @@ def test_converts_without_loss(tmp_path):
 
 def test_fuzz():
     assert sum(map(tables_or_refusal, with_odd_values(EVENTS + gpu_runs(), 20)))
+
+
+def test_sizes_that_no_machine_has_do_not_overflow():
+    sizes = {"mem_bytes_in_use": "8", "mem_in_use_delta": str(2**63)}
+    nodes = [event("Node", "a_kernel_time", at, 1, **sizes) for at in (0, 5)]
+    assert tables_or_refusal(json.dumps(nodes).encode())

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from profkit.errors import ProfkitError
-from profkit.formats.chrome.dialects.base import Meaning
+from profkit.formats.chrome.dialects.base import MAX_BYTES, Meaning
 from profkit.formats.inputs import Input, Progress
 from profkit.formats.keep import Keep
 from profkit.formats.launches import add_blocks_per_sm
@@ -151,7 +151,7 @@ class _Reader:
                 process or 0,
             )
             for start, size, operation, kind, process, device, address, call in rows
-            if start is not None and abs(start) < _MAX_TIME_NS and size and size > 0
+            if start is not None and abs(start) < _MAX_TIME_NS and 0 < (size or 0) < MAX_BYTES
         ]
         start, change, place, address, call, process, global_id = (
             np.array(found, np.int64).reshape(-1, 7).T.copy()

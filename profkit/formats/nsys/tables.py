@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from profkit.formats.chrome.dialects.base import Meaning
+from profkit.formats.chrome.dialects.base import Meaning, byte_count
 from profkit.formats.nsys import nvtx
 from profkit.formats.nsys.session import Session, process_of
 from profkit.model.kinds import Kind, Role
@@ -93,18 +93,23 @@ def _memory_kind(row: Record, column: str) -> str:
     return _MEMORY_KINDS.get(row.pop(column, -1), "Unknown")
 
 
+def _size(row: Record) -> Details:
+    size = byte_count(row.pop("bytes", None))
+    return {"bytes": size} if size >= 0 else {}
+
+
 def _copy(row: Record, session: Session) -> Event:
     """Named as PyTorch names it, which also gives the direction."""
     source, target = _memory_kind(row, "srcKind"), _memory_kind(row, "dstKind")
     name = f"Memcpy {_DIRECTIONS.get(row.pop('copyKind', 0), 'Unknown')} ({source} -> {target})"
-    details = _taken(row, bytes="bytes", context="contextId")
+    details = _size(row) | _taken(row, context="contextId")
     return Event(Meaning(Kind.COPY, name), details | {"src_kind": source, "dst_kind": target})
 
 
 def _fill(row: Record, session: Session) -> Event:
     name = f"Memset ({_memory_kind(row, 'memKind')})"
     return Event(
-        Meaning(Kind.FILL, name), _taken(row, bytes="bytes", value="value", context="contextId")
+        Meaning(Kind.FILL, name), _size(row) | _taken(row, value="value", context="contextId")
     )
 
 

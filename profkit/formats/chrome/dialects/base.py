@@ -8,12 +8,13 @@ from typing import Any, ClassVar, NamedTuple
 import msgspec
 import numpy as np
 
-from profkit.formats.chrome.batch import Batch, Label, text_of, track_id
+from profkit.formats.chrome.batch import Batch, Label, integer, text_of, track_id
 from profkit.model.arrays import Array, Interner, Ints, Key
 from profkit.model.kinds import Kind, Role
 from profkit.model.trace import Details, Thread, Trace
 
 TrackId = int | str
+MAX_BYTES = 2**50
 
 
 class Meaning(NamedTuple):
@@ -179,6 +180,12 @@ LAUNCH_KEYS = {
 
 def renamed(args: dict[str, Any], keys: dict[str, str]) -> Details:
     return {ours: args[theirs] for theirs, ours in keys.items() if theirs in args}
+
+
+def byte_count(value: object, default: int = -1) -> int:
+    """A size, unless no machine could have it."""
+    size = integer(value)
+    return size if 0 <= size < MAX_BYTES else default
 
 
 def relabel(

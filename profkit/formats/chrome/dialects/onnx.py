@@ -8,12 +8,14 @@ import numpy as np
 
 from profkit.formats.chrome.batch import Batch, Label, integer, integers, text_of
 from profkit.formats.chrome.dialects.base import (
+    MAX_BYTES,
     Dialect,
     HeaderValues,
     Links,
     Meaning,
     TrackId,
     TrackNames,
+    byte_count,
     relabel,
     renamed,
     text_keys,
@@ -103,7 +105,7 @@ class OnnxRuntime(Dialect):
         for part, keys in _EXTENTS.items():
             if min(extents := [integer(args.get(key)) for key in keys]) > 0:
                 details[part] = extents
-        if (size := integer(args.get("size"))) >= 0:
+        if (size := byte_count(args.get("size"))) >= 0:
             details["bytes"] = size
         if isinstance(inputs := args.get("input_type_shape"), list):
             tensors = [item for one in inputs if isinstance(one, dict) for item in one.items()]
@@ -131,10 +133,11 @@ class OnnxRuntime(Dialect):
 def _memory_events(trace: Trace, levels: dict[str, Array]) -> MemoryEvents:
     """Two for each node: what it added, and what changed before the next one began."""
     host, parts = trace.host, []
-    nodes = np.flatnonzero(levels["in_use"] >= 0)
+    nodes = np.flatnonzero((levels["in_use"] >= 0) & (levels["in_use"] < MAX_BYTES))
     nodes = nodes[sort_order(levels["on_gpu"][nodes], host.end[nodes])]
     for rows in (nodes[run] for run in runs(levels["on_gpu"][nodes])):
         after, growth = levels["in_use"][rows], levels["growth"][rows]
+        growth = np.clip(growth, -MAX_BYTES, after)
         later = np.append((after - growth)[1:], after[-1])
         each = np.repeat(rows, 2)
         time = np.maximum(host.end[each] - 1, host.start[each])

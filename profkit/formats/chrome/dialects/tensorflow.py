@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from profkit.formats.chrome.batch import Batch, Label, integer, text_of, track_id
+from profkit.formats.chrome.batch import Batch, Label, text_of, track_id
 from profkit.formats.chrome.dialects.base import (
     Dialect,
     HeaderValues,
@@ -15,6 +15,7 @@ from profkit.formats.chrome.dialects.base import (
     MemoryValues,
     TrackId,
     TrackNames,
+    byte_count,
     process_names,
     relabel,
     renamed,
@@ -80,7 +81,7 @@ class Timeline(Dialect):
 
     def memory_event(self, label: Label, args: dict[str, Any]) -> MemoryValues:
         allocator = text_of(label.name)
-        return MemoryValues(place(allocator), 0, allocated=integer(args.get(allocator), 0))
+        return MemoryValues(place(allocator), 0, allocated=byte_count(args.get(allocator), 0))
 
     def meaning(self, label: Label, names: TrackNames) -> Meaning | None:
         op_type, node, process = text_of(label.name), text_of(label.cat), names.process(label)

@@ -17,6 +17,7 @@ from profkit.formats.chrome.dialects.base import (
     MemoryValues,
     TrackId,
     TrackNames,
+    byte_count,
     process_names,
     relabel,
 )
@@ -141,11 +142,11 @@ class Xla(Dialect):
         return label.ph == "X" and label.name in ("MemoryAllocation", "MemoryDeallocation")
 
     def memory_event(self, label: Label, args: dict[str, Any]) -> MemoryValues:
-        allocator, size, *levels = map(args.get, _MEMORY_ARGS.split())
-        address, allocated, peak = map(integer, levels)
-        change = max(integer(size), 0) * (1 if label.name == "MemoryAllocation" else -1)
+        allocator, size, address, *levels = map(args.get, _MEMORY_ARGS.split())
+        allocated, peak = map(byte_count, levels)
+        change = byte_count(size, 0) * (1 if label.name == "MemoryAllocation" else -1)
         place = tensorflow.place(text_of(allocator))
-        return MemoryValues(place, change, address, allocated, peak_allocated=peak)
+        return MemoryValues(place, change, integer(address), allocated, peak_allocated=peak)
 
     def meaning(self, label: Label, names: TrackNames) -> Meaning | None:
         facts = msgspec.json.decode(text_of(label.cat), type=_Facts)
@@ -153,7 +154,7 @@ class Xla(Dialect):
         if device := DEVICE.search(process):
             on_device = _on_tpu if device["type"] == "TPU" else _on_gpu
             return on_device(name, row, facts)
-        if "/device:" in process or _BOOKKEEPING.fullmatch(name):
+        if (process and "/host:" not in process) or _BOOKKEEPING.fullmatch(name):
             return None
         if name.startswith("$"):
             return Meaning(Kind.FRAME, name[1:], category="")

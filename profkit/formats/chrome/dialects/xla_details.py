@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from profkit.formats.chrome.batch import integer, text_of
-from profkit.formats.chrome.dialects.base import renamed
+from profkit.formats.chrome.dialects.base import byte_count, renamed
 from profkit.model.trace import Details
 
 _PLAIN = {key: key for key in ("long_name", "hlo_op", "hlo_module", "hlo_category", "tf_op")}
@@ -21,7 +21,7 @@ def details(args: dict[str, Any]) -> Details:
     packed = {key: value for key, _, value in (word.partition(":") for word in words)}
     if "grid" in packed:
         found |= _launch(packed)
-    if (size := integer(packed.get("size", packed.get("num_bytes")))) >= 0:
+    if (size := byte_count(packed.get("size", packed.get("num_bytes")))) >= 0:
         found["bytes"] = size
     found |= {f"{end}_kind": packed[k] for end in ("src", "dst") if (k := f"kind_{end}") in packed}
     if (context := integer(text_of(args.get("context_id")).lstrip("$"))) >= 0:
