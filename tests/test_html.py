@@ -12,9 +12,23 @@ from hypothesis import strategies as st
 from profkit.analysis import figures, flame
 from profkit.model.arrays import objects
 from profkit.model.table import Report, Table
+from profkit.model.units import time_text
 from profkit.render import html
 from profkit.render.html.text import public
-from support import SAMPLES, alloc, kernel, launch, op, run, span, step, trace_of, write_trace
+from support import (
+    SAMPLES,
+    alloc,
+    event,
+    kernel,
+    launch,
+    op,
+    report,
+    run,
+    span,
+    step,
+    trace_of,
+    write_trace,
+)
 
 
 class Page(HTMLParser):
@@ -119,6 +133,14 @@ def test_a_cut_flame_graph_keeps_its_totals_and_the_largest_of_each_side():
     assert (device["all", "quick", "heavy"], device["lost",]) == (500_000, 70_000)
 
 
+def test_layers_of_one_class_merge_but_numbered_ranges_do_not():
+    events = [event("python_function", f"nn.Module: Conv2d_{n}", 10 * n, 8) for n in (1, 2)]
+    events += [span(f"block_{n}", 10 * n + 1, 5) for n in (1, 2)]
+    found = paths(flame.flame(trace_of(events)), "cpu_total_ns")
+    assert found["nn.Module: Conv2d",] == 16_000
+    assert found["nn.Module: Conv2d", "block_2"] == 5000
+
+
 def test_kernels_below_the_deepest_call_drawn_still_count():
     events = [op("f", 2 * n, 10_000 - 4 * n) for n in range(1000)]
     table = flame.flame(trace_of([*events, launch(1, 5000), kernel("k", 1, 5001, 7)]))
@@ -152,6 +174,51 @@ def test_a_summary_has_each_section_once_and_in_order():
     assert shown.rows["at_peak"][1][0] == "aten::ones"
     curve = shown.charts["memory_curve"]["cpu"]
     assert curve["tips"][1][1][curve["peak"]] == shown.rows["peaks"][1][1] == "76.6 MiB"
+
+
+def test_findings_lead_a_summary_as_they_do_an_explanation():
+    path = SAMPLES / "input_pipeline_slow.json.gz"
+    finding = report("explain", path)["tables"]["findings"][0]
+    for command in ("summarize", "explain"):
+        shown = page(command, path)
+        assert next(iter(shown.rows)) == "findings"
+        assert time_text(finding["saving_ns"]) in shown.text
+        assert finding["advice"].split("`")[0] in shown.text
+
+
+def test_the_breakdown_is_one_bar_as_long_as_the_step(tmp_path):
+    events = [step(1, 0, 100), op("mm", 1, 9), launch(1, 2), kernel("gemm", 1, 10, 30)]
+    (bar,) = page("explain", write_trace(tmp_path / "t", events)).charts["breakdown"].values()
+    assert {name: sizes for name, _, sizes in bar["series"]} == {"Compute": [30], "Idle": [70]}
+
+
+def test_a_diff_draws_what_came_and_what_went(tmp_path):
+    def side(name, time):
+        events = [step(n, 1000 * n, 900) for n in range(1, 6)]
+        events += [op(name, 1000 * n + 10, time) for n in range(1, 6)]
+        return write_trace(tmp_path / name, [*events, op("same", 1500, 9)])
+
+    shown = page("diff", side("old", 100), side("new", 300), "--fail-above=3%", status=1)
+    (bars,) = shown.charts["changes"].values()
+    sizes = {name: dict(zip(bars["labels"], v, strict=True)) for name, _, v in bars["series"]}
+    assert (sizes["Added"]["new"], sizes["Saved"]["old"]) == (300, -100)
+    assert "FAIL" in shown.text
+
+
+def test_a_cost_is_drawn_in_program_order(tmp_path):
+    events = [step(1, 0, 100), op("a", 1, 5), op("b", 10, 40), op("a", 60, 7)]
+    drawn = page("cost", write_trace(tmp_path / "t", events), "--sort=cost").charts["ops"]
+    assert drawn["Time"]["series"][0][2] == [5, 40, 7]
+
+
+def test_ranks_stand_side_by_side(tmp_path):
+    for rank, work in enumerate((20, 70, 20)):
+        events = [step(1, 0, 100), op("mm", 1, work), span("gloo:all_reduce", work + 2, 90 - work)]
+        info = {"rank": rank, "world_size": 3}
+        write_trace(tmp_path / f"{rank}.json", events, distributedInfo=info)
+    bars = page("summarize", tmp_path).charts["ranks"]["Step"]
+    assert bars["labels"] == ["Rank 0", "Rank 1", "Rank 2"]
+    assert [sizes for _, _, sizes in bars["series"]] == [[20, 70, 20], [70, 20, 70], [10, 10, 10]]
 
 
 def test_a_view_comes_first_with_its_options():

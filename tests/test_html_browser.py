@@ -178,6 +178,18 @@ def test_trace_text_stays_text(opened, tmp_path):
     assert not page.locator("img, [onmouseover]").count()
 
 
+def test_bars_and_columns_draw_and_tell_their_values(opened):
+    slow, fixed = (SAMPLES / f"input_pipeline_{name}.json.gz" for name in ("slow", "fixed"))
+    page = opened("diff", slow, fixed)
+    page.press("#changes .canvas", "ArrowDown")
+    assert tip(page, "changes")[1] == "Delta"
+    wait_until_drawn(page, tip(page, "changes")[2])
+
+    page = opened("cost", slow)
+    page.press("#ops .canvas", "Home")
+    assert tip(page, "ops")[:3] == ["Index 0", "Name", page.inner_text("#ops td.t")]
+
+
 def test_the_policy_refuses_other_scripts_and_all_requests(opened, small):
     policy = opened("summarize", small).get_attribute("meta[http-equiv]", "content")
     rules = dict(rule.split(" ", 1) for rule in policy.split("; "))

@@ -6,12 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from profkit.analysis.blocks import at_peak
+from profkit.analysis.explain import explain
 from profkit.analysis.flame import flame
 from profkit.analysis.levels import levels
 from profkit.analysis.memory import rows_by_place
 from profkit.analysis.stages import find_stages, host_time_by_step
 from profkit.analysis.steps import steps
 from profkit.analysis.views import Request
+from profkit.errors import ProfkitError
 from profkit.model.arrays import Ints, Mask, run_starts
 from profkit.model.kinds import Role
 from profkit.model.table import Report, Table
@@ -30,7 +32,19 @@ def figures(trace: Trace, report: Report) -> list[Table]:
         "at_peak": lambda trace: at_peak(trace, Request()),
     }
     made = (make(trace) for name, make in makers.items() if name not in present)
-    return [table for table in made if len(table)]
+    is_summary = report.headline and report.subject.startswith("summarize ")
+    return (_explanation(trace) if is_summary else []) + [table for table in made if len(table)]
+
+
+def _explanation(trace: Trace) -> list[Table]:
+    try:
+        report = explain(trace)
+    except ProfkitError:  # there is nothing to explain, and the summary still stands
+        return []
+    tables = {table.name: table for table in report.tables}
+    tables["findings"].notes += report.headline
+    # With no device the breakdown is by stage, which a summary already has.
+    return [tables["findings"], *[tables["breakdown"]] * trace.has_device_work]
 
 
 def step_times(trace: Trace) -> Table:

@@ -1,12 +1,14 @@
 """The call tree of every thread, down to its kernels, cut to what a flame graph can show."""
 
+import re
+
 import numpy as np
 
 from profkit.analysis import keys
 from profkit.analysis.groups import Groups
 from profkit.analysis.tree import with_modules
 from profkit.model import tree
-from profkit.model.arrays import Array, Ints, Mask, inverse, lookup, objects, sum_by
+from profkit.model.arrays import Array, Interner, Ints, Mask, inverse, lookup, objects, sum_by
 from profkit.model.kinds import WORK_KINDS, Kind, Role
 from profkit.model.table import TreeTable, measured
 from profkit.model.trace import Trace
@@ -29,6 +31,16 @@ def flame(trace: Trace) -> TreeTable:
     return TreeTable("flame", "Flame graph", {k: v[order] for k, v in columns.items()}, notes=notes)
 
 
+def _names(trace: Trace, rows: Ints) -> keys.Key:
+    """A model's many layers of one class share a name, or each would be too narrow to read."""
+    number, texts, _ = keys.host_names(trace, rows)
+    is_module = np.zeros(len(texts), bool)
+    is_module[number[trace.host.role[rows] == Role.MODULE]] = True
+    texts[is_module] = objects(re.sub(r"_\d+$", "", text) for text in texts[is_module])
+    merged = Interner[str]()
+    return keys.Key(merged.numbers(texts)[number], objects(merged))
+
+
 def _merged(trace: Trace) -> tuple[Columns, Ints]:
     """One row for each distinct path of thread, host events and device event, and its parent."""
     host, device = trace.host, trace.device
@@ -46,7 +58,7 @@ def _merged(trace: Trace) -> tuple[Columns, Ints]:
             position[lookup(tree.nearest(host.parent, drawn), launcher[work], -1)],
         ]
     )
-    host_name = keys.host_names(trace, rows)
+    host_name = _names(trace, rows)
     texts = np.concatenate([tops, host_name.values, objects(trace.names)])
     device_name = len(texts) - len(trace.names) + device.name[work]
     name = np.concatenate([np.arange(len(tops)), len(tops) + host_name.number, device_name])

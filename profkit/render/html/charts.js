@@ -68,6 +68,7 @@ class Chart {
     canvas.replaceChildren();
     canvas.style.minHeight = `${drawing.height}px`;
     this.shown = await Bokeh.Plotting.show(plot, canvas);
+    this.shown.canvas_view?.events_el?.removeAttribute("tabindex"); // one tab stop is enough
     const entries = drawing.legend.map(([name, color]) => {
       return element("span", { style: `--swatch: var(--${color})` }, name);
     });

@@ -1,10 +1,13 @@
 """Which tables have a chart. A chart with several drawings has a button for each."""
 
 from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
 
 from profkit.model.arrays import objects
 from profkit.model.table import Table
-from profkit.render.html.drawings import Drawing, Pen, numbers
+from profkit.render.html.drawings import MAX_BARS, Drawing, Pen, numbers
 from profkit.render.html.text import public, script_data, size_of
 
 Drawings = dict[str, Drawing]
@@ -16,6 +19,7 @@ _STAGES = {
     "backward_ns": "teal",
     "optimization_ns": "violet",
 }
+_DEVICE = {"compute_ns": "green", "exposed_communication_ns": "red", "exposed_copies_ns": "amber"}
 _KINDS = {
     **dict.fromkeys(["step", "stage"], ("Step or stage", "violet")),
     **dict.fromkeys(["range", "internal"], ("Range or module", "teal")),
@@ -51,9 +55,27 @@ def _step_times(table: Table, pen: Pen) -> Drawings:
     }
 
 
+def _compute_and_exposed(table: Table, pen: Pen, x: str, whole: str) -> Drawing:
+    exposed = numbers(table, "exposed_ns")
+    other = np.maximum(numbers(table, whole) - numbers(table, "compute_ns") - exposed, 0)
+    columns = table.columns | {"exposed_communication_ns": exposed, "other_ns": other}
+    return pen.stacks(replace(table, columns=columns), x, _DEVICE | {"other_ns": "grey"}, whole)
+
+
 def _distributed(table: Table, pen: Pen) -> Drawings:
-    parts = {"compute_ns": "blue", "exposed_ns": "red", "other_ns": "grey"}
-    return {"": pen.stacks(table, "step", parts, "elapsed_ns", "communication_ns")}
+    if "rank" in table.columns:  # each step has a row for each rank
+        return {}
+    return {"": _compute_and_exposed(table, pen, "step", "elapsed_ns")}
+
+
+def _ranks(table: Table, pen: Pen) -> Drawings:
+    table = table.sort("rank", descending=False)
+    in_calls = {"transfer_ns": "blue", "wait_ns": "amber", "unmatched_ns": "grey"}
+    return {
+        "Step": _compute_and_exposed(table, pen, "rank", "step_ns"),
+        "Communication": pen.stacks(table, "rank", in_calls, "communication_ns"),
+        "Lateness": pen.stacks(table, "rank", {"late_ns": "red"}, "late_ns", "last_pct"),
+    }
 
 
 def _memory_curve(table: Table, pen: Pen) -> Drawings:
@@ -64,6 +86,26 @@ def _memory_curve(table: Table, pen: Pen) -> Drawings:
         place: pen.curve(parts[place], lines, "name", *lines, "time_ns", "step")
         for place in sorted(parts, key=lambda p: -parts[p].columns["allocated_bytes"].max())
     }
+
+
+def _breakdown(table: Table, pen: Pen) -> Drawings:
+    """The rows become the parts of one bar."""
+    keys = [f"{name.strip('()').lower().replace(' ', '_')}_ns" for name in table["name"]]
+    times = dict(zip(keys, table["per_step_ns"], strict=True))
+    row = {"name": "A step", "total_ns": sum(times.values()), **times}
+    colors = {key: (_STAGES | _DEVICE).get(key, "grey") for key in keys}
+    whole = Table.of_rows("", "", list(row), [row])
+    return {"": pen.bars(whole, ["A step"], colors, "name", "total_ns")}
+
+
+def _changes(table: Table, pen: Pen) -> Drawings:
+    size = np.abs(numbers(table, "delta_ns"))
+    table = table.where(np.argsort(np.argsort(-size, kind="stable")) < MAX_BARS)
+    delta = numbers(table, "delta_ns")
+    table.columns |= {"added_ns": np.maximum(delta, 0), "saved_ns": np.minimum(delta, 0)}
+    colors = {"added_ns": "red", "saved_ns": "green"}
+    drawing = pen.bars(table, pen.labels(table, "name"), colors, "name", "delta_ns", "kind")
+    return {"": drawing and drawing | {"tips": drawing["tips"][:3]}}
 
 
 def _ops(table: Table, pen: Pen) -> Drawings:
@@ -84,6 +126,9 @@ _CHARTS: dict[str, Callable[[Table, Pen], Drawings]] = {
     "step_times": _step_times,
     "distributed": _distributed,
     "memory_curve": _memory_curve,
+    "breakdown": _breakdown,
+    "changes": _changes,
+    "ranks": _ranks,
     "ops": _ops,
     "runs": _runs,
 }

@@ -101,7 +101,8 @@ class Icicle {
 
   mark(row) {
     if (!this.marker) return;
-    const box = Object.entries(this.box(this.nodes[row] ?? this.top));
+    const { left, right, top, bottom } = this.box(this.nodes[row] ?? this.top);
+    const box = Object.entries({ left: left + 1, right: Math.max(right - 2, left + 1), top, bottom });
     this.marker.data = Object.fromEntries(box.map(([k, v]) => [k, row === undefined ? [] : [v]]));
   }
 

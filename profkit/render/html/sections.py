@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 from profkit.model.table import Report, Table
 from profkit.render.html.charts import chart
+from profkit.render.html.findings import cards
 from profkit.render.html.grid import grid
-from profkit.render.html.text import markup, size_of
+from profkit.render.html.text import markup, prose, public, size_of
 
 _SUMMARY = (
     *("findings", "breakdown", "step_times", "stages", "flame"),
@@ -13,7 +14,12 @@ _SUMMARY = (
     *("memory_curve", "peaks", "at_peak"),
 )
 _CHART_ONLY = ("flame", "memory_curve", "step_times")
-_MAX_PARAGRAPHS = 50
+_VERDICTS = {
+    **dict.fromkeys(["PASS", "Faster"], "verdict good"),
+    **dict.fromkeys(["FAIL", "Slower"], "verdict bad"),
+    "No verdict": "verdict",
+}
+_MAX_PARAGRAPHS, _TITLE_WIDTH = 50, 160
 
 
 def body(report: Report, unit: str | None, room: int) -> str:
@@ -28,7 +34,8 @@ def body(report: Report, unit: str | None, room: int) -> str:
             chart_room, room = chart_room - size_of(text), room - size_of(text)
     listed = sorted((t for t in tables if len(t) and t.name not in _CHART_ONLY), key=len)
     for done, table in enumerate(listed):
-        grids[table] = grid(table, unit, room // (len(listed) - done))
+        share = room // (len(listed) - done)
+        grids[table] = cards(table, unit) if table.name == "findings" else grid(table, unit, share)
         room -= size_of(grids[table])
     sections = (_section(table, charts.get(table, ""), grids.get(table, "")) for table in tables)
     return "\n".join([top, "<main>", *sections, "</main>"])
@@ -37,8 +44,7 @@ def body(report: Report, unit: str | None, room: int) -> str:
 def _in_order(report: Report) -> list[Table]:
     """A summary has the figures among its tables. Elsewhere, what was asked for comes first."""
     tables = [table for table in report.tables if len(table) or table.notes]
-    is_summary = report.headline and any(table.name == "stages" for table in report.tables)
-    if not is_summary:
+    if not (report.headline and report.subject.startswith("summarize ")):
         return tables + report.figures
     place = {name: number - _SUMMARY.index("") for number, name in enumerate(_SUMMARY)}
     return sorted(tables + report.figures, key=lambda table: place.get(table.name, 0))
@@ -48,18 +54,21 @@ def _paragraphs(style: str, texts: Iterable[str]) -> str:
     texts = list(texts)
     if len(texts) > _MAX_PARAGRAPHS:
         texts[_MAX_PARAGRAPHS:] = [f"And {len(texts) - _MAX_PARAGRAPHS:,} more."]
-    return "".join(f'<p class="{style}">{markup(text)}</p>' for text in texts)
+    return "".join(f'<p class="{style}">{prose(text)}</p>' for text in texts)
 
 
 def _header(report: Report) -> str:
     command, _, names = report.subject.partition(" ")
+    lead = _VERDICTS.get("".join(report.headline[:1]).partition(":")[0], "headline")
     warnings = (
         f"Warning: {notice.message}" + f" ({notice.times:,} times)" * (notice.times > 1)
         for notice in report.warnings
     )
     return (
-        f'<header><p class="command">profkit {markup(command)}</p><h1>{markup(names)}</h1>'
-        f"{_paragraphs('headline', report.headline)}{_paragraphs('warning', warnings)}</header>"
+        f'<header><p class="command">profkit {markup(command)}</p>'
+        f"<h1>{markup(public(names, _TITLE_WIDTH))}</h1>"
+        f"{_paragraphs(lead, report.headline[:1])}{_paragraphs('headline', report.headline[1:])}"
+        f"{_paragraphs('warning', warnings)}</header>"
     )
 
 

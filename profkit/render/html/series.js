@@ -73,6 +73,7 @@ class Bars extends Series {
     const scale = (width - labelWidth - widest(ends) - 12) / (high - low || 1);
     const at = (value) => labelWidth + (value - low) * scale;
     const plot = blankPlot(width, this.height, [0, width], [y.length - 0.5, -0.5], NO_AXES);
+    if (low < 0) plot.segment({ x0: at(low), x1: at(0), y0: y, y1: y, line_color: themed("line") });
     const sides = { top: y.map((n) => n - 0.33), bottom: y.map((n) => n + 0.33) };
     series.forEach(([, color], n) => {
       const span = { left: levels[n].map(at), right: levels[n + 1].map(at) };

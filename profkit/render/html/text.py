@@ -40,6 +40,11 @@ def markup(text: str) -> str:
     return escape(public(text))
 
 
+def prose(text: str) -> str:
+    """Sentences, which quote names between backticks."""
+    return re.sub("`([^`]+)`", r"<code>\1</code>", markup(text))
+
+
 def script_data(value: object) -> str:
     """JSON that cannot end the script element around it."""
     text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
