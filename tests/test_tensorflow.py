@@ -67,3 +67,13 @@ def test_fuzz():
 def test_real_merged_runs():
     steps = tables(SHARED / "tf1" / "gpu_merged5.json.gz", "steps")["steps"]
     assert [row["kernels"] for row in steps] == [39, 38, 38, 38, 38]
+
+
+def test_merged_runs_may_number_their_devices_differently(tmp_path):
+    events = merged_runs([*ROWS, "/job:localhost/replica:0/task:0/device:CPU:0"])
+    events += [one | {"pid": 6} for one in events if one.get("ts") in (1000, 2000)]
+    for one in (one for one in events if one.get("ts", 0) >= 2000):
+        one["pid"] = {1: 6, 6: 1}.get(one["pid"], one["pid"])
+    (tmp_path / "timeline.json").write_text(json.dumps({"traceEvents": events}))
+    first, second = tables(tmp_path / "timeline.json", "steps")["steps"]
+    assert first["forward_ns"] == second["forward_ns"] > 0

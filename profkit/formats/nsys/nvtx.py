@@ -1,6 +1,8 @@
 """What NVTX ranges are, going by their text, and which of them fit in a thread's tree."""
 
 import re
+from contextlib import suppress
+from functools import lru_cache
 
 import msgspec
 import numpy as np
@@ -21,6 +23,7 @@ _SERIAL_NUMBER = re.compile(
 _OPERATOR = re.compile(
     r"[a-z_]\w*::[\w:.]+|autograd::engine::.*|\w+Backward\d*|detach_?|record_param_comms"
 )
+_SHAPES = msgspec.json.Decoder(list[list[int | list[int]]])
 _STEP = re.compile(
     r"(?i)(?:train(?:ing)?[ _-]?)?(?:step|iter(?:ation)?)[ _#:=-]*\d+"
     r"|train(?:ing)?[ _-]?(?:step|iter(?:ation)?)|iteration"
@@ -39,27 +42,29 @@ def without_serial_numbers(texts: list[bytes]) -> list[bytes]:
 def meaning(text: str, domain: str) -> tuple[Meaning, Details]:
     name, *rest = _SUFFIX.split(text)
     added = dict(zip(rest[::2], rest[1::2], strict=True))
-    if _NCCL_TRANSFER.fullmatch(name):
-        return Meaning(Kind.COMMUNICATION, name, Role.COLLECTIVE), {}
-    if domain == "NCCL" or re.match(r"nccl[A-Z]", name):
-        return Meaning(Kind.INTERNAL, name), {}
     is_operator = "seq" in added or (bool(added) and bool(_OPERATOR.fullmatch(name)))
+    return _named(name, domain, is_operator)._replace(category=domain or "NVTX"), _details(added)
+
+
+@lru_cache(2**14)
+def _named(name: str, domain: str, is_operator: bool) -> Meaning:
+    if _NCCL_TRANSFER.fullmatch(name):
+        return Meaning(Kind.COMMUNICATION, name, Role.COLLECTIVE)
+    if domain == "NCCL" or re.match(r"nccl[A-Z]", name):
+        return Meaning(Kind.INTERNAL, name)
     label = Label("X", "cpu_op" if is_operator else "user_annotation", name, 0, 0)
     found = Kineto().meaning(label, TrackNames()) or Meaning(Kind.INTERNAL, name)
     if found.kind == Kind.RANGE and _STEP.fullmatch(name):
-        found = Meaning(Kind.STEP, name)
-    elif found.kind == Kind.RANGE and domain:
-        found = found._replace(name=f"{domain}:{name}")
-    return found, _details(added)
+        return Meaning(Kind.STEP, name)
+    return found._replace(name=f"{domain}:{name}") if found.kind == Kind.RANGE and domain else found
 
 
 def _details(added: dict[str, str]) -> Details:
     details: Details = {key: value for key, value in added.items() if value}
-    try:
-        details["shapes"] = msgspec.json.decode(added["sizes"], type=list[list[int | list[int]]])
-        del details["sizes"]
-    except (KeyError, msgspec.DecodeError):
-        pass
+    if "sizes" in details:
+        with suppress(msgspec.DecodeError):
+            details["shapes"] = _SHAPES.decode(details["sizes"])
+            del details["sizes"]
     return details
 
 

@@ -57,7 +57,6 @@ def _nvtx(row: Record, session: Session) -> Event | None:
     domain_id = row.pop("domainId", 0)
     domain = session.domains.get((process_of(thread), domain_id), "")
     meaning, details = nvtx.meaning(row.pop("text", ""), domain)
-    meaning = meaning._replace(category=domain or "NVTX")
     if event_type in _MARKS:
         meaning = meaning._replace(kind=Kind.MARK, role=Role.NONE)
     elif event_type not in (*_NESTED_RANGES, *_FREE_RANGES):

@@ -5,17 +5,24 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from google.protobuf.message import DecodeError
 from msgspec import Raw
 
 from profkit.formats import schemas
 from profkit.formats.chrome.batch import EMPTY, Batch, Label
 from profkit.formats.chrome.times import ABSENT
-from profkit.model.arrays import Ints
+from profkit.model.arrays import INT_MIN, Ints, objects
 
 _Plane, _Line, _Events, _Stat = (
     schemas.message("xplane", name) for name in ("Plane", "Line", "Events", "Stat")
 )
 _EVENTS_IN_A_JOB = 2**14
+
+# Events joined end to end parse as one message of whole columns. An event may leave out any field,
+# so each is followed by a mark in every column.
+_NUMBER_FIELDS = ("metadata_id", "offset_ps", "duration_ps", "num_occurrences")
+_END_NUMBER, _END_STAT = INT_MIN, b"\xff"
+_END = _Events(stats=[_END_STAT], **{f: [_END_NUMBER] for f in _NUMBER_FIELDS}).SerializeToString()
 
 
 class Job(NamedTuple):
@@ -31,8 +38,8 @@ def _tid(line: Any) -> int:
     return int(line.display_id or line.id) % 2**32
 
 
-def _nanos(picos: list[int]) -> Ints:
-    return (np.array(picos, np.int64) + 500) // 1000
+def _nanos(picos: Ints) -> Ints:
+    return (picos + 500) // 1000
 
 
 class _Members(dict[bytes, bytes]):
@@ -90,30 +97,40 @@ class Plane:
 
     def events(self, job: Job, pid: int) -> Batch:
         line = self._lines[job.line]
-        part = _Line(events=line.events[job.first : job.first + _EVENTS_IN_A_JOB])
-        # An event with a count is a sum over the run, and has no time.
-        events = [
-            event
-            for event in _Events.FromString(part.SerializeToString()).events
-            if not event.num_occurrences
-        ]
-        ids, label = np.unique([event.metadata_id for event in events], return_inverse=True)
-        kinds = [self._kinds.get(key, ("", b"")) for key in ids.tolist()]
-        shared = [members for _, members in kinds]
+        encoded = line.events[job.first : job.first + _EVENTS_IN_A_JOB]
+        merged = _Events.FromString(_END.join([*encoded, b""]))
+        kind, offset, duration, occurrences = (
+            _column(getattr(merged, field), len(encoded)) for field in _NUMBER_FIELDS
+        )
         members = _Members(self._names, self._keys)
-        texts = [
-            shared[number] + members.of(event.stats[:])
-            for number, event in zip(label.tolist(), events, strict=True)
-        ]
+        members[_END_STAT] = b"\n"
+        own = members.of(merged.stats[:]).split(b"\n")[:-1]
+        if len(own) != len(encoded):
+            raise DecodeError("an event runs into the next")
+        ids, label = np.unique(kind, return_inverse=True)
+        kinds = [self._kinds.get(key, ("", b"")) for key in ids.tolist()]
+        shared = objects(text for _, text in kinds)[label]
+        texts = list(map(bytes.__add__, shared, own))
         args = {text: Raw(b"{%b}" % text[:-1]) for text in set(texts)}
-        return Batch(
+        batch = Batch(
             [Label("X", None, name, pid, _tid(line)) for name, _ in kinds],
             label.astype(np.int32),
-            _nanos([event.offset_ps for event in events]) + line.timestamp_ns,
-            _nanos([event.duration_ps for event in events]),
+            _nanos(offset) + line.timestamp_ns,
+            _nanos(duration),
             list(map(args.__getitem__, texts)),
-            [EMPTY] * len(events),
+            [EMPTY] * len(texts),
         )
+        # An event with a count is a sum over the run, and has no time.
+        return batch.take(np.flatnonzero(occurrences == 0)) if occurrences.any() else batch
+
+
+def _column(merged: Any, count: int) -> Ints:
+    """The value before each end mark, or 0 where the event left the field out."""
+    values = np.append(_END_NUMBER, np.asarray(merged, np.int64))
+    ends = np.flatnonzero(values == _END_NUMBER)[1:]
+    if len(ends) != count:
+        raise DecodeError("an event runs into the next")
+    return np.where(values[ends - 1] == _END_NUMBER, 0, values[ends - 1])
 
 
 def _kind(metadata: Any, members: _Members) -> tuple[str, bytes]:

@@ -158,15 +158,20 @@ def _add_runs(trace: Trace, is_first: Array) -> None:
     steps = HostEvents.of(
         start=host.start[order[firsts]],
         end=np.maximum.reduceat(host.end[order], firsts),
-        thread=_busiest_thread(host),
+        thread=_align_lanes(host, np.split(order, firsts[1:])),
         kind=Kind.STEP,
         name=text_number(trace, "Session.run"),
     )
     trace.host = HostEvents.join([host, steps])
 
 
-def _busiest_thread(host: HostEvents) -> int:
-    return int(np.argmax(np.bincount(host.thread[host.is_a(Kind.OPERATOR)])))
+def _align_lanes(host: HostEvents, by_run: list[Ints]) -> int:
+    """Merged runs can number their devices differently. Give all the first one's busiest lane."""
+    busiest = [int(np.argmax(np.bincount(host.thread[rows]))) for rows in by_run]
+    for rows, own in zip(by_run, busiest, strict=True):
+        lane = host.thread[rows]
+        host.thread[rows[lane == own]], host.thread[rows[lane == busiest[0]]] = busiest[0], own
+    return busiest[0]
 
 
 def _find_memory_changes(trace: Trace) -> None:

@@ -1,6 +1,7 @@
 """The profiler of JAX and TensorFlow 2, on CPU, GPU and TPU. XPlane files are read as this too."""
 
 import re
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -81,8 +82,14 @@ class _Facts(NamedTuple):
 
 
 _FACT_FIELDS = _Args.__struct_fields__[:-2]
-_MEMORY_ARGS = "allocator_name allocation_bytes addr bytes_allocated peak_bytes_in_use"
-_ALWAYS_READ = frozenset((*_Args.__struct_encode_fields__, *_MEMORY_ARGS.split()))
+_MEMORY_ARGS = (
+    "allocator_name",
+    "allocation_bytes",
+    "addr",
+    "bytes_allocated",
+    "peak_bytes_in_use",
+)
+_ALWAYS_READ = frozenset((*_Args.__struct_encode_fields__, *_MEMORY_ARGS))
 ARGS_READ = {
     Keep.TIMES: _ALWAYS_READ,
     Keep.DETAILS: _ALWAYS_READ.union(xla_details.KEYS),
@@ -90,6 +97,7 @@ ARGS_READ = {
 }
 
 
+@lru_cache(2**15)
 def _with_facts(label: Label, known: tuple[bool, tuple[Any, ...]]) -> Label:
     args, name = _Args(*known[1]), text_of(label.name)
     kind, role, category = None, Role.NONE, ""
@@ -142,7 +150,7 @@ class Xla(Dialect):
         return label.ph == "X" and label.name in ("MemoryAllocation", "MemoryDeallocation")
 
     def memory_event(self, label: Label, args: dict[str, Any]) -> MemoryValues:
-        allocator, size, address, *levels = map(args.get, _MEMORY_ARGS.split())
+        allocator, size, address, *levels = map(args.get, _MEMORY_ARGS)
         allocated, peak = map(byte_count, levels)
         change = byte_count(size, 0) * (1 if label.name == "MemoryAllocation" else -1)
         place = tensorflow.place(text_of(allocator))
