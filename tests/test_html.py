@@ -183,7 +183,7 @@ def test_findings_lead_a_summary_as_they_do_an_explanation():
         shown = page(command, path)
         assert next(iter(shown.rows)) == "findings"
         assert time_text(finding["saving_ns"]) in shown.text
-        assert finding["advice"].split("`")[0] in shown.text
+        assert finding["advice"] in shown.text
 
 
 def test_the_breakdown_is_one_bar_as_long_as_the_step(tmp_path):

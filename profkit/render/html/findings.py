@@ -2,7 +2,7 @@
 
 from profkit.model.table import Row, Table
 from profkit.render import cells
-from profkit.render.html.text import markup, prose
+from profkit.render.html.text import markup
 
 
 def cards(table: Table, unit: str | None) -> str:
@@ -19,6 +19,6 @@ def _card(finding: Row, unit: str | None) -> str:
         saving = f"<p>Would save <b>{time}</b> a step{share}</p>"
     return (
         f"<li><div><h3>{markup(title)}</h3>{saving}</div>"
-        f"<div><p>{prose(finding['evidence'])}</p>"
-        f'<p class="advice">{prose(finding["advice"])}</p></div></li>'
+        f"<div><p>{markup(finding['evidence'])}</p>"
+        f'<p class="advice">{markup(finding["advice"])}</p></div></li>'
     )

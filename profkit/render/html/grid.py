@@ -9,7 +9,7 @@ from profkit.model.arrays import Ints
 from profkit.model.table import Table, TreeTable, is_missing
 from profkit.model.units import counted
 from profkit.render import cells
-from profkit.render.html.text import markup, prose, public, size_of
+from profkit.render.html.text import markup, public, size_of
 from profkit.render.names import shorten
 
 MAX_ROWS = 2000
@@ -102,7 +102,7 @@ def _ranks(table: Table, key: str) -> Ints:
 def _column(table: Table, key: str, unit: str | None, style: str) -> list[str]:
     texts = cells.cells(table, key, unit)
     if key in cells.PROSE_KEYS:
-        return [f"<td{style}>{prose(text)}" for text in texts]
+        return [f"<td{style}>{markup(text)}" for text in texts]
     if cells.is_text(table, key):
         full = [public(text, _FULL_NAME_WIDTH) for text in texts]
         return [

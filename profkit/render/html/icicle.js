@@ -53,7 +53,8 @@ class Icicle {
     const { focus, width } = this;
     const at = (share) => Math.min(Math.max((share - focus.left) / focus.width, 0), 1) * width;
     const top = node.depth * ROW_HEIGHT;
-    return { left: at(node.left), right: at(node.left + node.width), top, bottom: top + ROW_HEIGHT - 1 };
+    const [left, right] = [at(node.left), at(node.left + node.width)];
+    return { left, right, top, bottom: top + ROW_HEIGHT - 1 };
   }
 
   update() {

@@ -6,7 +6,7 @@ from profkit.model.table import Report, Table
 from profkit.render.html.charts import chart
 from profkit.render.html.findings import cards
 from profkit.render.html.grid import grid
-from profkit.render.html.text import markup, prose, public, size_of
+from profkit.render.html.text import markup, public, size_of
 
 _SUMMARY = (
     *("findings", "breakdown", "step_times", "stages", "flame"),
@@ -54,7 +54,7 @@ def _paragraphs(style: str, texts: Iterable[str]) -> str:
     texts = list(texts)
     if len(texts) > _MAX_PARAGRAPHS:
         texts[_MAX_PARAGRAPHS:] = [f"And {len(texts) - _MAX_PARAGRAPHS:,} more."]
-    return "".join(f'<p class="{style}">{prose(text)}</p>' for text in texts)
+    return "".join(f'<p class="{style}">{markup(text)}</p>' for text in texts)
 
 
 def _header(report: Report) -> str:

@@ -20,7 +20,7 @@ _HOST = re.compile(
 @cache
 def _home() -> re.Pattern[str]:
     own = os.path.expanduser("~").rstrip("/\\")
-    mount = r"(?:[A-Za-z]:)?(?:[/\\]+[\w.-]+){0,4}?"
+    mount = r"(?:[A-Za-z]:)?(?:[/\\]+[\w.-]+){0,8}?"
     anyone = rf"{mount}[/\\]+(?:homes?\d*|[Uu]sers)[/\\]+[\w.@-]+(?: \w+(?=\\))?"
     homes = [anyone, "/root", re.escape(own or "/root")]
     return re.compile(rf"(?<![\w./\\-])(?:{'|'.join(homes)})(?![\w.-])")
@@ -38,11 +38,6 @@ def public(text: str, width: int = MAX_PROSE) -> str:
 def markup(text: str) -> str:
     """For an element's content or a quoted attribute."""
     return escape(public(text))
-
-
-def prose(text: str) -> str:
-    """Sentences, which quote names between backticks."""
-    return re.sub("`([^`]+)`", r"<code>\1</code>", markup(text))
 
 
 def script_data(value: object) -> str:
