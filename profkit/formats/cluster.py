@@ -11,6 +11,8 @@ from profkit.formats.folders import Failure
 
 Result = TypeVar("Result")
 
+_DIED = "each worker that read it died, perhaps for want of memory"
+
 
 def each(
     function: Callable[[str], Result],
@@ -27,25 +29,34 @@ def each(
     with client:
         if not client.nthreads():
             say(f"{address} has no workers yet; waiting for them")
-        absolute = list(map(os.path.abspath, paths))
-        futures = client.map(_in_worker, absolute, function=function, pure=False)
-        path_of = {future.key: path for future, path in zip(futures, paths, strict=True)}
-        done = distributed.as_completed(futures, loop=client.loop)
-        del futures  # so that the cluster forgets each result once it is here
-        for future in done:
-            path = path_of[future.key]
-            try:
-                yield path, future.result()
-            except distributed.KilledWorker:
-                yield (
-                    path,
-                    Failure(path, "each worker that read it died, perhaps for want of memory"),
-                )
-            except Exception as error:  # whatever the cluster raises, a lost scheduler included
-                raise ProfkitError(
-                    f"{address}: the cluster failed ({_line(error)}); "
-                    "its scheduler and workers need this release of profkit"
-                ) from error
+        try:
+            died = yield from _results(distributed, client, function, paths)
+            # Dask also blames the files that a dying worker held beside the one that killed it.
+            for path in died:
+                if len(died) == 1 or (yield from _results(distributed, client, function, [path])):
+                    yield path, Failure(path, _DIED)
+        except Exception as error:  # whatever the cluster raises, a lost scheduler included
+            raise ProfkitError(
+                f"{address}: the cluster failed ({_line(error)}); "
+                "its scheduler and workers need this release of profkit"
+            ) from error
+
+
+def _results(
+    distributed: Any, client: Any, function: Callable[[str], Result], paths: Sequence[str]
+) -> Generator[tuple[str, Result], None, list[str]]:
+    """Returns the files that Dask gave up on, because the workers that held them died."""
+    absolute = list(map(os.path.abspath, paths))
+    futures = client.map(_in_worker, absolute, function=function, pure=False)
+    path_of = {future.key: path for future, path in zip(futures, paths, strict=True)}
+    done, died = distributed.as_completed(futures, loop=client.loop), []
+    del futures  # so that the cluster forgets each result once it is here
+    for future in done:
+        try:
+            yield path_of[future.key], future.result()
+        except distributed.KilledWorker:
+            died.append(path_of[future.key])
+    return died
 
 
 def _library() -> Any:

@@ -1,5 +1,6 @@
 """What one rank spent each step on, in terms that can be compared with another rank's."""
 
+import zlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -9,11 +10,11 @@ from profkit.analysis.groups import Groups
 from profkit.analysis.ranks.calls import elements
 from profkit.analysis.ranks.untraced import untraced
 from profkit.model import tree
-from profkit.model.arrays import Floats, Ints, Mask
+from profkit.model.arrays import Floats, Ints, Mask, find, inverse, sum_by
 from profkit.model.kinds import WORK_KINDS, Kind, Role
 from profkit.model.trace import Trace
 
-_MOST = 40  # of each kind
+_MOST, _MOST_NAMED = 300, 100  # of each kind, and in all
 _LEAST_SHARE = 0.002  # of a step
 
 
@@ -37,8 +38,20 @@ class Spent(NamedTuple):
 
 
 class Activities(NamedTuple):
-    keys: list[Activity]
-    spent: Floats  # a row of Spent for each key
+    """Only the largest keep their names. The others are here to be compared with another rank's."""
+
+    largest: list[Activity]
+    codes: Ints  # of those, then of the others
+    spent: Floats  # a row of Spent for each code
+
+    def of(self, activities: list[Activity]) -> Floats:
+        """A row of Spent for each, which is all zeros for what the rank never did."""
+        rows = find(self.codes, np.array(list(map(_code, activities)), np.int64))
+        return np.append(self.spent, [Spent()], axis=0)[rows]
+
+
+def _code(activity: Activity) -> int:
+    return zlib.crc32(repr(activity).encode())
 
 
 class _Events(NamedTuple):
@@ -51,10 +64,19 @@ class _Events(NamedTuple):
 
 
 def activities_of(trace: Trace) -> Activities:
-    """Only the largest are kept. A trace without steps counts as one step."""
-    found = dict(pair for events in _events(trace) for pair in _largest(trace, events))
-    spent = np.array(list(found.values()), np.float64).reshape(-1, len(Spent._fields))
-    return Activities(list(found), spent)
+    """A trace without steps counts as one step."""
+    activities, parts = [], []
+    for events in _events(trace):
+        names, spent = _by_name(trace, events)
+        activities += [Activity(events.kind, events.text(name)) for name in names.tolist()]
+        parts.append(spent)
+    spent = np.concatenate(parts)
+    mean = spent[:, Spent._fields.index("mean")]
+    order = np.argsort(-mean, kind="stable")
+    step_ns = (trace.active.end - trace.active.start) / max(len(trace.steps), 1)
+    named = order[mean[order] > _LEAST_SHARE * step_ns][:_MOST_NAMED]
+    codes = np.array(list(map(_code, activities)), np.uint32)
+    return Activities([activities[row] for row in named], codes[order], spent[order].astype("f4"))
 
 
 def _events(trace: Trace) -> Iterator[_Events]:
@@ -79,18 +101,17 @@ def _events(trace: Trace) -> Iterator[_Events]:
     yield _Events(ALL_KERNELS.kind, lambda _: ALL_KERNELS.name, 0 * name, start, time)
 
 
-def _largest(trace: Trace, events: _Events) -> Iterator[tuple[Activity, Spent]]:
+def _by_name(trace: Trace, events: _Events) -> tuple[Ints, Floats]:
+    """The names that took the most time, and a row of Spent for each."""
     steps = max(len(trace.steps), 1)
     step = trace.step_at(events.start) if len(trace.steps) else np.zeros(len(events.start), int)
     groups, counted = Groups(events.name), step >= 0
-    total, calls = groups.sum(events.time, counted), groups.sum(counted)
-    least = _LEAST_SHARE * (trace.active.end - trace.active.start)
-    for group in np.argsort(-total, kind="stable")[:_MOST].tolist():
-        if total[group] <= least:
-            break
-        rows = np.flatnonzero(counted & (groups.of_row == group))
-        by_step = np.bincount(step[rows], events.time[rows], steps)
-        inputs = 0 if events.elements is None else events.elements[rows].sum()
-        low, median, high = np.percentile(by_step, (10, 50, 90))
-        spent = Spent(low, median, high, by_step.mean(), calls[group] / steps, inputs / steps)
-        yield Activity(events.kind, events.text(int(events.name[rows[0]]))), spent
+    total = groups.sum(events.time, counted)
+    kept = np.argsort(-total, kind="stable")[: min(_MOST, np.count_nonzero(total))]
+    row = np.where(counted, inverse(kept, len(groups))[groups.of_row], -1)
+    cell = np.where(row >= 0, row * np.int64(steps) + step, -1)
+    by_step = sum_by(cell, events.time, len(kept) * steps).reshape(len(kept), steps)
+    inputs = np.zeros(len(row)) if events.elements is None else events.elements
+    sums = (np.bincount(row + 1, each, len(kept) + 1)[1:] for each in (events.time, None, inputs))
+    spread = np.percentile(by_step, (10, 50, 90), axis=1).reshape(3, len(kept))
+    return events.name[groups.example[kept]], np.stack([*spread, *(s / steps for s in sums)], 1)

@@ -58,18 +58,20 @@ class Difference(NamedTuple):
 def differences(job: Job, position: int, step_ns: float, is_steady: bool) -> list[Difference]:
     """The activities that took the rank longer than its peers, the largest excess first."""
 
-    def spent(position: int) -> dict[Activity, Floats]:
+    activities = job.digests[position].activities.largest
+
+    def spent(position: int) -> Floats:
         one = job.digests[position]
         scale = 1 if job.has_steps else step_ns / max(np.mean(one.end - one.start), 1)
-        return dict(zip(one.activities.keys, one.activities.spent * scale, strict=True))
+        return one.activities.of(activities) * scale
 
     others = np.delete(np.arange(len(job.ranks)), position)
     chosen = np.unique(np.linspace(0, len(others) - 1, _PEERS).astype(int))
-    theirs, nothing = list(map(spent, others[chosen])), np.array(Spent())
-    found = []
-    for activity, own in spent(position).items():
-        peers = np.median([one.get(activity, nothing) for one in theirs], axis=0)
-        found.append(Difference(activity, Spent(*own.tolist()), Spent(*peers.tolist()), is_steady))
+    theirs = np.median(list(map(spent, others[chosen])), axis=0).tolist()
+    found = (
+        Difference(activity, Spent(*own), Spent(*peers), is_steady)
+        for activity, own, peers in zip(activities, spent(position).tolist(), theirs, strict=True)
+    )
     return sorted((one for one in found if one.excess_ns > 0), key=lambda one: -one.excess_ns)
 
 

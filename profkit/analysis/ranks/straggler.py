@@ -16,8 +16,8 @@ ENOUGH_STEPS = 3
 # Shares of a step. The host's scheduler can favour one process for seconds on end, so the less
 # there is to confirm a rank's lateness, the larger it must be.
 _SMALL, _CLEAR, _LARGE = 0.03, 0.05, 0.2
-_STEPS_WITHOUT_CAUSE = 5
-_ERRORS_ON_DEVICE, _ERRORS_ON_HOST = 4, 10  # standard errors, where no cause is found
+_STEPS_WITHOUT_CAUSE = 8
+_ERRORS_ON_DEVICE, _ERRORS_ON_HOST = 4, 15  # standard errors, where no cause is found
 _CHANCE = 0.05
 
 
@@ -91,10 +91,17 @@ def _is_habit(one: Straggler, excess: Floats, step_ns: float, on_device: bool) -
 
 def _is_plain(one: Straggler, is_often_last: bool, step_ns: float, on_device: bool) -> bool:
     """With a step or two there is no spread to judge by, so the collectives must bear it out."""
-    has_cause = total(one.causes) >= one.late_ns / 2
     if on_device:
+        has_cause = total(one.causes) >= one.late_ns / 2
         return one.late_ns >= _CLEAR * step_ns and (is_often_last or has_cause)
-    return has_cause and one.late_ns >= (_CLEAR if is_often_last else _LARGE * 2) * step_ns
+    # One stall is as likely the scheduler's, unless it comes with more work or outside all work.
+    single = [
+        cause
+        for cause in one.causes[:1]
+        if cause.has_more_calls or cause.has_larger_inputs or cause.activity.kind == "untraced"
+    ]
+    least = _CLEAR if is_often_last else _LARGE
+    return total(single) >= 0.7 * one.late_ns and one.late_ns >= least * step_ns
 
 
 def _spikes(late: Lateness, position: int) -> Floats:

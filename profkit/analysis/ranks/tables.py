@@ -12,7 +12,7 @@ from profkit.analysis.ranks.collectives import collectives, matches
 from profkit.analysis.ranks.digest import Digest, digest
 from profkit.analysis.ranks.job import Job
 from profkit.analysis.ranks.lateness import lateness
-from profkit.analysis.ranks.straggler import Straggler, stragglers
+from profkit.analysis.ranks.straggler import ENOUGH_STEPS, Straggler, stragglers
 from profkit.analysis.ranks.verdict import Verdict, verdicts
 from profkit.analysis.views import VIEWS, Request
 from profkit.model import intervals
@@ -58,8 +58,10 @@ class Analysis:
         if not job.matched.any():
             why = job.why_no_calls if not len(job.signature) else "No calls match across ranks."
             return f"Which rank is late cannot be told. {why}"
+        if job.has_steps and self.late.excess.shape[1] < ENOUGH_STEPS:
+            return f"No straggler stands out, but it takes {ENOUGH_STEPS} steps or more to tell."
         among = " among the ranks that have a trace" if job.missing else ""
-        return f"No straggler{among}: no rank is late by more than chance or a busy host explains."
+        return f"No straggler{among}: none is later than chance or a busy host would explain."
 
     def ranks(self) -> Table:
         job, calls, count = self.job, self.job.calls, len(self.job.ranks)

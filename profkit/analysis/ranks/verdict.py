@@ -93,7 +93,7 @@ def _words(one: Difference, per: str) -> str:
         return f"{amount} on untraced time {name}"
     what = {"kernel": f"the kernel {name}", "range": f"the range {name}"}.get(kind, name)
     if not one.peers.calls:
-        how = "which they hardly run"
+        how = "which they do not run"
     elif one.has_more_calls:
         how = f"{one.own.calls:,.4g} calls against {one.peers.calls:,.4g}"
     elif one.has_larger_inputs:
