@@ -56,7 +56,12 @@ def small_operators(m, fixed):
 
 
 def pageable_copy(m, fixed):
-    m.copy("HtoD", 2000 if fixed else 8000, size=48_000_000, pageable=not fixed)
+    m.copy("HtoD", 400 if fixed else 1600, size=9_600_000, pageable=not fixed)
+    train(m)
+
+
+def exposed_copies(m, fixed):
+    m.copy("HtoD", 5000, size=10**8, pageable=False, stream=8 if fixed else 7)
     train(m)
 
 
@@ -167,6 +172,23 @@ def test_a_stall_in_one_step_of_many_is_not_the_programs():
     assert not findings(
         Machine().run(lambda m: (m.cpu("aten::mm", 9000), m.python("x", next(stalls))), 5)
     )
+
+
+@pytest.mark.parametrize(("stalls", "found"), [([90, 5, 1.1], []), ([8, 9, 10], ["host_work"])])
+def test_without_steps_a_stall_must_come_back_at_the_same_length(stalls, found):
+    machine = Machine()
+    for time in stalls:
+        machine.cpu("aten::mm", 9000)
+        machine.python("x", 1000 * time)
+    assert list(findings(machine)) == found
+
+
+def test_without_steps_the_first_batch_is_start_up():
+    machine = Machine()
+    for time in (90_000, 100, 100):
+        machine.load(time)
+        machine.cpu("aten::mm", 9000)
+    assert not findings(machine)
 
 
 def test_a_loader_that_stalls_once_is_reported_as_such():

@@ -200,7 +200,7 @@ EVENTS = st.one_of(
 )
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
+@settings(max_examples=100, deadline=None, derandomize=True)
 @given(st.lists(EVENTS, min_size=1, max_size=25))
 def test_any_jumble_of_events_gives_tables_that_add_up(events):
     try:

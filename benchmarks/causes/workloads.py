@@ -55,7 +55,7 @@ def trainer(device: str) -> tuple[Callable[[torch.Tensor], torch.Tensor], torch.
         optimizer.step()
         return loss.detach()
 
-    return train, torch.randn(width, width, device=device)
+    return train, torch.randn(160 if device == "cpu" else width, width, device=device)
 
 
 def python_work(rounds: int) -> int:
@@ -87,7 +87,7 @@ def decoding(fixed: bool, device: str) -> Step:
 
 @workload("input_pipeline")
 def slow_storage(fixed: bool, device: str) -> Step:
-    return loading(lambda: time.sleep(0.05), 4 if fixed else 0, device)
+    return loading(lambda: time.sleep(0.03), 4 if fixed else 0, device)
 
 
 @workload("host_work")
@@ -105,11 +105,12 @@ def metrics(fixed: bool, device: str) -> Step:
 @workload("small_operators")
 def sample_loop(fixed: bool, device: str) -> Step:
     train, batch = trainer("cpu")
+    samples = torch.randn(1000, 64)
 
     def normalized(values: torch.Tensor) -> torch.Tensor:
         return (values - values.mean(-1, keepdim=True)) / values.norm(dim=-1, keepdim=True)
 
-    return lambda: train(normalized(batch) if fixed else torch.stack([*map(normalized, batch)]))
+    return lambda: (train(batch), normalized(samples) if fixed else [*map(normalized, samples)])
 
 
 @workload("small_operators")
@@ -125,7 +126,7 @@ def optimizer_loop(fixed: bool, device: str) -> Step:
 @workload("exposed_communication", ranks=2)
 def all_reduce(fixed: bool, device: str) -> Step:
     train, batch = trainer(device)
-    values = torch.randn(16 * width_for(device) ** 2, device=device)
+    values = torch.randn(4 * width_for(device) ** 2, device=device)
 
     def step() -> None:
         pending = dist.all_reduce(values.zero_(), async_op=fixed)
@@ -187,6 +188,24 @@ def upload(fixed: bool, device: str) -> Step:
     train, batch = trainer(device)
     batch = batch.cpu().pin_memory() if fixed and device != "cpu" else batch.cpu()
     return lambda: train(batch.to(device, non_blocking=fixed))
+
+
+@workload("exposed_copies", needs_gpu=True)
+def prefetch(fixed: bool, device: str) -> Step:
+    train, current = trainer(device)
+    source = current.cpu() if device == "cpu" else current.cpu().pin_memory()
+    buffers, streams = [current, current.clone()], getattr(torch, device)
+    side = streams.Stream() if fixed else streams.current_stream()
+
+    def step() -> None:
+        side.wait_stream(streams.current_stream())
+        with streams.stream(side):
+            buffers[1].copy_(source, non_blocking=True)
+        train(buffers[0])
+        streams.current_stream().wait_stream(side)
+        buffers.reverse()
+
+    return step
 
 
 @workload("no_tensor_cores", needs_gpu=True)

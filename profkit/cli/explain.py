@@ -65,4 +65,6 @@ def explain(
     report.tables = arrange(
         [tables[name] for name in dict.fromkeys(views or tables)], Request(top=top)
     )
+    if not what_ifs:
+        report.hint = "Try a change with --what-if 'NAME=2x' or --what-if 'NAME=0'."
     output.emit(report, style, [trace], loaded)

@@ -53,14 +53,18 @@ def _synchronisations(trace: Trace, work: Work) -> list[Pairs]:
     )
     waits = np.flatnonzero(device.is_a(Kind.WAIT))
     stated = lookup(device.stream[waits], find(device.launch[waits], syncs), -1)
-    used = np.where(~on_event & np.isin(stated, events.stream), stated, used)
+    is_stated = ~on_event & np.isin(stated, events.stream)
+    used = np.where(is_stated, stated, used)
 
-    last = np.full(len(syncs), -1)
+    last, explained = np.full(len(syncs), -1), start
     for stream in work.streams:
         issued = work.last_issued(stream, until)
         named = on_all | (used == events.stream[stream.start])
         named &= events.end[issued] <= end + SLACK_NS
         pairs.append((issued[named], syncs[named]))
+        explained = np.maximum(
+            explained, np.where(named & (issued >= 0), events.end[issued], start)
+        )
         # Whatever ended last while the call was blocked is what released it.
         ends = np.maximum.accumulate(events.end[stream])
         ended = stream.start + np.searchsorted(ends, end, "right") - 1
@@ -68,6 +72,8 @@ def _synchronisations(trace: Trace, work: Work) -> list[Pairs]:
         ended = np.where(on_event | (ended >= issued), np.minimum(ended, issued), -1)
         later = events.end[ended] > np.maximum(start, lookup(events.end, last, trace.span.start))
         last = np.where((ended >= stream.start) & later, ended, last)
+    # A stream that is named may itself have been waiting for another.
+    last[is_stated & (end - explained <= SLACK_NS)] = -1
     return [*pairs, (last, syncs)]
 
 

@@ -138,4 +138,4 @@ def _table(
     running = np.cumsum(np.append(whole - total.sum(), total))
     columns["per_step_ns"] = np.diff(running // replay.count)
     columns["step_pct"] = percent(total, whole)
-    return Table(name, title, columns, limit=_ROWS_SHOWN)
+    return Table(name, title, columns, limit=_ROWS_SHOWN, bar="step_pct")

@@ -21,7 +21,7 @@ from profkit.analysis.explain.streams import link_work
 from profkit.analysis.explain.threads import link_threads
 from profkit.analysis.explain.work import work_of
 from profkit.model import intervals
-from profkit.model.arrays import Ints, Mask, lookup, sum_by
+from profkit.model.arrays import INT_MAX, Ints, Mask, lookup, sum_by
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import Kind, among
 from profkit.model.trace import Trace
@@ -151,7 +151,7 @@ class Replay:
         latest[target[order]] = order
         edge_into, source_of, times = latest.tolist(), source.tolist(), time.tolist()
         stretches = []
-        last_nodes = self._last_nodes(time, self.graph.step_ends, self.scope.end)[self.counted]
+        last_nodes = self._step_ends(time)[self.counted]
         for node, begin, now in zip(last_nodes.tolist(), *self.windows[:2], strict=True):
             while now > begin:
                 edge = edge_into[node]
@@ -197,15 +197,17 @@ class Replay:
         is_record = time[ends] == np.maximum.accumulate(time[ends])
         latest = ends[np.maximum.accumulate(np.where(is_record, np.arange(len(ends)), 0))]
         issued = np.searchsorted(self.work.turn[self._by_turn], issued_by, "right") - 1
-        if not len(self.scope.steps) and nodes is self.graph.step_ends:
-            issued[:] = len(ends) - 1
         work = lookup(latest, issued, ROOT)
         return np.where(time[work] > time[nodes], work, nodes)
+
+    def _step_ends(self, time: Ints) -> Ints:
+        issued_by = self.scope.end if len(self.scope.steps) else np.array([INT_MAX])
+        return self._last_nodes(time, self.graph.step_ends, issued_by)
 
     def _steps(self, time: Ints) -> Intervals:
         """A step lasts until its work is done, from when all earlier work was."""
         graph, scope = self.graph, self.scope
-        end = time[self._last_nodes(time, graph.step_ends, scope.end)]
+        end = time[self._step_ends(time)]
         start = time[self._last_nodes(time, graph.step_starts, scope.start - 1)]
         start[1:] = np.maximum(start[1:], np.maximum.accumulate(end)[:-1])
         if len(self.held) and self.work.turn[self.held[0]] <= scope.end[0]:

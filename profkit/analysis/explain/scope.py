@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profkit.model import intervals
-from profkit.model.arrays import Ints, Mask, lookup
-from profkit.model.kinds import WORK_KINDS, Kind
+from profkit.model.arrays import Ints, inverse, lookup
+from profkit.model.events import MemoryEvents
+from profkit.model.kinds import LEAF_KINDS, WORK_KINDS, Kind
 from profkit.model.trace import Trace, Window
 from profkit.model.units import time_text
 from profkit.model.window import cut
@@ -19,7 +19,6 @@ _LEAST_STEPS = 4
 class Scope(NamedTuple):
     trace: Trace
     main: int  # the thread that runs the steps
-    threads: Mask  # those of its process
     steps: Ints  # positions in `trace.steps`; none if the whole trace stands for one step
     start: Ints  # of each step, on the host
     end: Ints
@@ -28,26 +27,38 @@ class Scope(NamedTuple):
 
 def scope_of(whole: Trace) -> Scope:
     main = _main_thread(whole)
-    trace, notes = _sample(whole, main)
-    threads = np.ones(max(len(trace.threads), 1), bool)
-    launchers = np.unique(trace.host.thread[trace.device.launch[trace.device.launch >= 0]])
-    if len({trace.threads[thread].pid for thread in launchers}) > 1:
-        pid = trace.threads[main].pid
-        threads = np.array([thread.pid == pid for thread in trace.threads])
-        ours = lookup(threads[trace.host.thread], trace.device.launch, False)
-        unlinked = (trace.device.launch < 0) & np.isin(
-            trace.device_number, trace.device_number[ours]
-        )
-        trace = replace(trace, device=trace.device.take(ours | unlinked))
-        notes.append(f"Several processes use a device. This is about process {pid} alone.")
+    trace, about_process = _one_process(whole, main)
+    trace, about_sample = _sample(trace, main)
     host, steps = trace.host, _steps_on(trace, main)
     if len(steps):
         start, end = host.start[trace.steps[steps]], host.end[trace.steps[steps]]
+    elif (timed := ~host.is_a(Kind.MARK)).any():
+        start, end = host.start[timed].min(keepdims=True), host.end[timed].max(keepdims=True)
     else:
-        rows = threads[host.thread] & ~host.is_a(Kind.MARK)
-        first = host.start[rows] if rows.any() else np.array([trace.span.start])
-        start, end = first.min(keepdims=True), np.append(host.end[rows], first).max(keepdims=True)
-    return Scope(trace, main, threads, steps, start, end, notes)
+        start = end = np.array([trace.device.start.min(initial=trace.span.end)])
+    return Scope(trace, main, steps, start, end, about_process + about_sample)
+
+
+def _one_process(trace: Trace, main: int) -> tuple[Trace, list[str]]:
+    """Processes that each feed a device have steps of their own."""
+    launchers = np.unique(trace.host.thread[trace.device.launch[trace.device.launch >= 0]])
+    if len({trace.threads[thread].pid for thread in launchers}) < 2 or main not in launchers:
+        return trace, []
+    pid = trace.threads[main].pid
+    kept = np.array([thread.pid == pid for thread in trace.threads])[trace.host.thread]
+    ours = lookup(kept, trace.device.launch, False)
+    ours |= (trace.device.launch < 0) & np.isin(trace.device.stream, trace.device.stream[ours])
+    host, device = trace.host.take(kept), trace.device.take(ours)
+    moved_to = inverse(np.flatnonzero(kept), len(kept))
+    host.parent, device.launch = moved_to[host.parent], moved_to[device.launch]
+    part = replace(
+        trace,
+        host=host,
+        device=device,
+        memory=MemoryEvents.of(),
+        whole_span=trace.whole_span or trace.span,
+    )
+    return part, [f"Several processes use a device. This is about process {pid} alone."]
 
 
 def _steps_on(trace: Trace, thread: int) -> Ints:
@@ -55,17 +66,16 @@ def _steps_on(trace: Trace, thread: int) -> Ints:
 
 
 def _main_thread(trace: Trace) -> int:
-    """The one with the steps, else the one whose work spans the longest time."""
+    """The one with the steps, else the one whose events span the longest. Polling is no event."""
     host, count = trace.host, max(len(trace.threads), 1)
     if len(trace.steps):
         return int(np.bincount(host.thread[trace.steps]).argmax())
-    launches = trace.device.launch[trace.device.is_a(*WORK_KINDS) & (trace.device.launch >= 0)]
-    if not len(launches):
-        return int(intervals.total(intervals.of(host.start, host.end, host.thread), count).argmax())
+    rows = ~host.is_a(*LEAF_KINDS)
+    rows[trace.device.launch[trace.device.is_a(*WORK_KINDS) & (trace.device.launch >= 0)]] = True
     first, last = np.full(count, trace.span.end), np.full(count, trace.span.start)
-    np.minimum.at(first, host.thread[launches], host.start[launches])
-    np.maximum.at(last, host.thread[launches], host.end[launches])
-    return int(np.where(last >= first, last - first, -1).argmax())
+    np.minimum.at(first, host.thread[rows], host.start[rows])
+    np.maximum.at(last, host.thread[rows], host.end[rows])
+    return int((last - first).argmax())
 
 
 def _sample(trace: Trace, main: int) -> tuple[Trace, list[str]]:

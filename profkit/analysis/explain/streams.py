@@ -38,7 +38,7 @@ def link_work(builder: Builder, trace: Trace, work: Work, origin: int) -> Ints:
 
     # The last thing that it waited for keeps the recorded delay. The others get the usual one.
     by_host = (work.thread >= 0) & (since_issue - latency < since_device - gap)
-    is_first = events.start == _first_start(work)
+    is_first = events.start == events.start.min()
     held = is_first & (since_issue > 10 * PAUSE_NS) & (work.thread >= 0) & ~work.blocks
     anchored = held | (work.thread < 0) & (since_device == _NEVER)
     builder.link(
@@ -55,24 +55,14 @@ def link_work(builder: Builder, trace: Trace, work: Work, origin: int) -> Ints:
     moments = builder.moments(work.thread[issued], work.issue[issued])
     link(moments, issued, since_issue[issued], latency, (by_host & ~held)[issued], Link.LAUNCH)
     lag = events.start[target] - events.end[source]
-    link(
-        end_node(source),
-        target,
-        lag,
-        gap,
-        ~by_host[target] & (lag == since_device[target]),
-        Link.STREAM,
-    )
+    last = ~by_host[target] & (lag == since_device[target])
+    link(end_node(source), target, lag, gap, last, Link.STREAM)
     return np.flatnonzero(held)
 
 
 def _usual(delays: Ints, default: int) -> int:
     delays = delays[delays < PAUSE_NS]
     return max(int(np.median(delays)), 0) if len(delays) else default
-
-
-def _first_start(work: Work) -> int:
-    return int(work.events.start.min(initial=_NEVER))
 
 
 def _least_delay(work: Work, pairs: list[Pairs]) -> Ints:

@@ -16,7 +16,7 @@ from profkit.model.trace import Trace
 def link_threads(builder: Builder, scope: Scope, work: Work, origin: int) -> Intervals:
     """Returns the times at which the main thread waited for others."""
     trace, host = scope.trace, scope.trace.host
-    is_task = _tasks(trace, work) & scope.threads[host.thread]
+    is_task = _tasks(trace, work) | host.is_a(Kind.INTERNAL) & (host.thread != scope.main)
     tasks = intervals.of(host.start, np.maximum(host.end, host.start + 1), host.thread)
     tasks = intervals.merge(tasks.take(is_task))
     others = tasks.take(tasks.group != scope.main)

@@ -59,7 +59,7 @@ def _row(replay: Replay, name: str, *changes: Change) -> Row:
     saving = replay.saving_ns(*changes)
     host = intervals.union(*(change.host for change in changes if change.host is not None))
     steps = replay.scope.start[replay.counted], replay.scope.end[replay.counted]
-    work = replay.counted_work & np.any([change.work for change in changes], axis=0)
+    work = replay.counted_work & np.any([c.work for c in changes if c.work is not None], axis=0)
     on_device = int(replay.work.events.duration[work].sum()) // replay.count
     return {
         "change": name,

@@ -18,6 +18,7 @@ CAUSES = (
     "host_work",
     "small_operators",
     "pageable_copy",
+    "exposed_copies",
     "no_tensor_cores",
     "misaligned_gemm",
     "allocator_churn",
@@ -38,7 +39,7 @@ class Suspect(NamedTuple):
 
 
 def quoted(name: str) -> str:
-    return f"`{name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + '…'}`"
+    return "'" + (name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…") + "'"
 
 
 def a_step(replay: Replay) -> str:

@@ -22,8 +22,8 @@ def find(replay: Replay) -> Suspect | None:
         f"The host waits for the device in {number(replay, len(seen), 'call')} for "
         f"{time_a_step(replay, host.duration[seen])}, and cannot queue work meanwhile. "
         f"See {host_example(replay, seen)}.",
-        "Keep values on the device: avoid .item(), .cpu(), print(tensor), `if tensor`, boolean "
-        "masks and synchronize() inside the step. Sum metrics in a tensor and read it every "
-        "hundred steps.",
+        "Keep values on the device: avoid .item(), .cpu(), print(tensor), 'if tensor', boolean "
+        "masks, synchronize() and .to(device) without non_blocking=True inside the step. Sum "
+        "metrics in a tensor and read it every hundred steps.",
         (Change(unblocked=spans._replace(end=np.maximum(spans.end, spans.start + 2))),),
     )

@@ -15,12 +15,12 @@ from profkit.analysis.explain.owners import BETWEEN_OPERATORS, charge
 from profkit.analysis.explain.replay import Change, Replay
 from profkit.analysis.groups import Groups
 from profkit.model import intervals
-from profkit.model.arrays import Ints, Mask, last_not_after, lookup
+from profkit.model.arrays import Ints, Mask, last_not_after, lookup, sort_order
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import Kind, Role
 from profkit.model.units import time_text
 
-_LEAST_TIMES = 3  # in a trace with no steps
+_ALIKE = 3
 
 
 def find(replay: Replay) -> Suspect | None:
@@ -59,13 +59,14 @@ def _recurring(replay: Replay, stalls: Intervals, place: Ints) -> Mask:
     if len(replay.scope.steps):
         in_steps = Groups(place, replay.trace.step_at(stalls.start))
         large = in_steps.example[in_steps.sum(duration) >= least]
-        recurs = np.bincount(places.of_row[large], minlength=len(places)) > replay.count / 2
-    else:
-        recurs = (places.sizes >= _LEAST_TIMES) & (
-            places.sum(duration) - places.max(duration) >= least
-        )
-    kept: Mask = recurs[places.of_row]
-    return kept
+        steps = np.bincount(places.of_row[large], minlength=len(places))
+        return np.asarray(steps > replay.count / 2)[places.of_row]
+    # With no steps to go by, it takes three of about the same length.
+    order = sort_order(place, duration)
+    shortest, middle, longest = order[:-2], order[1:-1], order[2:]
+    three = (place[shortest] == place[longest]) & (duration[longest] <= _ALIKE * duration[shortest])
+    alike = np.isin(np.arange(len(place)), [shortest[three], middle[three], longest[three]])
+    return np.asarray(alike & (places.sum(duration, alike) >= least)[places.of_row])
 
 
 def _stalls(replay: Replay) -> Intervals:

@@ -9,14 +9,16 @@ from profkit.model.kinds import Role
 
 # Taking a batch that a worker has ready costs about a millisecond, and no fix removes that.
 _HAND_OVER_NS = 1_000_000
-SLOW_NS = 2 * _HAND_OVER_NS
+_SLOW_NS = 2 * _HAND_OVER_NS
 
 
 def find(replay: Replay) -> Suspect | None:
     trace, host = replay.trace, replay.trace.host
     rows = np.flatnonzero((host.role == Role.DATALOADER) & (host.thread == replay.scope.main))
     rows = rows[tree.outermost(rows, np.zeros_like(rows), trace.stop)]
-    slow = rows[host.duration[rows] > SLOW_NS]
+    if not len(replay.scope.steps) and len(rows) > 2:
+        rows = rows[1:]  # the first batch also starts the loader
+    slow = rows[host.duration[rows] > _SLOW_NS]
     seen = slow[replay.in_steps(host.start[slow])]
     if not len(seen):
         return None

@@ -27,8 +27,8 @@ def launching(replay: Replay) -> Intervals:
 def find(replay: Replay) -> Suspect | None:
     work, host = replay.work, replay.trace.host
     seen = replay.counted_work & (work.events.launch >= 0)
-    launches = len(np.unique(work.events.launch[seen]))
-    if launches < _LEAST_LAUNCHES * replay.count:
+    launches = np.unique(work.events.launch[seen])
+    if len(launches) < _LEAST_LAUNCHES * replay.count:
         return None
     starved = intervals.intersect(launching(replay), replay.idle)
     other_causes = np.append(allocator_calls(replay), np.flatnonzero(host.role == Role.DATALOADER))
@@ -36,12 +36,10 @@ def find(replay: Replay) -> Suspect | None:
     if not len(spans.start):
         return None
     longest = np.argmax(starved.end - starved.start)
-    interval = float(
-        np.median(np.diff(np.unique(work.issue[seen]), prepend=work.issue[seen].min()))
-    )
+    times = np.sort(host.start[launches])
     return Suspect(
-        f"The host makes {number(replay, launches, 'launch call')} {a_step(replay)}, typically "
-        f"{time_text(interval)} apart, for work of typically "
+        f"The host makes {number(replay, len(launches), 'launch call')} {a_step(replay)}, "
+        f"typically {time_text(np.median(times[1:] - times[:-1]))} apart, for work of typically "
         f"{time_text(np.median(work.events.duration[seen]))}. The device is idle between them "
         f"for {time_a_step(replay, starved.end - starved.start)}, longest "
         f"{when(replay, starved.start[longest])}. {overhead(replay)}",
