@@ -22,7 +22,7 @@ from profkit.analysis.ranks.collectives import collectives
 from profkit.analysis.ranks.digest import digest
 from profkit.analysis.ranks.job import Job
 from profkit.analysis.ranks.lateness import over_peers
-from support import SAMPLES, SHARED, by_name, op, report, run, span, step, trace_of
+from support import SAMPLES, SHARED, by_name, kernel, launch, op, report, run, span, step, trace_of
 
 BACKENDS = ("nccl", "rccl", "gloo")
 ALL_VIEWS = [f"--view={name}" for name in ("ranks", "collectives", "matches", "straggler")]
@@ -244,6 +244,30 @@ def slowed(program, ranks, factor, inputs=1):
             yield action
 
     return change
+
+
+def test_waiting_that_computation_hides_is_no_saving():
+    """Buckets go out while the backward pass goes on, and the host runs far ahead."""
+
+    def rank(delay):
+        events = []
+        for number in range(5):
+            begin, link = 30_000 * number + 1000, 100 * number
+            events += [step(number, 1000 * number, 1000), launch(link + 50, 1000 * number + 1)]
+            events += [kernel("extra", link + 50, begin, delay)] * bool(delay)
+            for bucket in range(4):
+                ready, done = begin + delay + 5000 * (bucket + 1), begin + 9500 + 5000 * bucket
+                start = max(ready, done - 5000 if bucket else 0)
+                events += [launch(link + n, 1000 * number + 10 + n) for n in (bucket, bucket + 10)]
+                events.append(kernel("grad", link + bucket, ready - 5000, 5000))
+                events.append(
+                    kernel("ncclAllReduce", link + bucket + 10, start, done - start, 0, 9)
+                )
+        return digest(trace_of(events))
+
+    analysis = job_tables.Analysis(Job({0: rank(0), 1: rank(4000)}))
+    assert analysis.ranks()["wait_ns"] == [16e6, 0]
+    assert [(one.rank, one.saving_ns) for one in analysis.verdicts] == [(1, 4e6)]
 
 
 def test_a_slow_device():

@@ -104,7 +104,8 @@ def _reduce_all(paths: list[str], how: Reading[Value]) -> list[Reduced[Value] | 
     if how.scheduler:
         results = cluster.each(task, paths, how.scheduler, output.say)
     else:
-        import_module("profkit.formats.chrome.reader")  # once, and not in every process
+        for module in ("profkit.formats.chrome.reader", "numpy.ma"):
+            import_module(module)  # once, and not in every process
         results = processes.each(task, paths)
     sizes = {path: os.path.getsize(path) if os.path.isfile(path) else 0 for path in paths}
     found, done = {}, 0

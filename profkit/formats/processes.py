@@ -30,7 +30,9 @@ class _Running(NamedTuple):
 
 def free_memory() -> int:
     """What the machine has to spare, or a container's limit if that is less."""
-    amounts = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    amounts = []
+    with suppress(AttributeError):  # Windows has none
+        amounts.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     with suppress(OSError, IndexError):
         amounts.append(
             1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
@@ -38,7 +40,7 @@ def free_memory() -> int:
     for name in _CGROUP_LIMITS:
         with suppress(OSError, ValueError):
             amounts.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min(amounts)
+    return min(amounts, default=2**33)
 
 
 def memory_needed(path: str) -> int:
@@ -67,7 +69,7 @@ def each(
 def _side_by_side(
     function: Callable[[str], Result], paths: Sequence[str], at_once: int
 ) -> Generator[tuple[str, Result | Failure], None, None]:
-    context = multiprocessing.get_context("fork")
+    context: Any = multiprocessing.get_context("fork" if hasattr(os, "fork") else "spawn")
     budget = int(free_memory() * _FREE_SHARE)
     waiting = deque((path, memory_needed(path)) for path in paths)
     running: dict[Any, _Running] = {}

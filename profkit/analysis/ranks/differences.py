@@ -32,6 +32,10 @@ class Difference(NamedTuple):
         return self.times[0] - self.times[1]
 
     @property
+    def is_device_work(self) -> bool:
+        return self.activity.kind in ("kernel", ALL_KERNELS.kind)
+
+    @property
     def has_more_calls(self) -> bool:
         return self.own.calls > _MORE_WORK * self.peers.calls
 
@@ -41,12 +45,12 @@ class Difference(NamedTuple):
 
     def stands_out(self, on_device: bool) -> bool:
         """Whether it is more than the same work on a host that is slower or busier."""
-        own, peers, kind = self.own, self.peers, self.activity.kind
+        own, peers = self.own, self.peers
         if not self.is_steady:
             return own.mean > _FAR_MORE * peers.mean
         if own.low - peers.high < self.excess_ns / 2:
             return False
-        if kind in ("kernel", ALL_KERNELS.kind, "untraced"):
+        if self.is_device_work or self.activity.kind == "untraced":
             return True
         if self.has_more_calls or self.has_larger_inputs:
             return True

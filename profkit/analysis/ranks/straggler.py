@@ -35,7 +35,9 @@ class Straggler(NamedTuple):
     @property
     def main_differences(self) -> list[Difference]:
         """The causes, then the other differences that are not tiny."""
-        rest = (one for one in self.differences if one not in self.causes)
+        rest = [one for one in self.differences if one not in self.causes]
+        if any(cause.is_device_work for cause in self.causes):  # the host only waits for it
+            rest = [one for one in rest if one.is_device_work]
         return [*self.causes, *(one for one in rest if one.excess_ns >= self.late_ns / 50)]
 
     @property

@@ -111,6 +111,6 @@ def _advice(one: Straggler) -> str:
         return _ADVICE["untraced"]
     if cause.has_more_calls or cause.has_larger_inputs or cause.activity.kind == "range":
         return _ADVICE["more"]
-    if cause.activity.kind not in ("kernel", ALL_KERNELS.kind):
+    if not cause.is_device_work:
         return _ADVICE["either"]
     return _ADVICE["more" if any(d.has_larger_inputs for d in one.differences) else "kernel"]
