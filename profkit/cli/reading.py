@@ -36,9 +36,6 @@ def progress_bar(path: str) -> AbstractContextManager[Progress | None]:
     return progress_of(os.path.getsize(path) if os.path.isfile(path) else None)
 
 
-_progress = progress_bar
-
-
 @contextmanager
 def progress_of(total_bytes: int | None) -> Iterator[Progress | None]:
     """A bar on a terminal, once reading has taken long enough to wonder."""
