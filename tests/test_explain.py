@@ -152,6 +152,7 @@ def test_a_trace_with_nothing_timed_is_refused(tmp_path):
         ([kernel("k", 1, 0, 10)], "No launches were recorded"),
         ([step(0, 0, 90), op("a", 0, 80), step(1, 90, 1)], "Step 1 is left out as nearly empty"),
         ([launch(1, 100, 5), kernel("k", 1, 60, 10)], "clock disagrees"),
+        ([step(0, 0, 10), launch(1, 5), kernel("k", 1, 9, 90)], "range on the host lasts 10.0"),
         ([step(0, 0, 10), step(1, 500, 10)], "between the steps"),
         (
             [launch(1, 0), kernel("k", 1, 9, 9), launch(2, 5), kernel("k", 2, 900, 9)],

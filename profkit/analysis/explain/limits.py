@@ -20,6 +20,12 @@ def headline(replay: Replay) -> list[str]:
         first, last = numbers[replay.counted][[0, -1]]
         many = f"A step takes {took}, the mean of steps {first} to {last}."
         lines = [many if replay.count > 1 else f"Step {first} took {took}."]
+        own = (scope.end - scope.start)[replay.counted].mean()
+        if abs(own - replay.step_ns) > _WORTH_SAYING * replay.step_ns:
+            lines.append(
+                "That is from the end of all earlier device work to the end of its own; "
+                f"its range on the host lasts {time_text(own)}."
+            )
         if not replay.counted[0]:
             lines.append(f"Step {numbers[0]} is left out as warm-up.")
         if not replay.counted[-1]:
