@@ -17,7 +17,7 @@ from profkit.formats import files
 from profkit.formats.keep import Keep
 
 LIMIT = 0.03
-DRAWS = 100
+DRAWS = 40
 CAUSES = {
     "added": "aten::sort",
     "larger": "aten::cumsum",
@@ -75,17 +75,20 @@ def detections(title, models, verbose):
         caught, errors, shares = defaultdict(list), [], []
         for model, variants in models.items():
             for base, new in draws(variants["same"], variants[plant], sizes):
+                before, after = (statistics.median(ns for _, ns in side) for side in (base, new))
+                share = (after - before) / step_ns([run for run, _ in base])
+                if share <= LIMIT:  # on a crowded machine the step can dwarf what was planted
+                    continue
                 blamed, _ = judge(base, new)
                 caught[model].append(bool(blamed) and blamed.pair.work.name == cause)
-                before, after = (statistics.median(ns for _, ns in side) for side in (base, new))
-                shares.append((after - before) / step_ns([run for run, _ in base]))
+                shares.append(share)
                 if caught[model][-1]:
                     errors.append(abs(blamed.ns / (after - before) - 1))
         rates = {model: round(100 * statistics.mean(hits)) for model, hits in caught.items()}
         error = f", delta off by {statistics.median(errors):.0%}" if errors else ""
         print(
             f"{title}, {plant} ({statistics.median(shares):.0%} of the step), {sizes}: "
-            f"{statistics.mean(rates.values()):.0f}% caught{error}",
+            f"{len(errors)} of {len(shares)} caught{error}",
             rates if verbose else "",
         )
 

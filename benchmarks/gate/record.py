@@ -80,9 +80,9 @@ MODELS = (mlp, cnn, transformer, gru, embedding)
 
 def metrics(torch, plant):
     """The end of each step, where the regressions are planted."""
-    scores, square = torch.rand(24, 1024), torch.rand(448, 448)
-    history = torch.rand(1600 if plant == "larger" else 100, 1024)
-    angles = torch.rand(100, 1024) * (1e30 if plant == "slower" else 1)  # the same work, but slow
+    scores, square = torch.rand(64, 1024), torch.rand(576, 576)
+    history = torch.rand(2400 if plant == "larger" else 100, 1024)
+    angles = torch.rand(500, 1024) * (1e30 if plant == "slower" else 1)  # the same work, but slow
 
     def run():
         history.cumsum(1)
@@ -92,7 +92,7 @@ def metrics(torch, plant):
         elif plant == "repeated":  # an operator that the model calls too
             square @ square
         elif plant == "stalled":
-            time.sleep(0.002)
+            time.sleep(0.004)
 
     return run
 

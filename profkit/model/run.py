@@ -16,6 +16,9 @@ WorkKind = Literal["operator", "range", "stage", "kernel", "transfer"]
 Marks = Literal["marked", "inferred", "none"]
 """How the steps were found. With none, the whole trace is one step."""
 
+SEPARATOR = " > "
+"""Between the ranges of a path."""
+
 UNTRACED = "(untraced)"
 """The step's own time, outside every event."""
 

@@ -12,12 +12,11 @@ from profkit.model import intervals, tree
 from profkit.model.arrays import Interner, Ints, Mask, lookup, sum_by
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import WORK_KINDS, Kind, Role
-from profkit.model.run import UNTRACED, WorkKind
+from profkit.model.run import SEPARATOR, UNTRACED, WorkKind
 from profkit.model.trace import Details, Trace
 
 _PATH_RANGES = 5
 _LONGEST_SHAPES = 4000
-SEPARATOR = " > "
 
 
 class Name(NamedTuple):
@@ -111,28 +110,29 @@ class Collector:
         np.maximum.at(shapes, self.charged, stated)
         return np.where(stated > 0, stated, shapes[:-1])
 
-    def _host(self) -> Calls:
-        trace, host, steps = self.trace, self.trace.host, self.steps
-        count, rows = len(steps.ns), np.flatnonzero(self.own)
-        helping, background = _other_threads(trace, steps.thread)
-        on_main = host.thread == steps.thread
-        charged = np.where(lookup(self.own, self.charged, False), self.charged, -1)
+    def _waited_ns(self, helping: Intervals) -> Ints:
+        """The part of each host event's self time that other rows are charged."""
+        trace, host = self.trace, self.trace.host
+        waited, runtime = np.zeros(len(host), np.int64), host.is_a(Kind.RUNTIME)
         # A runtime call that lasts while the device is busy waits for it, or is hidden by it.
-        waited = np.zeros(len(host), np.int64)
-        runtime = host.is_a(Kind.RUNTIME)
         waited[runtime] = intervals.covered(_busy(trace), host.start[runtime], host.end[runtime])
         # The step's thread also waits while other threads do its work, such as a backward pass.
-        waiting = on_main & ~trace.is_operator & ~runtime if len(helping.start) else on_main & False
-        if waiting.any():
-            during = intervals.covered(helping, host.start, host.end)
-            waited[waiting] = (during - sum_by(host.parent, during, len(host)))[waiting]
-        ns = sum_by(charged, np.maximum(trace.cpu_self_ns - waited, 0), len(host))
+        during = intervals.covered(helping, host.start, host.end)
+        waiting = (host.thread == self.steps.thread) & ~trace.is_operator & ~runtime
+        return np.where(waiting, during - sum_by(host.parent, during, len(host)), waited)
 
-        tops = rows[on_main[rows] & (lookup(charged, host.parent[rows], -1) < 0)]
+    def _host(self) -> Calls:
+        trace, host, steps = self.trace, self.trace.host, self.steps
+        rows = np.flatnonzero(self.own)
+        helping, background = _other_threads(trace, steps.thread)
+        charged = np.where(lookup(self.own, self.charged, False), self.charged, -1)
+        ns = sum_by(charged, np.maximum(trace.cpu_self_ns - self._waited_ns(helping), 0), len(host))
+        is_top = lookup(charged, host.parent[rows], -1) < 0
+        tops = rows[is_top & (host.thread[rows] == steps.thread)]
         traced = intervals.union(intervals.of(host.start[tops], host.end[tops]), helping)
         untraced = steps.end - steps.start - intervals.covered(traced, steps.start, steps.end)
-        if not len(host):  # with only the device recorded, nothing is known of the host
-            count, untraced = 0, untraced[:0]
+        count = len(untraced) if len(host) else 0  # only the device may have been recorded
+        untraced = untraced[:count]
         total = np.maximum(host.duration, trace.device_total_ns)[rows]
         nothing = np.zeros(count, np.int32)
         return Calls(

@@ -10,7 +10,7 @@ from profkit.analysis.diff.change import Change, Doubt
 from profkit.analysis.diff.match import Key, Pair
 from profkit.analysis.diff.work import varying_change, work_change
 from profkit.model.notices import Notices
-from profkit.model.run import UNTRACED, Run
+from profkit.model.run import SEPARATOR, UNTRACED, Run
 
 _MOST_RANGES_CHECKED = 300
 
@@ -59,26 +59,28 @@ def _changes(pairs: list[Pair], step: int) -> list[Change]:
     """For each name, a change in its work, if any, and what that leaves of its change in time."""
     machine, changes, timed = timing.Machine(pairs), [], []
     for pair in pairs:
-        base, new = pair.base, pair.new
-        if change := work_change(pair, machine.speed):
-            changes.append(change)
-        elif change := varying_change(pair):
-            changes.append(change)
-            timed += [change] * (change.kind == "other_shapes")
+        work = work_change(pair, machine.speed)
+        if not work and (varying := varying_change(pair)):
+            changes.append(varying)
+            timed += [varying] if varying.kind == "other_shapes" else []
             continue
-        if base.fewest and new.fewest and not (change and _replaces_all(pair)):
-            rest = new.ns - base.ns - (change.ns if change else 0)
-            kind = "slower" if rest > 0 else "faster"
-            changes.append(Change(pair, kind, rest, _slowed_path(pair, rest), doubt=Doubt.NOISE))
-            timed += changes[-1:] * (not change or not (base.varies or new.varies))
+        changes += [work] if work else []
+        if pair.base.fewest and pair.new.fewest and not (work and _replaces_all(pair)):
+            changes.append(_rest(pair, work.ns if work else 0))
+            timed += [] if pair.base.varies or pair.new.varies else [changes[-1]]
     timed = [change for change in timed if timing.is_tested(change, step)]
     for change in timed:
         doubt = timing.doubt_in(change, machine, len(timed))
-        if change.is_timing:
+        # Work that varies counts only where repeated runs have shown what that does to its time.
+        if change.is_timing or (not doubt and timing.is_repeated(change.pair)):
             change.doubt = doubt
-        elif not doubt and change.p_value is not None:
-            change.doubt = None
     return changes
+
+
+def _rest(pair: Pair, charged: float) -> Change:
+    ns = pair.new.ns - pair.base.ns - charged
+    doubt = Doubt.NOISE if timing.is_repeated(pair) else Doubt.FEW_RUNS
+    return Change(pair, "slower" if ns > 0 else "faster", ns, _slowed_path(pair, ns), doubt=doubt)
 
 
 def _replaces_all(pair: Pair) -> bool:
@@ -101,7 +103,7 @@ def _doubt_moved_ranges(changes: list[Change]) -> None:
     ranges = sorted(ranges, key=lambda change: -abs(change.ns))[:_MOST_RANGES_CHECKED]
     calls = [change for change in ranges if not change.is_timing]
     for change in calls:
-        above = {UNTRACED, *change.path.split(" > ")}
+        above = {UNTRACED, *change.path.split(SEPARATOR)}
         parents = [c for c in ranges if c.is_timing and c.pair.work.name in above]
         alike = abs(sum(c.ns for c in calls if c.ns * change.ns > 0))
         # A range that came or went with far more time than all these is a change of its own.

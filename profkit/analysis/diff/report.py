@@ -89,7 +89,7 @@ def _headline(comparison: Comparison, gates: Gates, checks: list[Check]) -> list
     before, after, proven = step_ns(comparison.base), step_ns(comparison.new), comparison.proven_ns
 
     def with_share(nanos: int) -> str:
-        return f"{tables.signed(nanos)} ({100 * nanos / max(before, 1):+.1f}%)" if nanos else "0"
+        return f"{tables.signed(nanos)} ({100 * nanos / max(before, 1):+z.1f}%)" if nanos else "0"
 
     noticeable = abs(proven) >= _NOTICEABLE * before
     finding = (

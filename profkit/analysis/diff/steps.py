@@ -42,8 +42,8 @@ def comparable_steps(trace: Trace) -> Steps:
         steps = _timed(trace, host.start[rows], host.end[rows], int(host.thread[rows[0]]), "marked")
         if len(rows) > 1 and host.repair[rows[-1]] == Repair.OPEN:
             steps = steps.keep(0, len(rows) - 1)
-    elif len(starts := _loop_starts(trace)) > 1:
-        steps = _timed(trace, starts[:-1], starts[1:], busiest, "inferred")
+    elif len(borders := _loop_borders(trace)) > 1:
+        steps = _timed(trace, borders[:-1], borders[1:], busiest, "inferred")
     else:
         start, end = trace.span
         steps = _timed(trace, np.array([start]), np.array([end]), busiest, "none")
@@ -58,7 +58,7 @@ def _timed(trace: Trace, start: Ints, end: Ints, thread: int, marks: Marks) -> S
     return steps._replace(done=done, ns=done - np.maximum(start, np.append(start[0], done[:-1])))
 
 
-def _loop_starts(trace: Trace) -> Ints:
+def _loop_borders(trace: Trace) -> Ints:
     """The starts of something that runs once in each turn of the program's loop, if it has one."""
     host = trace.host
     rows = np.flatnonzero(~host.is_a(Kind.MARK) & (trace.is_operator | ~host.is_a(Kind.RUNTIME)))
@@ -75,7 +75,12 @@ def _loop_starts(trace: Trace) -> Ints:
         within = ((starts[0] <= times) & (times < starts[-1])).sum()
         if not len(updates) and within < _REPEATING_SHARE * len(times) * (turns - 1) / turns:
             return starts[:0]
-    return starts
+    # What follows the last start is a whole turn only if the loop begins with that call.
+    calls = np.bincount(np.searchsorted(starts, host.start[rows], "right"))
+    whole = len(starts) > 1 and calls[-1] == calls[-2]
+    return (
+        np.append(starts, host.end[rows[host.start[rows] >= starts[-1]]].max()) if whole else starts
+    )
 
 
 def _common_count(counts: Ints) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from profkit.analysis.diff.budgets import Check, PeakChange
 from profkit.analysis.diff.change import Change, Doubt
 from profkit.analysis.diff.compare import Comparison, step_ns
+from profkit.model.run import SEPARATOR
 from profkit.model.table import Row, Table
 from profkit.model.units import counted, size_text, time_text
 
@@ -33,7 +34,7 @@ def row(change: Change, step: int) -> Row:
         "p_value": change.p_value,
         "base_ns": round(base.ns),
         "new_ns": round(new.ns),
-        "path": " > ".join(filter(None, (change.path, work.owner))) or None,
+        "path": SEPARATOR.join(filter(None, (change.path, work.owner))) or None,
         "detail": change.detail or None,
     }
 
@@ -82,7 +83,7 @@ def for_people(comparison: Comparison, changes: list[Change], top: int | None) -
     first = table("changes", "Proven changes, per step", proven, [])
     if hidden := [change for change in counting if change not in set(proven)]:
         total = signed(sum(change.ns for change in hidden))
-        first.notes = [f"{counted(len(hidden), 'smaller change')}, {total} in all; --top 0 lists."]
+        first.notes = [f"{counted(len(hidden), 'smaller change')} ({total}); --top 0 shows all."]
     rest = _remainder(comparison, proven + unproven)
     if not unproven and not rest["delta_ns"]:
         return [first]
@@ -99,7 +100,7 @@ def _readable(full: Row) -> Row:
     if detail and len(detail) > _LONGEST_DETAIL:
         detail = detail[: _LONGEST_DETAIL - 1] + "…"
     moved = full["on"] == "device" and "on the device"
-    evidence = "; ".join(filter(None, (path and f"in {path}", moved, detail)))
+    evidence = "; ".join(filter(None, (path and f"in {path}", moved, detail != "[]" and detail)))
     return full | {"kind": full["kind"].replace("_", " "), "evidence": evidence or None}
 
 

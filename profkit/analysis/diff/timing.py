@@ -7,7 +7,7 @@ from statistics import median, variance
 from profkit.analysis.diff.change import Change, Doubt
 from profkit.analysis.diff.match import Pair
 
-ALPHA = 0.01
+ALPHA = 0.05
 """For all rows together."""
 _LEAST_TESTED = 0.005  # of the step
 _LEAST_ORDERS = 20  # of the runs, so that the two sides falling apart means something
@@ -53,7 +53,7 @@ def doubt_in(change: Change, machine: Machine, tested: int) -> Doubt | None:
     if pair.work.background:
         return Doubt.BACKGROUND
     is_kernel = pair.work.kind == "kernel"
-    repeated = _enough_runs(len(pair.base.runs), len(pair.new.runs))
+    repeated = is_repeated(pair)
     if not repeated and not (is_kernel and min(pair.base.steps, pair.new.steps) >= _LEAST_STEPS):
         return Doubt.FEW_RUNS
     margin = (_KERNEL_MARGIN if repeated else _ONE_RUN_MARGIN) if is_kernel else _HOST_MARGIN
@@ -64,27 +64,34 @@ def doubt_in(change: Change, machine: Machine, tested: int) -> Doubt | None:
     new, new_low = ([t - charged for t in pair.new.each(field)] for field in ("ns", "low_ns"))
     ratios = machine.without(pair)
     if change.ns > 0:
-        quick, slow, slow_low, allowance = base, new, new_low, max(ratios)
+        quick, quick_low, slow, slow_low, allowance = base, base_low, new, new_low, max(ratios)
     else:
-        quick, slow, slow_low, allowance = new, base, base_low, 1 / min(ratios)
-    if median(slow) <= median(quick) * (1 + margin) * allowance:
-        stands_out = median(slow) > median(quick) * (1 + margin)
-        return Doubt.MACHINE if stands_out else Doubt.NOISE if repeated else Doubt.FEW_RUNS
-    quick = [time * allowance for time in quick]
-    if min(_winsorized(slow_low)) <= max(_winsorized(quick)):
-        return Doubt.NOISE if repeated else Doubt.FEW_RUNS
+        quick, quick_low, slow, slow_low, allowance = new, new_low, base, base_low, 1 / min(ratios)
+    unsure = Doubt.NOISE if repeated else Doubt.FEW_RUNS
+    if median(slow) <= median(quick) * (1 + margin):
+        return unsure
+    # A slower machine does not slow all work evenly, so a row must move twice as far as the rest.
+    if median(slow) <= median(quick) * allowance * max(1 + margin, allowance):
+        return Doubt.MACHINE
+    if min(_winsorized(slow_low)) <= max(_winsorized(quick)) * allowance:
+        return unsure
     if not repeated:
         return None
-    change.p_value = min(tested * p_value(quick, slow), 1)
+    # Noise only ever adds time, so the quicker steps are the steadier witnesses. It may add a
+    # length or a proportion, which makes two tests.
+    times = [time * allowance for time in quick_low], slow_low
+    logs = ([math.log(max(time, 1)) for time in side] for side in times)
+    change.p_value = min(2 * tested * min(p_value(*times), p_value(*logs)), 1)
     return None if change.p_value <= ALPHA else Doubt.NOISE
 
 
-def _enough_runs(base: int, new: int) -> bool:
+def is_repeated(pair: Pair) -> bool:
+    base, new = len(pair.base.runs), len(pair.new.runs)
     return min(base, new) > 1 and math.comb(base + new, base) >= _LEAST_ORDERS
 
 
 def _trimmed(count: int) -> int:
-    return count // 6
+    return count // 8
 
 
 def _winsorized(values: Sequence[float]) -> list[float]:

@@ -39,7 +39,7 @@ def work_change(pair: Pair, speed: float) -> Change | None:
     if not added and not removed:
         return None
     ns = _ns(added) - speed * _ns(removed)
-    if added and removed and not pair.key.on_device:
+    if added and removed and pair.work.kind != "kernel":
         ns = _plausible(ns, added, removed, speed)
     elif base.present and new.present and not any(line.shapes for line in added + removed):
         ns = _without_shapes(ns, added or removed, pair, speed)
@@ -48,7 +48,9 @@ def work_change(pair: Pair, speed: float) -> Change | None:
     if added and removed:
         detail = _contrast(max(removed, key=lambda line: line.ns).shapes, detail)
     kind = "other_shapes" if added and removed else _kind_of_calls(pair, extra > 0)
-    return Change(pair, kind, ns, dearest.path, detail)
+    # On a thread of its own a range is mostly a wait, and falls in one step or the next by chance.
+    aside = pair.work.background and pair.work.kind != "operator"
+    return Change(pair, kind, ns, dearest.path, detail, Doubt.BACKGROUND if aside else None)
 
 
 def varying_change(pair: Pair) -> Change | None:
@@ -75,6 +77,7 @@ def _extra_calls(base: Side, new: Side) -> float:
     apart = gap > 0 and (not less.most or gap > spread * (1 + (steps < _STEPS_TO_SEE_A_RANGE)) / 2)
     # Most steps make the fewest calls, and others add to them, as logging does.
     floor_rose = steps >= _STEPS_TO_SEE_A_FLOOR and all(s.calls == s.fewest for s in (base, new))
+    floor_rose &= more.most > less.most
     # Work in every third step would have shown in a side with more steps than that.
     periods = more.each("period")
     periodic = not less.present and min(periods) > 0 and max(periods) * len(less.runs) < less.steps
@@ -139,14 +142,14 @@ def _plausible(ns: float, added: list[_Calls], removed: list[_Calls], speed: flo
 
 
 def _types(shapes: str) -> list[str]:
-    return [word for word in shapes.split() if "[" not in word]
+    return [word for word in shapes.split() if "[" not in word and "=" not in word]
 
 
 def _log_size(lines: list[_Calls]) -> float:
     """Of the mean call's inputs: every dimension of each, multiplied together."""
 
     def of(shapes: str) -> float:
-        return sum(math.log(int(n)) for n in re.findall(r"(?<=[\[,])[1-9]\d{0,18}", shapes))
+        return sum(math.log(int(n)) for n in re.findall(r"(?<=[\[,=])[1-9]\d{0,18}", shapes))
 
     return sum(line.calls * of(line.shapes) for line in lines) / _count(lines)
 
