@@ -3,10 +3,12 @@
 TYPE_CHECKING = False  # importing typing would double the time that `import profkit` takes
 if TYPE_CHECKING:
     from profkit.errors import ProfkitError as ProfkitError
+    from profkit.library import Cost as Cost
     from profkit.library import Trace as Trace
+    from profkit.library import cost as cost
     from profkit.library import load as load
     from profkit.model.node import Node as Node
-    from profkit.model.table import Table as Table
+    from profkit.notebook import Table as Table
     from profkit.recorder.entry import record as record
     from profkit.recorder.spans import cancel_timer as cancel_timer
     from profkit.recorder.spans import mark as mark
@@ -20,10 +22,12 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
+    "Cost": "profkit.library",
     "Node": "profkit.model.node",
     "ProfkitError": "profkit.errors",
-    "Table": "profkit.model.table",
+    "Table": "profkit.notebook",
     "Trace": "profkit.library",
+    "cost": "profkit.library",
     "load": "profkit.library",
     "record": "profkit.recorder.entry",
     "cancel_timer": "profkit.recorder.spans",

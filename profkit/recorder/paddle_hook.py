@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -149,7 +150,19 @@ def _switch_off() -> Any:
 def stop(path: str | None) -> None:
     result = _switch_off().stop()
     if path:
+        _save_quietly(result, path)
+
+
+def _save_quietly(result: Any, path: str) -> None:
+    """Paddle logs the name of the scratch file, and no flag turns that line alone off."""
+    kept, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    try:
+        os.dup2(nowhere, 2)
         result.save(path, "pb")
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
+        os.close(nowhere)
 
 
 def drop_after_fork() -> None:

@@ -84,14 +84,13 @@ class Schedule:
             self._steer()
 
     def settle(self) -> None:
-        """Stop if the steps are all there. The end of the last one would be too early, since
-        ranges around it are still open."""
+        """Stop now if the steps are all there."""
         if self._past(0) and not self.done:
             self._finish("steps")
 
     def time_up(self) -> None:
         if self._first is not None and self._count > self._first:
-            self._finish("cap")
+            self._finish("steps" if self._past(0) else "cap")
         else:
             self._pause("cap")
 
@@ -127,7 +126,7 @@ class Schedule:
 
     def _steer(self) -> None:
         skip = self._options.skip
-        if self._past(1):
+        if self._past(1):  # one more, since ranges around the last step's end are still open
             self._finish("steps")
         elif not self._profilers.running:
             if self._count >= skip - 1:

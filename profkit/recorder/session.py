@@ -101,6 +101,8 @@ class Session:
 
     def step_aside(self, framework: str) -> None:
         """Two profilers cannot run at once, and the program's own comes first."""
+        with self.home:
+            self.schedule.settle()
         if self.profilers.available and not self.schedule.done:
             say(f"the program runs {framework}'s profiler itself, so only spans are recorded")
             self.journal.note(stepped_aside=framework)
@@ -117,13 +119,11 @@ class Session:
                 self.profilers.restart()
 
     def model_begins(self) -> None:
-        with self.home:
-            if not self._saw_model:
-                self._saw_model = True
-                self.journal.note(first_model_call=monotonic_ns(), lazily=True)
+        if not self._saw_model:
+            self._saw_model = True
+            with self.home:
                 self._find_the_work()
-            self.schedule.settle()
-        self._stop_if_asked()
+            self.journal.note(first_model_call=monotonic_ns(), lazily=True)
 
     def called(self, source: int, key: int) -> None:
         time = monotonic_ns()
@@ -132,7 +132,9 @@ class Session:
             if self.schedule.source == AUTO and not self._saw_model:
                 self._find_the_work()
             self.schedule.called(source, key, time)
-        self._stop_if_asked()
+        if self.options.stop and self.schedule.is_final(self.has_optimizer):
+            self.close()
+            self.home.exit()
 
     def _find_the_work(self) -> None:
         """It may be in a forked child, or on a thread that the profiler does not follow."""
@@ -142,15 +144,9 @@ class Session:
         if not self.profilers.has_run:
             self.schedule.begin()
 
-    def _stop_if_asked(self) -> None:
-        if self.options.stop and self.schedule.is_final(self.has_optimizer):
-            self.close()
-            self.home.exit()
-
     def _leave_frameworks(self) -> None:
         with self.home:
             self._refuses_profilers = True
-            self.schedule.settle()
             self.profilers.stop("left", save=False)
             self.profilers.available = []
             if not self.schedule.done:

@@ -17,7 +17,7 @@ from profkit.formats.journal.log import Log
 from profkit.model.kinds import Kind
 from profkit.model.notices import Notices
 from profkit.model.trace import Trace
-from profkit.recorder.journal import CALL, JOURNAL_SUFFIX
+from profkit.recorder.journal import CALL, JOURNAL_SUFFIX, MODEL_KIND
 from profkit.recording.process import Process
 from profkit.recording.segments import has_operators
 
@@ -133,9 +133,8 @@ def _paths(output: str, logs: list[Log]) -> list[str]:
 def _write(process: Process, trace: Trace, path: str) -> Written:
     trace.warnings.extend(files.write(trace, path))
     log, host = process.log, trace.host
-    labels = {
-        name for _, name, _ in (x for one in (log, *process.helpers) for x in one.facts["label"])
-    }
+    stated = (label for one in (log, *process.helpers) for label in one.facts["label"])
+    labels = {name for _, name, kind in stated if kind != MODEL_KIND}
     is_span = trace.name_matches(host.name, labels.__contains__) & ~host.is_a(Kind.MARK)
     return Written(
         path,

@@ -67,7 +67,13 @@ class Process:
         part = self._part(bounds, found, clock, failed)
         if part:  # so that nothing outside it is warned of
             own.host, own.timers = (_overlapping(one, part) for one in (own.host, own.timers))
+        if log.step_source == MODEL:
+            for one in found:
+                segments.give_static_operators_roles(one.trace)
         merged = segments.merge(own, [one.trace for one in found])
+        if part and merged.source:  # what is wrong inside the part, its readers will find again
+            ours = (*(one.code for one in own.warnings), "open_slice")
+            merged.warnings = Notices(one for one in merged.warnings if one.code in ours)
         return window.cut(merged, part, by_launch=True) if part else merged
 
     def _segments_to_use(self) -> list[Segment]:

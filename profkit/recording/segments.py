@@ -1,5 +1,6 @@
 """The traces that a framework saved for one process, and how its clock ran against ours."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import chain
@@ -19,10 +20,17 @@ from profkit.formats.chrome.source import Source
 from profkit.formats.journal.log import Log
 from profkit.formats.keep import Keep
 from profkit.model.arrays import Ints
-from profkit.model.kinds import Kind
+from profkit.model.kinds import Kind, Role
 from profkit.model.notices import INCOMPLETE, Notices
 from profkit.model.trace import Trace
 from profkit.recorder.profilers import TICK
+
+_STATIC_ROLES = {
+    Role.BACKWARD: re.compile(r"_grad\b"),
+    Role.OPTIMIZATION: re.compile(
+        r"\b(?:merged_|fused_|lars_)?(?:sgd|momentum|adam[wax]*|adagrad|adadelta|lamb|rmsprop)_?\b"
+    ),
+}
 
 
 class Segment(NamedTuple):
@@ -45,6 +53,16 @@ def read(log: Log, folder: Path, warnings: Notices) -> list[Segment]:
             cause = "could not save its trace" if reason else "was killed with the program"
             warnings.add("events_lost", f"{framework}'s profiler {cause}: operators are missing")
     return segments
+
+
+def give_static_operators_roles(trace: Trace) -> None:
+    """One call runs a whole static graph of Paddle's, so only names can tell its stages apart."""
+    host = trace.host
+    if trace.info.producer == "Paddle" and not host.is_a(Kind.STAGE).any():
+        rows = np.flatnonzero(host.is_a(Kind.OPERATOR) & (host.role == Role.NONE))
+        host.role[rows] = Role.FORWARD
+        for role, pattern in _STATIC_ROLES.items():
+            host.role[rows[trace.name_matches(host.name[rows], pattern.search)]] = role
 
 
 def has_operators(segments: list[Segment]) -> bool:

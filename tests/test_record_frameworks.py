@@ -1,0 +1,197 @@
+"""`profkit record` on real PyTorch and Paddle programs, against each one's own profiler."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import profkit
+from profkit.formats import files
+from profkit.formats.keep import Keep
+from profkit.model.kinds import Kind
+from profkit.model.trace import Trace
+from profkit.recording import segments
+from support import SHARED, by_name, tables
+
+PROGRAMS = Path(__file__).parent / "programs"
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(PROGRAMS), "GLOO_SOCKET_IFNAME": "lo"}
+STAGES = ["Dataloader", "Forward", "Backward", "Optimization", "(other)"]
+frameworks = pytest.mark.frameworks
+
+
+def python(folder, *args, status=0):
+    command = [sys.executable, *map(str, args)]
+    done = subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def record(folder, *args, options=(), status=0):
+    ours = ("-m", "profkit", "record", "-o", "run.pb", *options)
+    return python(folder, *ours, "--", sys.executable, *args, status=status)
+
+
+def operators(path):
+    rows = profkit.load(path).operators
+    return {row["name"]: row["calls"] for row in rows if not row["name"].startswith("(")}
+
+
+def by_step(path, name):
+    """For each step's number, how many events of that name are under it."""
+    trace = files.read(path, Keep.TIMES)
+    assert not trace.warnings
+    named = trace.name_matches(trace.host.name, name.__eq__)
+    counts = (int(named[row : trace.stop[row]].sum()) for row in trace.steps)
+    return dict(zip(trace.step_numbers.tolist(), counts, strict=True))
+
+
+def parents(path, name):
+    nodes = (node for node in profkit.load(path).walk() if node.name == name)
+    return Counter(node.parent and node.parent.name for node in nodes)
+
+
+@frameworks
+@pytest.mark.parametrize("framework", ["torch", "paddle"])
+def test_the_same_operator_calls_as_the_frameworks_own_profiler(framework, tmp_path):
+    theirs = json.loads(python(tmp_path, PROGRAMS / "own_profiler.py", framework).stdout)
+    done = record(tmp_path, PROGRAMS / f"{framework}_train.py")
+    assert done.stdout.startswith("loss ")
+    assert "recording-" not in done.stderr
+    assert operators(tmp_path / "run.pb") == theirs
+    trace = profkit.load(tmp_path / "run.pb")
+    assert [row["step"] for row in trace.steps] == list(range(3, 13))
+    assert all(row[f"{stage.lower()}_ns"] for row in trace.steps for stage in STAGES[:4])
+    assert list(trace.memory)
+    assert trace.metadata.options == {"shapes": True, "memory": True}
+    assert not trace.warnings
+
+
+@frameworks
+def test_two_gloo_ranks_get_a_file_each_and_their_launcher_and_workers_none(tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launch = ("-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1")
+    script = (PROGRAMS / "torch_train.py", "--distributed", "--workers=1")
+    record(tmp_path, *launch, f"--master-port={port}", *script)
+    assert sorted(os.listdir(tmp_path)) == ["run.rank0.pb", "run.rank1.pb"]
+    for rank in (0, 1):
+        path = tmp_path / f"run.rank{rank}.pb"
+        info = profkit.load(path).metadata
+        assert (info.producer, info.rank, info.world_size) == ("PyTorch", rank, 2)
+        assert by_step(path, "c10d::allreduce_") == dict.fromkeys(range(3, 13), 1)
+
+
+@frameworks
+def test_a_static_graph_has_steps_and_stages_and_stop_ends_the_program(tmp_path):
+    done = record(tmp_path, PROGRAMS / "paddle_train.py", "--static", options=("--stop",))
+    assert done.stdout == ""
+    assert operators(tmp_path / "run.pb")["pd_op.matmul_grad"] == 10
+    assert [row["name"] for row in profkit.load(tmp_path / "run.pb").stages] == STAGES[1:]
+
+
+@frameworks
+def test_spans_nest_exactly_in_paddles_tree_until_its_own_profiler_starts(tmp_path):
+    program = """
+import paddle, profkit, paddle_train
+x = paddle.ones([1])
+with profkit.record("spans.pb"):
+    for _ in range(1000):
+        paddle.cos(x)
+        with profkit.span("mine"):
+            paddle.sin(x)
+with profkit.record("workers.pb", skip=1, steps=2):
+    paddle_train.train(*paddle_train.build(workers=1))
+with profkit.record("aside.pb"), paddle.profiler.Profiler(on_trace_ready=lambda _: 0) as theirs:
+    paddle.sin(x)
+assert theirs.profiler_result.get_data()
+"""
+    assert "runs Paddle's profiler itself" in python(tmp_path, "-c", program).stderr
+    assert parents(tmp_path / "spans.pb", "sin dygraph") == {"mine": 1000}
+    assert parents(tmp_path / "spans.pb", "cos dygraph") == {None: 1000}
+    assert by_step(tmp_path / "workers.pb", "conv2d dygraph") == {1: 1, 2: 1}
+
+
+@frameworks
+def test_sigterm_through_a_shell_saves_the_unfinished_step(tmp_path):
+    (tmp_path / "job.py").write_text("""
+import itertools, time, torch, torch_train
+count = itertools.count()
+def after_step():
+    if next(count) == 4:
+        torch.ones(2).cumsum(0)
+        print("ready", flush=True)
+        while True: time.sleep(0.01)
+torch_train.train(*torch_train.build(), after_step)
+""")
+    ours = [sys.executable, "-m", "profkit", "record", "-o", "run.pb", "--max-seconds=0"]
+    command = [*ours, "--", "sh", "-c", f"'{sys.executable}' job.py; true"]
+    options = {"cwd": tmp_path, "env": ENVIRONMENT, "start_new_session": True}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, **options) as process:
+        assert process.stdout.readline() == b"ready\n"
+        os.killpg(process.pid, signal.SIGTERM)
+    assert process.returncode == 128 + signal.SIGTERM
+    assert by_step(tmp_path / "run.pb", "aten::addmm") == {3: 1, 4: 1}
+    assert operators(tmp_path / "run.pb")["aten::cumsum"] == 1
+
+
+@frameworks
+def test_a_program_with_no_steps_stops_recording_at_the_cap(tmp_path):
+    program = """
+import time, torch
+while torch.autograd._profiler_enabled():
+    torch.ones(1); time.sleep(0.01)
+torch.zeros(1)
+"""
+    done = record(tmp_path, "-c", program, options=("--max-seconds=2",))
+    assert "stopped after 2 s without a step" in done.stderr
+    assert operators(tmp_path / "run.pb").keys() == {"aten::ones", "aten::empty", "aten::fill_"}
+
+
+@frameworks
+def test_asking_for_a_gpu_that_is_not_there(tmp_path, monkeypatch):
+    monkeypatch.setitem(ENVIRONMENT, "CUDA_VISIBLE_DEVICES", "")
+    program = "import torch; print('ran')"
+    done = record(tmp_path, "-c", program, options=("--device=gpu",), status=2)
+    assert done.stderr.endswith("error: a GPU was asked for, but PyTorch finds none\n")
+    assert (done.stdout, os.listdir(tmp_path)) == ("", [])
+
+
+@frameworks
+def test_kinds_of_pytorch_loop(tmp_path):
+    assert "runs PyTorch's profiler itself" in python(tmp_path, PROGRAMS / "torch_cases.py").stderr
+    for case, name, count in [
+        ("accumulation", "batch", 5),
+        ("two_optimizers_with_overflow", "aten::addmm", 4),
+        *((case, "aten::addmm", 1) for case in ("inference", "on_a_thread", "compiled")),
+        ("evaluation_first", "AddmmBackward0", 1),
+    ]:
+        assert by_step(tmp_path / f"{case}.pb", name) == dict.fromkeys((2, 3, 4), count), case
+    assert by_step(tmp_path / "long_warm_up.pb", "aten::addmm") == {15: 1, 16: 1, 17: 1}
+    assert by_step(tmp_path / "short.pb", "AddmmBackward0") == {0: 1}
+    assert parents(tmp_path / "accumulation.pb", "ProfilerStep#4") == {"epoch": 1}
+    stages = [row["name"] for row in profkit.load(tmp_path / "inference.pb").stages]
+    assert stages == ["Dataloader", "Forward", "(other)"]
+
+    spans = tmp_path / "spans.pb"
+    assert parents(spans, "aten::abs_") == {"mine": 2000}
+    assert parents(spans, "aten::neg_") == {None: 4000}
+    assert by_name(profkit.load(spans).operators)["mine"]["calls"] == 2000
+
+
+@pytest.mark.shared
+@pytest.mark.parametrize("name", ["tracelens/h100_bert_small.json.gz", "paddle/synthetic_gpu.pb"])
+def test_merging_loses_nothing_of_a_gpu_trace(name, tmp_path):
+    theirs = files.read(SHARED / name, Keep.EVERYTHING)
+    merged = segments.merge(Trace(info=theirs.info), [theirs])
+    assert np.count_nonzero(merged.device.is_a(Kind.KERNEL))
+    files.write(merged, tmp_path / "merged.pb")
+    views = ("operators", "kernels", "memory", "devices", "steps")
+    assert tables(tmp_path / "merged.pb", *views) == tables(SHARED / name, *views)
