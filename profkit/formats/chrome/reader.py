@@ -43,9 +43,8 @@ def _read(source: Input, keep: Keep) -> Trace:
     notices = Notices()
     document = Document(source, notices)
     pieces = document.pieces()
-    head = list(islice(pieces, 2))  # the first piece can be a single event
-    first = b"".join(piece[:_SAMPLE_BYTES] for piece in head)[:_SAMPLE_BYTES]
-    sample = decode(first, bracketed=document.bracketed, keep_rest=False)
+    first = b"".join(islice(pieces, 2))  # one piece can be a single event: too few to recognise
+    sample = decode(first[:_SAMPLE_BYTES], bracketed=document.bracketed, keep_rest=False)
     found = Collector(dialects.recognise(sample.batch), keep, notices)
     # A producer whose first events cannot be skimmed would cost a wasted try on every piece.
     skims = keep < Keep.EVERYTHING and skim(first[: sample.used - sample.closed]) is not None
@@ -57,7 +56,7 @@ def _read(source: Input, keep: Keep) -> Trace:
     # wrong, what was left over is parsed again with it. Waiting for twice as much text each
     # time keeps a huge event linear.
     left, tried, closed = bytearray(), 0, False
-    with closing(ordered_map(parse, chain(head, pieces))) as results:
+    with closing(ordered_map(parse, chain([first], pieces))) as results:
         for piece, parsed in results:
             if left:
                 left += piece

@@ -68,8 +68,7 @@ class Timeline(Dialect):
     @staticmethod
     def wrote(first: Batch) -> bool:
         names = process_names(first)
-        has_devices = any(name.endswith(" Compute") for name in names)
-        return "Allocators" in names and (has_devices or len(first) == 1)  # as a .pb can begin
+        return "Allocators" in names and any(name.endswith(" Compute") for name in names)
 
     def links(self, batch: Batch, rows: Ints) -> dict[str, Array]:
         nodes = [args.name for args in batch.read_args(rows, _Args)]

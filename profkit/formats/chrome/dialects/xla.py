@@ -130,8 +130,7 @@ class Xla(Dialect):
     def wrote(first: Batch) -> bool:
         categories = {label.cat for label in first.labels if label.ph == "X"}
         has_order = any(label.name == "process_sort_index" for label in first.labels)
-        # A .pb that profkit made of a small file begins with a batch of one event.
-        is_plain = categories == {None} if categories else has_order or len(first) == 1
+        is_plain = categories == {None} if categories else has_order
         return is_plain and any("/host:" in n or DEVICE.search(n) for n in process_names(first))
 
     def links(self, batch: Batch, rows: Ints) -> dict[str, Array]:
