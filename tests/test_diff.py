@@ -13,7 +13,7 @@ from loops import GPU_MODEL, MODEL, Op, Range, Sync, blamed, changed, judged, lo
 from profkit.analysis.diff import names, timing
 from profkit.analysis.diff.reduce import reduce
 from profkit.errors import ProfkitError
-from support import by_name, trace_of
+from support import by_name, span, trace_of
 
 SORT = Op("aten::sort", 800)
 BASE = runs(MODEL)
@@ -238,6 +238,28 @@ def test_a_slower_machine_is_no_regression_and_hides_none(speed):
     assert blamed(base, noisy(MODEL, 5, 9, speed=speed)) == []
     slow = noisy(changed(MODEL, "aten::add", time=5000), 5, 9, speed=speed)
     assert blamed(base, slow)[0][:2] == ("aten::add", "slower")
+
+
+def test_a_stall_that_differs_from_run_to_run_still_stands_out():
+    def side(*times):
+        return [run for t in times for run in noisy((*MODEL, Range("metrics", t)), 1, t)]
+
+    assert blamed(side(40, 54, 35, 44), side(2400, 15_000, 4600, 2150))[0][0] == "metrics"
+
+
+def test_a_much_slower_machine_may_slow_one_operator_more_than_the_rest():
+    assert (
+        blamed(noisy(MODEL, 4, 0), noisy(changed(MODEL, "aten::conv", time=5000), 4, 9, speed=9))
+        == []
+    )
+
+
+def test_a_wait_on_a_thread_of_its_own_may_fall_in_any_step():
+    def waits(count):
+        extra = [span("gloo:all_reduce", 1100 + n * 4000, 3000, tid=3) for n in range(count)]
+        return [reduce(trace_of(loop(MODEL, steps=1) + extra))]
+
+    assert doubts(waits(1), waits(2))["gloo:all_reduce"] == "other thread"
 
 
 def test_one_slow_run_is_not_enough():

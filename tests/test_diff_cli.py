@@ -60,6 +60,7 @@ def test_many_long_changes_stay_short_in_every_form_for_people():
     assert max(map(len, table)) <= 80
     assert len(run("diff", "base.json", "many.json", "--format", "markdown").out) < 5000
     assert run("diff", "base.json", "many.json", "--format", "csv").out.count("\n") > 200
+    assert added[-1].name[:20] in run("diff", "base.json", "many.json", "--format", "html").out
     cut = report("diff", "base.json", "many.json", "--top", "3")["tables"]
     assert len(cut["changes"]) == 4
     assert sum(row["delta_ns"] for row in cut["changes"]) == cut["summary"][0]["delta_ns"]
@@ -76,9 +77,17 @@ def test_a_folder_is_repeated_runs(tmp_path):
     (runs / "notes.txt").write_text("not a trace")
     run("diff", runs, "--save", runs / "baseline.json")
     assert report("diff", runs, "base.json")["tables"]["summary"][0]["base_runs"] == 3
+    assert report("diff", runs / "run[01].json", runs)["tables"]["summary"][0]["base_runs"] == 2
     assert "never overwritten" in refusal("diff", runs, "base.json", "-o", runs / "run0.json")
     (runs / "run1.json").write_text("")
     assert "run1.json: the file is empty" in refusal("diff", runs, "base.json")
+
+
+def test_ranks_are_not_taken_for_repeated_runs(tmp_path):
+    (tmp_path / "ranks").mkdir()
+    for rank in range(2):
+        write_trace(f"ranks/{rank}.json", loop(MODEL), distributedInfo={"rank": rank})
+    assert "different ranks" in refusal("diff", "ranks", "base.json")
 
 
 def test_a_difference_in_setup_is_said():
@@ -104,7 +113,7 @@ def test_bad_input(tmp_path):
     assert "different profilers" in refusal(
         "diff", "base.json", SAMPLES / "cnn_p331.pb", "--fail-above=3%"
     )
-    assert "No verdict" in run("diff", "base.json", SAMPLES / "cnn_p331.pb").out
+    assert "No verdict" in run("diff", "base.json", SAMPLES / "cnn_p331.pb", status=2).out
 
 
 @pytest.mark.parametrize(

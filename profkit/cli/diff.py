@@ -102,18 +102,18 @@ def diff(first: str, second: str | None, save: str | None, **given: Any) -> None
         output.check_writable(style.output)
     warnings = Notices()
     runs = [sides.read(side, part, warnings) for side in named]
-    listing = report.Listing(style.format not in ("json", "csv"), given["top"], given["filter"])
+    listing = report.Listing(style.format, given["top"], given["filter"])
     if second:
-        result, passed = report.against_base(runs[0], runs[1], gates, listing)
+        result, status = report.against_base(runs[0], runs[1], gates, listing)
     else:
-        result, passed = report.against_budgets(runs[0], gates, listing)
+        result, status = report.against_budgets(runs[0], gates, listing)
     output.warn("diff", result.warnings, part.strict)
     result.warnings.extend(warnings)
     output.emit(result, style, named)
-    if not passed:
+    if status:
         if style.output or not listing.for_people:  # or a CI log would not say why
             output.say(result.headline[0])
-        raise SystemExit(1)
+        raise SystemExit(status)
     return None
 
 

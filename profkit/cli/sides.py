@@ -1,8 +1,6 @@
 """One side of a comparison: a trace, a folder of repeated runs, or a baseline."""
 
-import os
 import sys
-from pathlib import Path
 
 from profkit.analysis.diff.names import without_private
 from profkit.analysis.diff.reduce import reduce
@@ -11,30 +9,24 @@ from profkit.cli import reading
 from profkit.cli.options import Part
 from profkit.cli.output import warn
 from profkit.errors import ProfkitError
-from profkit.formats import baseline, files
-from profkit.formats.compression import CODECS
+from profkit.formats import baseline, files, folders
 from profkit.formats.detect import reader_for
 from profkit.formats.keep import Keep
 from profkit.model.notices import Notices
 from profkit.model.run import Run
 
-_SUFFIXES = {".json", ".pb", ".sqlite", *(codec.suffix for codec in CODECS)}
-
 
 def paths_of(side: str) -> list[str]:
-    """A folder's traces are told by name, so that a damaged one is an error and not passed over."""
-    if not os.path.isdir(side):
+    """A damaged trace among them is an error: to pass it over could change the verdict."""
+    if side == "-" or not folders.names_many([side]):
         return [side]
-    try:
-        found = [
-            p for p in Path(side).iterdir() if p.suffix.lower() in _SUFFIXES and not p.is_dir()
-        ]
-    except OSError as error:
-        raise ProfkitError(f"{side}: {error.strerror}") from error
-    paths = sorted(str(path) for path in found if not path.name.startswith("."))
-    if not (paths := [path for path in paths if not is_baseline(path)]):
-        raise ProfkitError(f"{side}: the folder holds no trace (.json, .pb or .sqlite)")
-    return paths
+    for level in folders.by_depth([side]):
+        paths, failures = folders.sift(level)
+        for failure in folders.worth_naming(failures, paths):
+            raise ProfkitError(f"{failure.path}: {failure.cause}")
+        if paths:
+            return paths
+    raise ProfkitError(f"{side}: no trace was found there")
 
 
 def is_baseline(path: str) -> bool:

@@ -20,14 +20,18 @@ _NOTICEABLE = 0.005  # of the step
 class Listing(NamedTuple):
     """Which rows to show. It never changes the verdict."""
 
-    for_people: bool = False
+    format: str = "json"
     top: int | None = None
     filter: str | None = None
+
+    @property
+    def for_people(self) -> bool:
+        return self.format not in ("json", "csv")
 
 
 class Verdict(NamedTuple):
     report: Report
-    passed: bool
+    status: int  # 0, 1 if a gate failed, 2 if the sides cannot be judged
 
 
 def against_budgets(runs: Sequence[Run], gates: Gates, listing: Listing) -> Verdict:
@@ -36,7 +40,7 @@ def against_budgets(runs: Sequence[Run], gates: Gates, listing: Listing) -> Verd
     found = [tables.gates(checks, listing.for_people)]
     if not listing.for_people:
         found.append(Table.of_rows("regressions", "Regressions", ("name", "kind", "delta_ns"), []))
-    return Verdict(Report(found, headline), all(check.passed for check in checks))
+    return Verdict(Report(found, headline), int(not all(check.passed for check in checks)))
 
 
 def against_base(
@@ -59,13 +63,17 @@ def against_base(
     others = [tables.memory(budgets.peak_changes(base, new))]
     if listing.for_people:
         top = 20 if listing.filter and listing.top is None else listing.top
-        found = tables.for_people(comparison, changes, top) + others
+        found = tables.for_people(comparison, changes, top, listing.format == "html") + others
         if len(checks) > bool(gates.time):
             found.insert(0, tables.gates(checks, True))
     else:
         found = tables.for_machines(comparison, changes, listing.top, slower) + others
-        found += [tables.gates(checks, False), _summary(comparison, passed)]
-    return Verdict(Report(found, _headline(comparison, gates, checks), comparison.warnings), passed)
+        found += [
+            tables.gates(checks, False),
+            _summary(comparison, passed and not comparison.obstacle),
+        ]
+    report = Report(found, _headline(comparison, gates, checks), comparison.warnings)
+    return Verdict(report, 2 if comparison.obstacle else int(not passed))
 
 
 def _summary(comparison: Comparison, passed: bool) -> Table:

@@ -14,7 +14,7 @@ _KEYS = ("name", "kind", "on", "base_calls", "new_calls", "delta_ns", "delta_pct
 _MACHINE_KEYS = (*_KEYS, "doubt", "p_value", "base_ns", "new_ns", "path", "detail")
 _SHOWN = ("name", "kind", "base_calls", "new_calls", "delta_ns")
 _LEAST_PROVEN, _LEAST_UNPROVEN = 0.001, 0.01  # of the step, to be shown by default
-_PROVEN_ROWS, _UNPROVEN_ROWS = 6, 4
+_PROVEN_ROWS, _UNPROVEN_ROWS, _FOLDED_ROWS = 6, 4, 10
 _LONGEST_PATH, _LONGEST_DETAIL = 70, 140
 
 
@@ -64,31 +64,37 @@ def _largest(changes: list[Change], count: int | None) -> list[Change]:
     return sorted((c for c in changes if c in chosen), key=lambda c: bool(c.doubt))
 
 
-def for_people(comparison: Comparison, changes: list[Change], top: int | None) -> list[Table]:
+def for_people(
+    comparison: Comparison, changes: list[Change], top: int | None, folds: bool
+) -> list[Table]:
+    """A page `folds` long tables itself, so it gets every row, the largest first."""
     step = step_ns(comparison.base)
 
     def chosen(these: list[Change], least: float, count: int) -> list[Change]:
+        if folds:
+            return sorted(_largest(these, top or None), key=lambda change: -abs(change.ns))
         if top is not None:
             return _largest(these, top or None)
         return _largest([c for c in these if abs(c.ns) >= least * step], count)
 
     def table(name: str, title: str, these: list[Change], extra: list[Row]) -> Table:
         rows = [_readable(row(change, step)) for change in these] + extra
-        shown = (*_SHOWN, *(["doubt"] if extra else ["delta_pct"]), "evidence")
-        return Table.of_rows(name, title, shown, rows, remainders=len(extra), limit=None)
+        keys = (*_SHOWN, "doubt" if extra else "delta_pct", "evidence")
+        limit = _FOLDED_ROWS if folds else None
+        return Table.of_rows(name, title, keys, rows, remainders=len(extra), limit=limit)
 
     counting = [change for change in changes if not change.doubt]
     proven = chosen(counting, _LEAST_PROVEN, _PROVEN_ROWS)
     unproven = chosen([c for c in changes if c.doubt], _LEAST_UNPROVEN, _UNPROVEN_ROWS)
     first = table("changes", "Proven changes, per step", proven, [])
-    if hidden := [change for change in counting if change not in set(proven)]:
-        total = signed(sum(change.ns for change in hidden))
-        first.notes = [f"{counted(len(hidden), 'smaller change')} ({total}); --top 0 shows all."]
+    if hidden := set(counting) - set(proven):
+        count, total = counted(len(hidden), "smaller change"), signed(sum(c.ns for c in hidden))
+        first.notes = [f"The remainder holds {count} ({total}); --top 0 shows all."]
     rest = _remainder(comparison, proven + unproven)
     if not unproven and not rest["delta_ns"]:
         return [first]
     second = table("unproven", "Unproven, per step", unproven, [rest])
-    doubts = dict.fromkeys(change.doubt for change in unproven)
+    doubts = {change.doubt for change in unproven}
     second.notes = [f"{d.value[0].capitalize()}: {d.value[1]}" for d in Doubt if d in doubts]
     return [first, second]
 
