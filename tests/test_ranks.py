@@ -276,6 +276,14 @@ def test_a_slow_device():
     assert "temperature" in verdict.advice
 
 
+def test_one_operator_that_stalls_on_the_same_inputs():
+    def extra(rank, number):
+        return [Work("lookup", 3000 if rank == 2 else 100)]
+
+    (verdict,) = analysed(Simulation(3, data_parallel(3, extra)), backend="gloo").verdicts
+    assert (verdict.rank, "aten::lookup" in verdict.evidence) == (2, True)
+
+
 def test_a_larger_batch():
     job = Simulation(2, slowed(data_parallel(2), [0], 2, inputs=2))
     (verdict,) = analysed(job, backend="gloo").verdicts

@@ -16,12 +16,16 @@ from profkit.model.trace import Trace
 __all__ = ["Finding", "explain", "findings_table"]
 
 
+def replayed(trace: Trace) -> Replay:
+    if not np.any(trace.host.duration) and not trace.work_ns.any():
+        raise ProfkitError("the trace has no operators, ranges or device work to explain")
+    return Replay(trace)
+
+
 def explain(trace: Trace, what_ifs: Sequence[str] = ()) -> Report:
     """Every table, the findings first. The result holds nothing of the trace, and pickles."""
     questions = [parse(text) for text in what_ifs]
-    if not np.any(trace.host.duration) and not trace.work_ns.any():
-        raise ProfkitError("the trace has no operators, ranges or device work to explain")
-    replay = Replay(trace)
+    replay = replayed(trace)
     answers = what_if(replay, questions)
     found = findings(replay)
     found.notes += limits(replay)

@@ -15,6 +15,8 @@ from profkit.model.intervals import Intervals
 from profkit.model.kinds import STAGES, Kind, Role
 from profkit.model.table import Row, Table
 
+ALL_TOGETHER = "(all together)"
+
 _SYNTAX = re.compile(
     r"\s*(?:(?P<side>host|device):(?!:))?(?P<name>.*?)\s*=\s*"
     r"(?:(?P<free>0|free)|(?P<speed>\d{1,9}\.?\d*|\.\d+)\s*[x×])\s*",
@@ -49,7 +51,7 @@ def what_if(replay: Replay, questions: list[Question]) -> Table:
     changes = [change_for(replay, question) for question in questions]
     rows = [_row(replay, q.text, change) for q, change in zip(questions, changes, strict=True)]
     if len(rows) > 1:
-        rows.append(_row(replay, "(all together)", *changes))
+        rows.append(_row(replay, ALL_TOGETHER, *changes))
     keys = ["change", "matched_host_ns", "matched_device_ns", "step_ns", "saving_ns", "saving_pct"]
     shown = ["change", "saving_ns", "step_ns", "saving_pct", *keys[1:3]]
     return Table.of_rows("what_if", "What if", keys, rows, shown=shown, limit=None)

@@ -10,6 +10,7 @@ from profkit.model.arrays import Floats
 
 _PEERS = 32
 _FAR_MORE = 3  # times its peers' time; sharing a core makes it twice
+_EVEN = 1.3  # the longer steps against the shorter
 _MORE_WORK = 1.1  # times its peers' calls or inputs
 
 
@@ -54,9 +55,11 @@ class Difference(NamedTuple):
             return True
         if self.has_more_calls or self.has_larger_inputs:
             return True
-        # A process can lose its core at the same place in step after step.
-        same_work = own.elements > 0 and not on_device
-        return own.low > _FAR_MORE * peers.high and not same_work
+        if on_device:
+            return own.low > _FAR_MORE * peers.high
+        # A process can lose its core at the same place in step after step, but not for as long.
+        is_even = own.high < _EVEN * own.low
+        return is_even and own.low > (_FAR_MORE**2 if own.elements else _FAR_MORE) * peers.high
 
 
 def differences(job: Job, position: int, step_ns: float, is_steady: bool) -> list[Difference]:

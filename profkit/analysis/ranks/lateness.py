@@ -17,6 +17,7 @@ class Lateness(NamedTuple):
     excess: Floats  # by rank and step; negative for an early rank, NaN where it has no such step
     counted: Mask  # the calls that it comes from
     step_ns: float  # without steps, the time that all ranks recorded
+    slack_ns: Floats  # by rank: how much less work of its own it has in a step than the busiest
 
     def of(self, position: int) -> Floats:
         known: Floats = self.excess[position][np.isfinite(self.excess[position])]
@@ -55,7 +56,8 @@ def lateness(job: Job) -> Lateness:
     if job.has_steps:  # profilers start at different times, which is no work of the job's
         first = np.unique(np.isfinite(duration).argmax(1))
         excess[:, first] = np.minimum(excess, over_peers(duration - stopped))[:, first]
-    return Lateness(excess, counted, float(np.nanmedian(duration)))
+    own = np.nanmedian(duration - stopped, axis=1)
+    return Lateness(excess, counted, float(np.nanmedian(duration)), own.max() - own)
 
 
 def _steps(job: Job) -> tuple[Ints, Floats]:
@@ -64,7 +66,7 @@ def _steps(job: Job) -> tuple[Ints, Floats]:
     numbers = np.unique(np.concatenate(own))
     duration = np.zeros((len(own), len(numbers)))
     for row, one, mine in zip(duration, job.digests, own, strict=True):
-        np.add.at(row, np.searchsorted(numbers, mine), one.end - one.start)
+        np.add.at(row, np.searchsorted(numbers, mine), np.maximum(one.end - one.start, 1))
     duration[duration == 0] = np.nan
     step = job.calls.step
     return np.where(step == MISSING, -1, np.searchsorted(numbers, step)), duration

@@ -158,7 +158,13 @@ def by_rank(own_tables: Mapping[int, list[Table]], name: str) -> Table:
     shown = ["rank", *(model.shown or model.columns)]
     notes = [note for note in model.notes if all(note in part.notes for part in parts.values())]
     table = Table(name, model.title, columns, shown, notes)
-    return table.sort(model.sorted_by) if model.sorted_by else table
+    if model.sorted_by:  # with the ranks' remainder rows last, though not beyond hiding
+        rests = [np.arange(len(part)) >= len(part) - part.remainders for part in parts.values()]
+        columns["rest"] = np.concatenate(rests).astype(int)
+        table = table.sort(model.sorted_by).sort("rest", descending=False)
+        table.sorted_by = model.sorted_by
+        del table.columns["rest"]
+    return table
 
 
 def _values(table: Table, key: str) -> list[object]:

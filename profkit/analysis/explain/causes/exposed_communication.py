@@ -6,6 +6,11 @@ from profkit.analysis.explain.causes import Suspect, host_example, number, time_
 from profkit.analysis.explain.replay import Change, Replay
 from profkit.model.kinds import Kind
 
+ASK_ALL_RANKS = (
+    " Some of that may be waiting for a late rank: to tell, explain the folder with the traces of "
+    "all ranks."
+)
+
 
 def find(replay: Replay) -> Suspect | None:
     work, host = replay.work, replay.trace.host
@@ -20,8 +25,7 @@ def find(replay: Replay) -> Suspect | None:
     return Suspect(
         f"Communication takes {time_a_step(replay, durations)}, in "
         f"{number(replay, len(durations), 'collective')}, and the step waits for part of it. "
-        f"See {example}. Some of that may be waiting for a late rank: to tell, explain the "
-        "folder with the traces of all ranks.",
+        f"See {example}.{ASK_ALL_RANKS}",
         "Overlap it with computation (smaller buckets, async_op=True, prefetching), send less "
         "(16-bit gradients), or send less often (no_sync() while accumulating). The saving is "
         "for hiding all of it.",

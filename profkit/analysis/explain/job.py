@@ -1,0 +1,128 @@
+"""Explain a job: its stragglers, and what the ranks' own findings are worth when all must wait."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from statistics import median
+from typing import NamedTuple
+
+from profkit.analysis.explain import breakdown, replayed
+from profkit.analysis.explain.causes import LEAST_SHARE
+from profkit.analysis.explain.causes.exposed_communication import ASK_ALL_RANKS
+from profkit.analysis.explain.findings import Finding, findings, findings_table
+from profkit.analysis.explain.limits import limits
+from profkit.analysis.explain.what_if import ALL_TOGETHER, change_for, parse, what_if
+from profkit.analysis.ranks.digest import Digest, digest
+from profkit.analysis.ranks.job import Job
+from profkit.analysis.ranks.tables import Analysis, by_rank
+from profkit.errors import ProfkitError
+from profkit.model.ranks import listed
+from profkit.model.table import Report, Table
+from profkit.model.trace import Trace
+
+_OF_THE_JOB = ("findings", "what_if")  # any other view has each rank's own rows
+
+
+class Explained(NamedTuple):
+    """One rank, as if the others always kept up."""
+
+    digest: Digest
+    step_ns: int
+    findings: list[Finding]
+    notes: list[str]
+    savings: dict[str, int]  # for each question that matches something here
+    tables: list[Table]
+
+
+def of_rank(trace: Trace, what_ifs: Sequence[str], views: Sequence[str]) -> Explained:
+    replay, questions = replayed(trace), []
+    for question in map(parse, what_ifs):
+        with suppress(ProfkitError):  # another stage of a pipeline may have it
+            change_for(replay, question)
+            questions.append(question)
+    savings = {row["change"]: row["saving_ns"] for row in what_if(replay, questions)}
+    if len(questions) == 1:
+        savings[ALL_TOGETHER] = savings[questions[0].text]
+    found = [Finding(**row) for row in findings(replay)]
+    tables = [getattr(breakdown, view)(replay) for view in views if view not in _OF_THE_JOB]
+    return Explained(digest(trace), replay.step_ns, found, limits(replay), savings, tables)
+
+
+def explain(
+    job: Job, ranks: Mapping[int, Explained], what_ifs: Sequence[str], views: Sequence[str]
+) -> Report:
+    analysis = Analysis(job)
+    slack = dict(zip(job.ranks, analysis.late.slack_ns.tolist(), strict=True))
+    step_ns = max(round(median(one.step_ns for one in ranks.values())), 1)
+    tables = {
+        "findings": _findings(analysis, ranks, slack, step_ns),
+        "what_if": _what_if(ranks, what_ifs, slack, step_ns),
+    }
+    if not views:
+        return Report([*tables.values(), analysis.ranks()], [analysis.headline()])
+    own = {rank: one.tables for rank, one in ranks.items()}
+    chosen = [tables[view] if view in tables else by_rank(own, view) for view in views]
+    return Report(chosen, [analysis.headline()])
+
+
+def _saving(own: Mapping[int, int], slack: Mapping[int, float]) -> int:
+    """The job gains what its slowest rank then does. One that waited has that time in hand."""
+    return round(min(own.get(rank, 0) + spare for rank, spare in slack.items()))
+
+
+def _findings(
+    analysis: Analysis, ranks: Mapping[int, Explained], slack: Mapping[int, float], step_ns: int
+) -> Table:
+    found = [
+        Finding("straggler", one.saving_ns, one.evidence, one.advice, one.rank)
+        for one in analysis.verdicts
+    ]
+    late_ranks = {one.rank for one in analysis.stragglers if one.causes}
+    by_cause: dict[str, dict[int, Finding]] = defaultdict(dict)
+    for rank, one in ranks.items():
+        for finding in one.findings:
+            by_cause[finding.cause][rank] = finding
+    for cause, having in by_cause.items():
+        if cause == "host_work" and having.keys() <= late_ranks:  # the straggler, over again
+            continue
+        saving = _saving({rank: one.saving_ns for rank, one in having.items()}, slack)
+        rank = min(having, key=slack.__getitem__)
+        if saving >= LEAST_SHARE * step_ns or not having[rank].saving_ns:
+            evidence = _where(list(having), len(ranks), rank) + having[rank].evidence
+            advice, only = having[rank].advice, None if having.keys() - {rank} else rank
+            saving *= having[rank].saving_ns > 0
+            found.append(Finding(cause, saving, evidence.replace(ASK_ALL_RANKS, ""), advice, only))
+
+    notes = [] if analysis.verdicts else [analysis.no_straggler()]
+    if len(found) > 1:
+        notes.append("Each saving is the job's, for that fix alone on every rank that needs it.")
+    first, *others = (one.notes for one in ranks.values())
+    notes += [note for note in first if all(note in own for own in others)]
+    return findings_table(
+        (f._replace(saving_pct=100 * f.saving_ns / step_ns) for f in found), notes
+    )
+
+
+def _where(having: list[int], count: int, example: int) -> str:
+    if len(having) == 1:
+        return f"On rank {example}: "
+    return f"On {'every rank' if len(having) == count else listed(having)}, as on rank {example}: "
+
+
+def _what_if(
+    ranks: Mapping[int, Explained],
+    what_ifs: Sequence[str],
+    slack: Mapping[int, float],
+    step_ns: int,
+) -> Table:
+    rows = []
+    for text in [*what_ifs, *[ALL_TOGETHER] * (len(what_ifs) > 1)]:
+        own = {rank: one.savings[text] for rank, one in ranks.items() if text in one.savings}
+        if not own:
+            raise ProfkitError(f"--what-if {text!r} matches nothing on any rank")
+        saving = _saving(own, slack)
+        rows.append((text, len(own), step_ns - saving, saving, 100 * saving / step_ns))
+    keys = ("change", "ranks", "step_ns", "saving_ns", "saving_pct")
+    return Table.of_rows(
+        "what_if", "What if", keys, [dict(zip(keys, row, strict=True)) for row in rows], limit=None
+    )

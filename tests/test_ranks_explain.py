@@ -1,0 +1,58 @@
+"""What the ranks' own findings are worth to the job."""
+
+import pytest
+from jobs import Pause, Simulation, Work, data_parallel
+
+from support import by_name, refusal, report, run
+
+
+def job_with(tmp_path, **extra):
+    """Three ranks with a step of about 9 ms, to which `rank1=[...]` adds."""
+    program = data_parallel(3, lambda rank, _: extra.get(f"rank{rank}", []))
+    return Simulation(3, program, jitter=0).write(tmp_path, backend="gloo")
+
+
+def findings(folder):
+    return by_name(report("explain", folder)["tables"]["findings"], "cause")
+
+
+def test_waiting_for_a_straggler_is_not_also_communication_or_host_work(tmp_path):
+    found = findings(job_with(tmp_path, rank1=[Pause(6000)]))
+    assert list(found) == ["straggler"]
+    assert (found["straggler"]["rank"], found["straggler"]["saving_ns"]) == (1, 6e6)
+
+
+def test_a_fix_on_a_rank_that_waits_saves_nothing(tmp_path):
+    folder = job_with(tmp_path, rank0=[Pause(4000)], rank1=[Work("sort", 8000)])
+    assert "host_work" in findings(folder / "rank0.json")
+    assert "host_work" not in findings(folder)
+
+
+def test_a_cause_on_every_rank_is_one_finding(tmp_path):
+    found = findings(job_with(tmp_path, **{f"rank{n}": [Pause(5000)] for n in range(3)}))
+    assert "straggler" not in found
+    assert found["host_work"]["saving_ns"] == pytest.approx(5e6, rel=0.02)
+    assert found["host_work"]["evidence"].startswith("On every rank")
+
+
+def test_what_if_agrees_with_the_job_run_again(tmp_path):
+    others = {"rank0": [Pause(2000)]}
+    before = job_with(tmp_path / "before", rank1=[Work("sort", 8000)], **others)
+    after = job_with(tmp_path / "after", **others)
+    (row,) = report("explain", before, "--what-if=sort=0")["tables"]["what_if"]
+    assert row["ranks"] == 1
+    assert row["step_ns"] == report("summarize", after)["tables"]["ranks"][0]["step_ns"]
+    assert "on any rank" in refusal("explain", before, "--what-if=absent=0")
+
+
+@pytest.mark.parametrize("view", ["breakdown", "operators", "critical_path", "steps"])
+def test_other_views_have_each_ranks_rows(tmp_path, view):
+    rows = report("explain", job_with(tmp_path), f"--view={view}")["tables"][view]
+    assert {row["rank"] for row in rows} == {0, 1, 2}
+
+
+def test_every_format(tmp_path):
+    folder = job_with(tmp_path, rank2=[Pause(6000)])
+    for name in ("table", "csv", "markdown", "html"):
+        assert "straggler" in run("explain", folder, f"--format={name}").out
+    assert "Critical path" in run("explain", folder / "rank0*", "--view=critical_path").out
