@@ -54,5 +54,5 @@ def test_other_views_have_each_ranks_rows(tmp_path, view):
 def test_every_format(tmp_path):
     folder = job_with(tmp_path, rank2=[Pause(6000)])
     for name in ("table", "csv", "markdown", "html"):
-        assert "straggler" in run("explain", folder, f"--format={name}").out
+        assert "straggler" in run("explain", folder, f"--format={name}").out.lower()
     assert "Critical path" in run("explain", folder / "rank0*", "--view=critical_path").out

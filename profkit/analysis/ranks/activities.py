@@ -10,7 +10,7 @@ from profkit.analysis.groups import Groups
 from profkit.analysis.ranks.calls import elements
 from profkit.analysis.ranks.untraced import untraced
 from profkit.model import tree
-from profkit.model.arrays import Floats, Ints, Mask, find, inverse, sum_by
+from profkit.model.arrays import Array, Floats, Ints, Mask, find, inverse, sum_by
 from profkit.model.kinds import WORK_KINDS, Kind, Role
 from profkit.model.trace import Trace
 
@@ -41,7 +41,7 @@ class Activities(NamedTuple):
     """Only the largest keep their names. The others are here to be compared with another rank's."""
 
     largest: list[Activity]
-    codes: Ints  # of those, then of the others
+    codes: Array  # of those, then of the others
     spent: Floats  # a row of Spent for each code
 
     def of(self, activities: list[Activity]) -> Floats:

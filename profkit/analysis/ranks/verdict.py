@@ -48,7 +48,10 @@ def verdicts(job: Job, found: list[Straggler], step_ns: float) -> list[Verdict]:
         elif found[1:]:
             sentences.append("The step gains all of it only once the other late ranks keep up too.")
         if job.has_steps and one.steps < ENOUGH_STEPS:
-            sentences.append(f"With {counted(one.steps, 'step')} recorded, it may be an accident.")
+            sentences.append(
+                "Waiting for a profiler that started later is not counted. "
+                f"With only {counted(one.steps, 'step')}, this may be an accident."
+            )
         result.append(Verdict(one.rank, one.saving_ns, " ".join(sentences), _advice(one)))
     return result
 
