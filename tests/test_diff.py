@@ -380,6 +380,7 @@ def without(events, *categories, where=lambda event: True):
         (loop([*GPU_MODEL[:2], *(o._replace(kernels=()) for o in GPU_MODEL[2:])]), "kernels are"),
         (loop(GPU_MODEL[:1]), "most of the base's operators are missing"),
         (loop(()), "no device events"),
+        ([loop(GPU, 1)[0] | {"ph": "B"}, *loop(GPU, 1)[1:5]], "only step never ended"),
     ],
 )
 def test_missing_events_never_pass_as_faster(events, cause):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from profkit.analysis.diff import names
+from profkit.errors import ProfkitError
 from profkit.model.arrays import Interner, Ints, Mask, lookup, sum_by
 from profkit.model.kinds import WORK_KINDS, Kind, Repair, Role
 from profkit.model.run import Marks
@@ -40,7 +41,9 @@ def comparable_steps(trace: Trace) -> Steps:
     busiest = int(np.bincount(host.thread[tops], host.duration[tops], 1).argmax())
     if len(rows):
         steps = _timed(trace, host.start[rows], host.end[rows], int(host.thread[rows[0]]), "marked")
-        if len(rows) > 1 and host.repair[rows[-1]] == Repair.OPEN:
+        if host.repair[rows[-1]] == Repair.OPEN:
+            if len(rows) == 1:
+                raise ProfkitError("cannot be judged: the trace's only step never ended")
             steps = steps.keep(0, len(rows) - 1)
     elif len(borders := _loop_borders(trace)) > 1:
         steps = _timed(trace, borders[:-1], borders[1:], busiest, "inferred")
