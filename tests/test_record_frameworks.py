@@ -15,8 +15,10 @@ import pytest
 import profkit
 from profkit.formats import files
 from profkit.formats.keep import Keep
+from profkit.model.events import HostEvents
 from profkit.model.kinds import Kind
-from profkit.model.trace import Trace
+from profkit.model.trace import Thread, Trace
+from profkit.recorder.profilers import TICK
 from profkit.recording import segments
 from support import SHARED, by_name, tables
 
@@ -60,7 +62,8 @@ def parents(path, name):
 @frameworks
 @pytest.mark.parametrize("framework", ["torch", "paddle"])
 def test_the_same_operator_calls_as_the_frameworks_own_profiler(framework, tmp_path):
-    theirs = json.loads(python(tmp_path, PROGRAMS / "own_profiler.py", framework).stdout)
+    printed = python(tmp_path, PROGRAMS / "own_profiler.py", framework).stdout
+    theirs = json.loads(printed.splitlines()[-1])
     done = record(tmp_path, PROGRAMS / f"{framework}_train.py")
     assert done.stdout.startswith("loss ")
     assert "recording-" not in done.stderr
@@ -114,8 +117,8 @@ with profkit.record("aside.pb"), paddle.profiler.Profiler(on_trace_ready=lambda 
 assert theirs.profiler_result.get_data()
 """
     assert "runs Paddle's profiler itself" in python(tmp_path, "-c", program).stderr
-    assert parents(tmp_path / "spans.pb", "sin dygraph") == {"mine": 1000}
-    assert parents(tmp_path / "spans.pb", "cos dygraph") == {None: 1000}
+    assert parents(tmp_path / "spans.pb", "sin pybind_imperative_func") == {"mine": 1000}
+    assert parents(tmp_path / "spans.pb", "cos pybind_imperative_func") == {None: 1000}
     assert by_step(tmp_path / "workers.pb", "conv2d dygraph") == {1: 1, 2: 1}
 
 
@@ -171,9 +174,9 @@ def test_kinds_of_pytorch_loop(tmp_path):
         ("accumulation", "batch", 5),
         ("two_optimizers_with_overflow", "aten::addmm", 4),
         *((case, "aten::addmm", 1) for case in ("inference", "on_a_thread", "compiled")),
-        ("evaluation_first", "AddmmBackward0", 1),
     ]:
         assert by_step(tmp_path / f"{case}.pb", name) == dict.fromkeys((2, 3, 4), count), case
+    assert by_step(tmp_path / "evaluation_first.pb", "AddmmBackward0") == {3: 1, 4: 1, 5: 1}
     assert by_step(tmp_path / "long_warm_up.pb", "aten::addmm") == {15: 1, 16: 1, 17: 1}
     assert by_step(tmp_path / "short.pb", "AddmmBackward0") == {0: 1}
     assert parents(tmp_path / "accumulation.pb", "ProfilerStep#4") == {"epoch": 1}
@@ -184,6 +187,17 @@ def test_kinds_of_pytorch_loop(tmp_path):
     assert parents(spans, "aten::abs_") == {"mine": 2000}
     assert parents(spans, "aten::neg_") == {None: 4000}
     assert by_name(profkit.load(spans).operators)["mine"]["calls"] == 2000
+
+
+def test_steps_hold_operators_even_if_the_stored_node_ids_do_not_clash():
+    def trace(names, kind, start, end):
+        name = np.arange(len(names))
+        host = HostEvents.of(start=start, end=end, name=name, kind=kind)
+        return Trace(names=names, threads=[Thread(1, 1)], host=host)
+
+    theirs = trace([f"{TICK}0", "add"], Kind.OPERATOR, [0, 20_000], [10, 30_000])
+    merged = segments.merge(trace(["ProfileStep#0"], Kind.STEP, [10_000], [40_000]), [theirs])
+    assert merged.host.parent.tolist() == [-1, 0]
 
 
 @pytest.mark.shared

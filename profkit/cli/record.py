@@ -122,19 +122,20 @@ def _run(command: Sequence[str], output: str, options: Options) -> tuple[int, li
     except (KeyboardInterrupt, SystemExit):
         say(f"stopped before the trace was written; what was recorded is kept in {folder}")
         raise
-    for line in _what_was_recorded(written, options):
+    for line in _what_was_recorded(written, options, status):
         say(line)
     if options.device == "gpu" and not status and not any(one.kernels for one in written):
         raise ProfkitError("a GPU was asked for, but no kernel was recorded")
     return status, written
 
 
-def _what_was_recorded(written: list["Written"], options: Options) -> Iterator[str]:
+def _what_was_recorded(written: list["Written"], options: Options, status: int) -> Iterator[str]:
     from profkit.model.units import counted
 
     if not written:
         yield "nothing was recorded, so no file was written"
-        yield "it takes a Python program that runs PyTorch, Paddle or profkit.span"
+        if not status:
+            yield "it takes a Python program that runs PyTorch, Paddle or profkit.span"
         return
     one = written[0]
     counts = {"operator call": one.operators, "kernel": one.kernels, "span": one.spans}

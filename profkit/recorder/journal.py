@@ -17,7 +17,6 @@ from struct import Struct
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
 
     Label = str | tuple[str, str]  # the name of a range, or a name and its kind
 
@@ -68,16 +67,6 @@ class _Labels(dict["Label", int]):
         return number << OPERATION_BITS
 
 
-class _Thread(_local):
-    """Python runs `__init__` anew in each thread that touches it."""
-
-    def __init__(self, journal: Journal) -> None:
-        threading = sys.modules.get("threading")
-        name = threading.current_thread().name if threading else "MainThread"
-        self.track = next(journal.tracks)
-        journal.note(thread=[self.track, get_native_id(), name], lazily=True)
-
-
 class Journal:
     """The file appears with the first record. `on_stop` is told when it wants no more."""
 
@@ -93,9 +82,9 @@ class Journal:
         self._on_stop, self._lock = on_stop, RLock()
         self._waiting: list[dict[str, object]] = [facts]
         self._tasks: dict[int, int] = {}
-        self.tracks = count(1)
+        self._tracks = count(1)
         self.labels = _Labels(self)
-        self.thread = _Thread(self)
+        self.thread = _local()  # a subclass could set itself up, but is slower to read
 
     def put(self, records: bytes) -> None:
         """Write whatever the state of the page. One write is atomic under the GIL."""
@@ -118,16 +107,26 @@ class Journal:
         parts = (text[at : at + 12].ljust(12) for at in range(0, len(text), 12))
         self.put(b"".join(_TEXT_HEAD + part for part in parts))
 
-    def task_track(self, loop: Any) -> int:
-        """The track of the running task, or in a callback the thread's."""
-        task = sys.modules["asyncio"].current_task(loop)
-        if task is None:
-            return self.thread.track
+    def thread_track(self) -> int:
+        if not hasattr(self.thread, "track"):
+            threading = sys.modules.get("threading")
+            name = threading.current_thread().name if threading else "MainThread"
+            self.thread.track = next(self._tracks)
+            self.note(thread=[self.thread.track, get_native_id(), name])
+        track: int = self.thread.track
+        return track
+
+    def task_track(self) -> int:
+        """The track of the task that this thread is running, else the thread's own."""
+        asyncio = sys.modules["asyncio"]
+        loop = asyncio._get_running_loop()
+        if loop is None or (task := asyncio.current_task(loop)) is None:
+            return self.thread_track()
         key = id(task)
         if key not in self._tasks:
-            self._tasks[key] = next(self.tracks) % 2**32
+            self._tasks[key] = next(self._tracks)
             task.add_done_callback(lambda _: self._tasks.pop(key, None))
-            self.put(RECORD.pack(TASK, self._tasks[key], self.thread.track))
+            self.put(RECORD.pack(TASK, self._tasks[key], self.thread_track()))
         return self._tasks[key]
 
     def _turn_page(self) -> None:

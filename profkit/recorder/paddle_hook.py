@@ -125,18 +125,31 @@ def start(options: Options, all_threads: bool) -> None:
     global _profiler, _uses_gpu
     _uses_gpu = options.device != "cpu" and has_gpu()
     _uses_gpu = _uses_gpu and _api._Profiler.is_cupti_supported()
-    switches = _api.ProfilerOptions()
-    switches.trace_switch = 0b11 if _uses_gpu else 0b01
-    profiler = _api._Profiler.create(switches, [])
-    if profiler is None:
-        raise RuntimeError("the program holds a profiler of its own")
     if options.shapes:
         _api.enable_op_info_recorder()
     if options.memory:
         _api.enable_memory_recorder()
+        _record_a_first_allocation()
+    _profiler, _utils._is_profiler_used = _started(_uses_gpu), True
+
+
+def _started(with_gpu: bool) -> Any:
+    switches = _api.ProfilerOptions()
+    switches.trace_switch = 0b11 if with_gpu else 0b01
+    profiler = _api._Profiler.create(switches, [])
+    if profiler is None:
+        raise RuntimeError("the program holds a profiler of its own")
     profiler.prepare()
     profiler.start()
-    _profiler, _utils._is_profiler_used = profiler, True
+    return profiler
+
+
+def _record_a_first_allocation() -> None:
+    """Paddle fills its tables at the first, with no lock: two executor threads at once crash it."""
+    profiler, core = _started(False), paddle.base.core
+    tensor = getattr(core, "DenseTensor", None) or core.LoDTensor
+    tensor().set(sys.modules["numpy"].zeros(1), paddle.CPUPlace())
+    profiler.stop()
 
 
 def _switch_off() -> Any:

@@ -57,9 +57,9 @@ class Calls:
                 thread.hidden = frame
         elif event == "call":
             label = journal.labels[_frame_name(code.co_filename, code.co_firstlineno, code.co_name)]
-            journal.put(RECORD.pack(label | CALL, journal.thread.track, monotonic_ns()))
+            journal.put(RECORD.pack(label | CALL, journal.thread_track(), monotonic_ns()))
         else:
-            journal.put(RECORD.pack(RETURN, journal.thread.track, monotonic_ns()))
+            journal.put(RECORD.pack(RETURN, journal.thread_track(), monotonic_ns()))
 
 
 class HostMemory:

@@ -115,7 +115,7 @@ class Schedule:
 
     def _end_step(self, time: int) -> None:
         journal = self._journal
-        journal.put(RECORD.pack(self.source << OPERATION_BITS | STEP, journal.thread.track, time))
+        journal.put(RECORD.pack(self.source << OPERATION_BITS | STEP, journal.thread_track(), time))
         if cap := self._options.max_seconds:
             self._patience = max(cap, _LONG_STEP_FACTOR * (time - self._last_end) / 1e9)
         self._count, self._last_end = self._count + 1, time

@@ -190,7 +190,8 @@ class Session:
 
 
 def _follow_tasks(asyncio: Any) -> None:
-    spans.running_loop = asyncio._get_running_loop
+    # Until Python 3.14 asyncio keeps a dict of running tasks, which is quicker to test than to ask.
+    spans.in_tasks = sys.version_info >= (3, 14) or asyncio.tasks._current_tasks
 
 
 def _framework_imported(framework: Any) -> None:

@@ -21,8 +21,8 @@ KINDS = ("range", "operator", "phase", "stage", "communication")
 
 journal: Journal | None = None
 on_step: Callable[[], None] | None = None
-running_loop: Callable[[], object] | None = None
-"""Set once the program has imported asyncio."""
+in_tasks: object = False
+"""True while an asyncio task may be running, on any thread."""
 
 _CACHED_SPANS = 2**12
 _pack = RECORD.pack
@@ -32,8 +32,7 @@ _timers: dict[str, int] = {}
 
 def add(operation: int, label: Label | None = None) -> None:
     if (to := journal) is not None:
-        loop = running_loop and running_loop()
-        track = to.task_track(loop) if loop else to.thread.track
+        track = to.task_track() if in_tasks else to.thread_track()
         code = operation if label is None else to.labels[label] | operation
         record = _pack(code, track, monotonic_ns())
         try:
@@ -53,6 +52,7 @@ class Span:
         self._code = 0
 
     # These two spell out the usual case of `add`, since a call is a fifth of a span's cost.
+    # A full page and a new thread raise, and go the long way.
 
     def __enter__(self) -> None:
         if journal is None:
@@ -60,24 +60,26 @@ class Span:
         to = journal
         if to is not self._journal:
             self._code, self._journal = to.labels[self._label], to
-        if running_loop is not None and running_loop() is not None:
+        if in_tasks:
             add(ENTER, self._label)
             return
+        write = to.write  # looked up as a method, it would take longer
         try:
-            to.write(_pack(self._code + ENTER, to.thread.track, monotonic_ns()))
-        except ValueError:
+            write(_pack(self._code + ENTER, to.thread.track, monotonic_ns()))
+        except (ValueError, AttributeError):
             add(ENTER, self._label)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if journal is None:
             return
         to = journal
-        if to is not self._journal or (running_loop is not None and running_loop() is not None):
+        if to is not self._journal or in_tasks:
             add(EXIT, self._label)
             return
+        write = to.write
         try:
-            to.write(_pack(self._code + EXIT, to.thread.track, monotonic_ns()))
-        except ValueError:
+            write(_pack(self._code + EXIT, to.thread.track, monotonic_ns()))
+        except (ValueError, AttributeError):
             add(EXIT, self._label)
 
     def __call__(self, function: Function) -> Function:

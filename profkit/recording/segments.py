@@ -25,6 +25,8 @@ from profkit.model.notices import INCOMPLETE, Notices
 from profkit.model.trace import Trace
 from profkit.recorder.profilers import TICK
 
+_NODE = re.compile(rb'^\{"node":\d+,?')
+_EAGER = re.compile(r" dygraph$|GradNode")
 _STATIC_ROLES = {
     Role.BACKWARD: re.compile(r"_grad\b"),
     Role.OPTIMIZATION: re.compile(
@@ -58,8 +60,9 @@ def read(log: Log, folder: Path, warnings: Notices) -> list[Segment]:
 def give_static_operators_roles(trace: Trace) -> None:
     """One call runs a whole static graph of Paddle's, so only names can tell its stages apart."""
     host = trace.host
-    if trace.info.producer == "Paddle" and not host.is_a(Kind.STAGE).any():
+    if trace.info.producer == "Paddle":
         rows = np.flatnonzero(host.is_a(Kind.OPERATOR) & (host.role == Role.NONE))
+        rows = rows[~trace.name_matches(host.name[rows], _EAGER.search)]
         host.role[rows] = Role.FORWARD
         for role, pattern in _STATIC_ROLES.items():
             host.role[rows[trace.name_matches(host.name[rows], pattern.search)]] = role
@@ -119,11 +122,18 @@ def merge(own: Trace, traces: list[Trace]) -> Trace:
     if sources and own.info.rank is not None:  # where other tools look for it
         ours["distributedInfo"] = {"rank": own.info.rank, "world_size": own.info.world_size}
     header |= {key: msgspec.Raw(msgspec.json.encode(value)) for key, value in ours.items()}
-    batches = chain.from_iterable(_batches(trace, base) for trace in [*traces, own])
+    theirs = chain.from_iterable(_batches(trace, base) for trace in traces)
+    batches = chain(theirs, map(_without_tree, _batches(own, base)))
     merged = read_chunks(header, (pack(one) for one in batches if len(one)), Keep.EVERYTHING)
     if not sources:
         merged.source = None  # the model holds it all, and is written with its tree
     return merged
+
+
+def _without_tree(batch: Batch) -> Batch:
+    """Were every event to state its place in a tree, they would not be nested by time."""
+    batch.args = [msgspec.Raw(_NODE.sub(b"{", bytes(args))) for args in batch.args]
+    return batch
 
 
 def _batches(trace: Trace, base: int) -> Iterator[Batch]:
