@@ -219,6 +219,9 @@ def test_ranks_stand_side_by_side(tmp_path):
     bars = page("summarize", tmp_path).charts["ranks"]["Step"]
     assert bars["labels"] == ["Rank 0", "Rank 1", "Rank 2"]
     assert [sizes for _, _, sizes in bars["series"]] == [[20, 70, 20], [70, 20, 70], [10, 10, 10]]
+    (bars,) = page("explain", tmp_path, "--view=breakdown").charts["breakdown"].values()
+    assert bars["labels"] == ["Rank 0", "Rank 1", "Rank 2"]
+    assert bars["tips"][1] == ["Total", ["100 µs"] * 3]
 
 
 def test_a_view_comes_first_with_its_options():

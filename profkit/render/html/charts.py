@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from profkit.model.arrays import objects
-from profkit.model.table import Table
+from profkit.model.table import Row, Table
 from profkit.render.html.drawings import MAX_BARS, Drawing, Pen, numbers
 from profkit.render.html.text import public, script_data, size_of
 
@@ -89,13 +89,20 @@ def _memory_curve(table: Table, pen: Pen) -> Drawings:
 
 
 def _breakdown(table: Table, pen: Pen) -> Drawings:
-    """The rows become the parts of one bar."""
-    keys = [f"{name.strip('()').lower().replace(' ', '_')}_ns" for name in table["name"]]
-    times = dict(zip(keys, table["per_step_ns"], strict=True))
-    row = {"name": "A step", "total_ns": sum(times.values()), **times}
-    colors = {key: (_STAGES | _DEVICE).get(key, "grey") for key in keys}
-    whole = Table.of_rows("", "", list(row), [row])
-    return {"": pen.bars(whole, ["A step"], colors, "name", "total_ns")}
+    """The rows become the parts of one bar, or of one for each rank."""
+    if table.hidden:  # the parts would not come to a step
+        return {}
+    steps: dict[int | None, Row] = {}
+    colors = {}
+    for part in table:
+        key, rank = f"{part['name'].strip('()').lower().replace(' ', '_')}_ns", part.get("rank")
+        step = steps.setdefault(rank, {"name": "A step", "rank": rank, "total_ns": 0})
+        step[key], colors[key] = part["per_step_ns"], (_STAGES | _DEVICE).get(key, "grey")
+        step["total_ns"] += step[key]
+    whole = Table.of_rows("", "", ["name", "rank", "total_ns", *colors], list(steps.values()))
+    if None in steps:
+        return {"": pen.bars(whole, ["A step"], colors, "name", "total_ns")}
+    return {"": pen.stacks(whole.sort("rank", descending=False), "rank", colors, "total_ns")}
 
 
 def _changes(table: Table, pen: Pen) -> Drawings:
