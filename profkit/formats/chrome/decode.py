@@ -1,6 +1,8 @@
 """A piece of a JSON event list to a Batch. Sound events take one library call."""
 
 import re
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any, NamedTuple
 
 import msgspec
@@ -29,6 +31,17 @@ class _Event(msgspec.Struct, gc=False):
 
 
 _COLUMN_KEYS = frozenset(_Event.__struct_fields__)
+_USUAL_KEYS = ("id", "bp", "s", "cname")
+
+
+def _list_of(keys: Iterable[str], only: bool) -> msgspec.json.Decoder[Any]:
+    fields = [(key, Raw, msgspec.UNSET) for key in keys]
+    shape: Any = msgspec.defstruct("Keys", fields, gc=False, forbid_unknown_fields=only)
+    return msgspec.json.Decoder(list[shape])
+
+
+_ONLY_USUAL = _list_of([*_COLUMN_KEYS, *_USUAL_KEYS], only=True)
+_USUAL = _list_of(_USUAL_KEYS, only=False)
 _LIST, _ONE = msgspec.json.Decoder(list[_Event]), msgspec.json.Decoder(_Event)
 _MEMBER_LISTS = msgspec.json.Decoder(list[dict[str, Raw]])
 _MEMBERS = msgspec.json.Decoder(dict[str, Raw])
@@ -127,8 +140,20 @@ class _Piece:
             None,
         )
         if keep_rest or any(label.ph in ("b", "e") for label in batch.labels):
-            batch.rest = self._other_keys(batch)
+            batch.rest = self._usual_keys(batch) or self._other_keys(batch)
         return batch
+
+    def _usual_keys(self, batch: Batch) -> list[Raw] | None:
+        """As `_other_keys` in a third of the time, if no event has a rare key or a bad time."""
+        if not self.bracketed or times.NOT_A_TIME in batch.ts or times.NOT_A_TIME in batch.dur:
+            return None
+        try:
+            for text in self.sound:
+                _ONLY_USUAL.decode(text)
+        except msgspec.ValidationError:
+            return None
+        usual = list(chain.from_iterable(map(_USUAL.decode, self.sound)))
+        return msgspec.json.decode(msgspec.json.encode(usual), type=list[Raw])
 
     def _other_keys(self, batch: Batch) -> list[Raw]:
         read = _MEMBER_LISTS.decode if self.bracketed else _MEMBERS.decode_lines
