@@ -114,6 +114,23 @@ def test_a_rank_that_waited_in_another_collective_is_not_blamed(options, late):
     assert "sort" in analysis.verdicts[0].evidence
 
 
+@pytest.mark.parametrize("late", [None, 5])
+def test_tensor_data_and_pipeline_parallel_together(late):
+    def program(rank, number):
+        stage, pair = rank // 4, rank - rank % 2
+        for _ in range(3):
+            yield from [Collective("recv", (rank - 4, rank))] * (stage > 0)
+            yield Work("mm", 3000 if rank == late else 2000)
+            yield Collective("all_reduce", (pair, pair + 1))
+            yield from [Collective("send", (rank, rank + 4))] * (stage < 2)
+        yield Collective("all_reduce", (4 * stage + rank % 2, 4 * stage + rank % 2 + 2), 5000)
+
+    job = Simulation(12, program, jitter=0.05)
+    analysis = analysed(job)
+    assert_true_waits(analysis, job)
+    assert named(analysis) == [late] * bool(late)
+
+
 def test_nobody_is_blamed_for_a_straggler_that_has_no_trace():
     job = Simulation(4, tensor_and_data_parallel(4, 2, only(3, Pause(4000))))
     analysis = analysed(job, ranks=[0, 1, 2])

@@ -1,6 +1,8 @@
 """Put ranks on one clock, by the collectives that they leave together."""
 
+from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +25,7 @@ STEP_KEY = 0
 
 _SAMPLES, _PROBES, _CANDIDATES = 48, 6, 48
 _EXACT_NS = 2000  # ends that are closer than this agree no better
+_CONVINCING_NS = 10_000  # a peer whose ends are this close is in the same collectives
 # Step numbers and order are believed unless ends agree about twice as well without them, and
 # overall by more than a few lucky hits can bring. These are natural logarithms.
 _GAIN_EACH, _GAIN_IN_ALL = 0.7, 12
@@ -63,42 +66,42 @@ def ordinals(*keys: Ints) -> Ints:
     return position
 
 
-def align(ranks: Sequence[Ends]) -> list[Clock]:
-    """Each rank is set by one that has been set and makes the same calls, so work is linear."""
+def align(ranks: Sequence[Ends], keys_are_groups: bool) -> list[Clock]:
+    """Each rank is set by one that has been set and makes the same calls.
+
+    Unless `keys_are_groups`, ranks may share a key and no collective, so several are tried.
+    """
     ranks = [ends.take(sort_order(ends.key, ends.time)) for ends in ranks]
     keys = [set(np.unique(ends.key).tolist()) - {STEP_KEY} for ends in ranks]
     clocks: dict[int, Clock] = {}
-    first: dict[int, int] = {}
-    latest: dict[int, int] = {}
+    first: dict[int, int] = {}  # for each key, the rank that was set first
+    waiting = sorted(range(len(ranks)), key=lambda rank: not keys[rank])
 
-    def fit(rank: int, peer: int) -> tuple[float, Clock]:
-        return _fit(ranks[rank], _on_job_clock(ranks[peer], clocks[peer]))
-
-    def settle(rank: int, clock: Clock) -> None:
-        clocks[rank] = clock
+    def settle(rank: int, peers: list[int], by_collectives: bool) -> None:
+        best, clock = -1.0, Clock()
+        for peer in dict.fromkeys(peers):
+            score, other = _fit(ranks[rank], _on_job_clock(ranks[peer], clocks[peer]))
+            if score > 1.1 * best:
+                best, clock = score, other
+            if clock.noise <= _CONVINCING_NS:
+                break
+        clocks[rank] = clock._replace(by_collectives=by_collectives)
         for key in keys[rank]:
             first.setdefault(key, rank)
-            latest[key] = rank
 
-    waiting = sorted(range(len(ranks)), key=lambda rank: not keys[rank])
     while waiting:
-        root = waiting.pop(0)  # it shares no call with any rank that has been set
-        settle(root, fit(root, next(iter(clocks)))[1] if clocks else Clock(by_collectives=True))
-        before = None
-        while before != len(waiting):
-            before = len(waiting)
+        settle(waiting[0], list(islice(clocks, 1)), not clocks)  # it shares no call with those
+        count = 0
+        while count != len(waiting := [rank for rank in waiting if rank not in clocks]):
+            count = len(waiting)
             for rank in waiting:
-                if shared := keys[rank] & first.keys():
-                    # Where groups have no names, the neighbour is likelier to be in the same one.
-                    far, near = (
-                        min(map(first.__getitem__, shared)),
-                        max(map(latest.__getitem__, shared)),
-                    )
-                    best = fit(rank, far)
-                    other = fit(rank, near) if near != far else best
-                    clock = (other if other[0] > 1.1 * best[0] else best)[1]
-                    settle(rank, clock._replace(by_collectives=True))
-            waiting = [rank for rank in waiting if rank not in clocks]
+                if not (sharing := Counter(first[key] for key in keys[rank] & first.keys())):
+                    continue
+                peers = [peer for peer, _ in sharing.most_common(2)]
+                if not keys_are_groups:  # the members of a group are mostly a power of two apart
+                    near = (rank - 2**power for power in range(rank.bit_length()))
+                    peers += [peer for peer in near if peer in clocks and keys[peer] & keys[rank]]
+                settle(rank, peers, True)
     return [clocks[rank] for rank in range(len(ranks))]
 
 
@@ -167,6 +170,7 @@ def _agreement(sample: Ends, peer: Ends, offsets: Ints) -> Floats:
     count = np.searchsorted(peer.key, key, "right") - np.searchsorted(peer.key, key)
     spacing = max(np.ptp(peer.time), np.ptp(sample.time)) / count
     agreement: Floats = np.log(np.maximum(spacing / (distance + _EXACT_NS), 1))
+    agreement[distance <= _EXACT_NS] *= 3  # ranks that merely keep the same pace do not do that
     return agreement.reshape(len(offsets), -1)
 
 
@@ -177,6 +181,8 @@ def _refined(own: Ends, peer: Ends, offset: int) -> Clock:
     same = nearest(peer.key, peer.time, own.key, own.time + offset)
     apart = peer.time[same] - own.time - offset
     agrees = abs(apart) <= 4 * np.sort(abs(apart))[len(apart) // 3] + _EXACT_NS
+    if np.count_nonzero(exact := abs(apart) <= _EXACT_NS) > max(len(apart) / 10, 3):
+        agrees = exact
     middle = int(np.median(apart[agrees]))
     in_steps = agrees & (own.step != MISSING) & (peer.step[same] != MISSING)
     shifts, counts = np.unique(peer.step[same[in_steps]] - own.step[in_steps], return_counts=True)

@@ -35,7 +35,10 @@ class Job:
         )
         self.signatures = list(numbers)
         keys = self._keys()
-        self.clocks = clocks.align(list(map(_ends, self.digests, keys)))
+        knows_groups = all(one.group_count == 1 for one in self.digests) or all(
+            one.group or one.members or one.peer is not None for one in self.signatures
+        )
+        self.clocks = clocks.align(list(map(_ends, self.digests, keys)), knows_groups)
         self.calls = self._timed(keys)
         self.collectives = Groups(matching.match(self.calls))
 
