@@ -159,6 +159,40 @@ torch.zeros(1)
 
 
 @frameworks
+def test_a_flood_of_operators_stops_long_before_the_time_is_up(tmp_path):
+    program = """
+import torch, profkit.recorder.session as session, profkit.recorder.watch as watch
+session._STEPLESS_BYTES, watch._GROWTH_BYTES = 2**16, 2**20
+x = torch.ones(1)
+while torch.autograd._profiler_enabled():
+    x = x + 1
+"""
+    done = record(tmp_path, "-c", program, options=("--max-seconds=1000",))
+    assert "the trace grew large" in done.stderr
+
+
+@frameworks
+def test_the_gpu_joins_when_the_program_starts_cuda(tmp_path):
+    """With a stand-in for CUDA, this shows only what is asked of PyTorch, and when."""
+    program = """
+import torch
+asked, plain = [], torch.autograd.profiler.profile.__init__
+def init(self, use_device=None, **settings):
+    asked.append(use_device)
+    plain(self, **settings)
+torch.autograd.profiler.profile.__init__ = init
+torch.ones(1)
+for call, _ in torch.cuda._queued_calls:
+    if call.__module__.startswith("profkit"):
+        call()
+torch.zeros(1)
+print(asked)
+"""
+    assert record(tmp_path, "-c", program, options=("--max-seconds=0",)).stdout == "['cuda']\n"
+    assert {"aten::ones", "aten::zeros"} <= operators(tmp_path / "run.pb").keys()
+
+
+@frameworks
 def test_asking_for_a_gpu_that_is_not_there(tmp_path, monkeypatch):
     monkeypatch.setitem(ENVIRONMENT, "CUDA_VISIBLE_DEVICES", "")
     program = "import torch; print('ran')"

@@ -81,7 +81,7 @@ def record(command: Sequence[str], output: str | None, **given: Any) -> int:
     \b
     Examples:
       profkit record -o run.pb -- python train.py --epochs 3
-      profkit record -o run.pb --steps 5 --stop -- torchrun --nproc-per-node 2 train.py
+      profkit record --steps 5 --stop -- torchrun --nproc-per-node 2 train.py
     """
     output, options = output or time.strftime("run-%Y%m%d-%H%M%S.pb"), Options(**given)
     status, written = _run(command, output, options)
@@ -151,8 +151,10 @@ def _what_was_recorded(written: list["Written"], options: Options, status: int) 
         yield "found no steps; call profkit.step() at the end of each iteration"
     if one.in_warm_up:
         yield f"these are cold: no step was recorded after the warm-up (--skip {options.skip})"
-    if any(one.reached_cap for one in written):
+    if any(one.stop_reason == "cap" for one in written):
         yield f"stopped after {options.max_seconds:g} s without a step (--max-seconds)"
+    if any(one.stop_reason == "size" for one in written):
+        yield "stopped when the trace grew large without a step (--max-seconds 0 goes on)"
 
 
 def _files_and_advice(output: str, written: list["Written"]) -> Iterator[str]:

@@ -120,6 +120,10 @@ def has_gpu() -> bool:
     return bool(paddle.is_compiled_with_cuda() and paddle.device.cuda.device_count())
 
 
+def in_capture() -> bool:
+    return _uses_gpu and bool(getattr(paddle.base.core, "is_cuda_graph_capturing", bool)())
+
+
 def start(options: Options, all_threads: bool) -> None:
     """Below `paddle.profiler.Profiler`, which would add steps and a timer of its own."""
     global _profiler, _uses_gpu

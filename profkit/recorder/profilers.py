@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from _thread import start_new_thread
 from itertools import count
-from time import monotonic, monotonic_ns, sleep
+from time import monotonic_ns
 
 from profkit.recorder.journal import say
 
@@ -17,6 +16,7 @@ if TYPE_CHECKING:
 
     from profkit.recorder.journal import Journal
     from profkit.recorder.options import Options
+    from profkit.recorder.watch import Watch
 
     class Hook(Protocol):
         """What a module such as `torch_hook` provides."""
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
         def attach(self) -> None: ...
         def has_gpu(self) -> bool: ...
+        def in_capture(self) -> bool: ...
         def start(self, options: Options, all_threads: bool) -> None: ...
         def stop(self, path: str | None) -> None: ...
         def drop_after_fork(self) -> None: ...
@@ -56,17 +57,16 @@ class Profilers:
         journal: Journal,
         at_home: Callable[[Callable[[], None]], None],
         on_change: Callable[[], None],
-        on_time_up: Callable[[], None],
+        watch: Watch,
     ) -> None:
         self._options, self._journal, self._at_home = options, journal, at_home
-        self._on_change, self._on_time_up = on_change, on_time_up
+        self._on_change, self._watch = on_change, watch
         self._files, self._tick_numbers = 0, count()
         self._rank: tuple[int, int] | None = None
         self._live: BinaryIO | None = None
-        self._watching = False
         self.available: list[Hook] = []
         self.running: dict[Hook, str] = {}  # with the file that each will write
-        self.deadline: float | None = None
+        self.saved_bytes = 0
         self.all_threads = False
 
     @property
@@ -80,7 +80,7 @@ class Profilers:
         return bool(self.running)
 
     def stop(self, reason: str, save: bool = True) -> None:
-        self.deadline = None
+        self._watch.allow(None)
         if self.running:
             self._at_home(lambda: self._stop(reason, save))
 
@@ -94,11 +94,11 @@ class Profilers:
         """The program is making progress: compare clocks, and put the cap off."""
         self._compare_clocks()
         self.note_rank()
-        if patience and self.running:
-            self.deadline = monotonic() + patience
-            if not self._watching:
-                self._watching = True
-                start_new_thread(self._watch, ())
+        self._watch.allow(patience if self.running else None)
+
+    def in_capture(self) -> bool:
+        """Stopping waits for the GPU, which would break a graph that is being captured."""
+        return any(hook.in_capture() for hook in self.running)
 
     def note_rank(self) -> None:
         stated = (tuple(os.environ.get(key, "") for key in keys) for keys in _RANK_VARIABLES)
@@ -107,15 +107,6 @@ class Profilers:
         if (rank := next(filter(None, known), None)) != self._rank:
             self._rank = rank
             self._journal.note(rank=rank, lazily=True)
-
-    def close(self) -> None:
-        self._watching = False
-
-    def _watch(self) -> None:
-        while self._watching:
-            sleep(0.2)
-            if self.deadline is not None and monotonic() > self.deadline:
-                self._on_time_up()
 
     def _start(self) -> None:
         for hook in [hook for hook in self.available if hook not in self.running]:
@@ -139,8 +130,10 @@ class Profilers:
         while self.running:
             hook, name = self.running.popitem()
             self._journal.note(ended=[name, reason if save else "dropped", monotonic_ns()])
+            path = os.path.join(os.path.dirname(self._journal.path), name)
             try:
-                hook.stop(os.path.join(os.path.dirname(self._journal.path), name) if save else None)
+                hook.stop(path if save else None)
+                self.saved_bytes += os.path.getsize(path) if save else 0
             except Exception as error:
                 say(f"{hook.NAME}'s profiler did not save its trace: {error}")
         if self._live:

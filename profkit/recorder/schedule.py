@@ -92,7 +92,7 @@ class Schedule:
         if self._first is not None and self._count > self._first:
             self._finish("steps" if self._past(0) else "cap")
         else:
-            self._pause("cap")
+            self.pause("cap")
 
     def close(self) -> None:
         for end in self._cycle.unfinished():
@@ -132,11 +132,11 @@ class Schedule:
             if self._count >= skip - 1:
                 self.begin()
         elif WARM_UP_STEPS_KEPT <= self._count < skip - 1:
-            self._pause("warm-up")
+            self.pause("warm-up")
         else:
             self._profilers.extend(self._patience)
 
-    def _pause(self, reason: str) -> None:
+    def pause(self, reason: str) -> None:
         self._first = None
         self._profilers.stop(reason)
 

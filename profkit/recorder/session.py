@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from time import monotonic, monotonic_ns, time_ns
+from time import monotonic_ns, time_ns
 
 from profkit.recorder import spans
 from profkit.recorder.home import Home
@@ -13,6 +13,7 @@ from profkit.recorder.journal import JOURNAL_SUFFIX, Journal, say
 from profkit.recorder.options import AUTO, CALL, OPTIMIZER
 from profkit.recorder.profilers import Profilers
 from profkit.recorder.schedule import Schedule
+from profkit.recorder.watch import Watch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ _HOOKS = {"torch": "torch_hook", "paddle": "paddle_hook"}
 _OWN_PYTHON_TRACER = "PyTorch"
 # While no profiler runs, spans are only wanted if they are still open when one starts.
 _IDLE_BYTES, _LOADER_WORKER_BYTES = 2**22, 2**25
+_STEPLESS_BYTES = 2**24
 
 current: Session | None = None
 _attached: dict[str, Hook] = {}
@@ -48,8 +50,11 @@ class Session:
         facts = {"pid": self.pid, "parent": os.getppid(), "start": monotonic_ns()}
         facts["wall_clock"] = time_ns() - monotonic_ns()
         self.journal = Journal(path, self._mute, process=facts, options=vars(options))
+        self._watch = Watch(
+            lambda: self._interrupt(self._time_up), lambda: self._interrupt(self._weigh)
+        )
         self.profilers = Profilers(
-            options, self.journal, self.home.run, self._follow_profilers, self._time_up
+            options, self.journal, self.home.run, self._follow_profilers, self._watch
         )
         self.schedule = Schedule(options, self.journal, self.profilers)
         self.profilers.note_rank()
@@ -83,7 +88,7 @@ class Session:
             self.schedule.close()
             self.journal.note(closed=monotonic_ns(), lazily=True)
             self.profilers.stop("exit")
-            self.profilers.close()
+            self._watch.close()
         self.home.close()
 
     def add_framework(self, hook: Hook) -> None:
@@ -128,6 +133,8 @@ class Session:
     def called(self, source: int, key: int) -> None:
         time = monotonic_ns()
         self.has_optimizer |= source == OPTIMIZER
+        if self.profilers.in_capture():
+            return
         with self.home:
             if self.schedule.source == AUTO and not self._saw_model:
                 self._find_the_work()
@@ -152,10 +159,20 @@ class Session:
             if not self.schedule.done:
                 self.journal.limit, spans.journal = None, self.journal
 
-    def _time_up(self) -> None:
+    def _interrupt(self, action: Callable[[], None]) -> None:
         with self.home:
-            if self.profilers.deadline is not None and monotonic() > self.profilers.deadline:
-                self.schedule.time_up()
+            self.home.run(lambda: None if self.profilers.in_capture() else action())
+
+    def _time_up(self) -> None:
+        if self._watch.is_due:
+            self.schedule.time_up()
+
+    def _weigh(self) -> None:
+        """Memory has grown with no step in sight. Saving the events shows if they are the cause."""
+        if self.schedule.source == AUTO and not self._saw_model:
+            self.profilers.restart()
+            if self.profilers.saved_bytes > _STEPLESS_BYTES:
+                self.schedule.pause("size")
 
     def _follow_profilers(self) -> None:
         if current is self and self.profilers.running:

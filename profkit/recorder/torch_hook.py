@@ -116,6 +116,10 @@ def has_gpu() -> bool:
     return bool(torch.cuda.device_count())  # which asks NVML, and leaves CUDA alone
 
 
+def in_capture() -> bool:
+    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
 def start(options: Options, all_threads: bool) -> None:
     global _profile, _ours
     settings: dict[str, Any] = {}

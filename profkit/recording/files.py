@@ -31,7 +31,7 @@ class Written(NamedTuple):
     spans: int
     kernels: int
     in_warm_up: bool
-    reached_cap: bool
+    stop_reason: str
     warnings: Notices
 
 
@@ -145,6 +145,6 @@ def _write(process: Process, trace: Trace, path: str) -> Written:
         int(np.count_nonzero(is_span)),
         int(np.count_nonzero(trace.device.is_a(Kind.KERNEL))),
         bool(process.segments and log.step_source and not len(process.kept)),
-        process.reached_cap,
+        process.stop_reason,
         trace.warnings,
     )

@@ -43,8 +43,8 @@ class Process:
         return numbers[ends[numbers] <= self.segments[-1].end]
 
     @property
-    def reached_cap(self) -> bool:
-        return bool(self.segments) and self.segments[-1].reason == "cap"
+    def stop_reason(self) -> str:
+        return self.segments[-1].reason if self.segments else ""
 
     def trace(self, failed: bool) -> Trace:
         """If the program `failed`, what came after the last whole step is kept as well."""
