@@ -18,12 +18,14 @@ from profkit.model.arrays import (
     last_not_after,
     run_starts,
     sort_order,
+    sorted_by_group,
 )
 
 STEP_KEY = 0
 """Steps end at about the same time too, which settles doubts and serves where nothing else does."""
 
 _SAMPLES, _PROBES, _CANDIDATES = 48, 6, 48
+_OFTEN = 4  # calls of one key, so that their agreeing is no luck
 _EXACT_NS = 2000  # ends that are closer than this agree no better
 _CONVINCING_NS = 10_000  # a peer whose ends are this close is in the same collectives
 # Step numbers and order are believed unless ends agree about twice as well without them, and
@@ -121,6 +123,9 @@ def _fit(own: Ends, peer: Ends) -> tuple[float, Clock]:
     agreement = _agreement(sample, peer, offsets)
     # Every offset was made to fit one call, so its best hit proves nothing.
     agreement[np.arange(len(offsets)), agreement.argmax(1)] = 0
+    # Each key has one vote, or a pipeline's many sends would outvote the collective that ends it.
+    keys = Groups(sample.key)
+    agreement *= len(sample.key) / len(keys) / keys.sizes[keys.of_row]
     score = agreement.sum(1)
     usual, best = score[: len(by_order)].argmax(), score.argmax()
     moved = sample.time + offsets[best]
@@ -180,9 +185,13 @@ def _refined(own: Ends, peer: Ends, offset: int) -> Clock:
         own = own.take(own.key != STEP_KEY)
     same = nearest(peer.key, peer.time, own.key, own.time + offset)
     apart = peer.time[same] - own.time - offset
-    agrees = abs(apart) <= 4 * np.sort(abs(apart))[len(apart) // 3] + _EXACT_NS
-    if np.count_nonzero(exact := abs(apart) <= _EXACT_NS) > max(len(apart) / 10, 3):
-        agrees = exact
+    # Calls of another group, or with another peer, lie further apart than those that are shared.
+    keys = Groups(own.key)
+    third = sorted_by_group(keys.of_row, abs(apart))[
+        np.cumsum(keys.sizes) - keys.sizes * 2 // 3 - 1
+    ]
+    close = third[keys.sizes >= _OFTEN].min(initial=np.sort(abs(apart))[len(apart) // 3])
+    agrees = abs(apart) <= 4 * close + _EXACT_NS
     middle = int(np.median(apart[agrees]))
     in_steps = agrees & (own.step != MISSING) & (peer.step[same] != MISSING)
     shifts, counts = np.unique(peer.step[same[in_steps]] - own.step[in_steps], return_counts=True)
