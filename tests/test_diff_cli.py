@@ -87,7 +87,7 @@ def test_ranks_are_not_taken_for_repeated_runs(tmp_path):
     (tmp_path / "ranks").mkdir()
     for rank in range(2):
         write_trace(f"ranks/{rank}.json", loop(MODEL), distributedInfo={"rank": rank})
-    assert "different ranks" in refusal("diff", "ranks", "base.json")
+    assert [row["rank"] for row in report("diff", "ranks", "ranks")["tables"]["ranks"]] == [0, 1]
 
 
 def test_a_difference_in_setup_is_said():

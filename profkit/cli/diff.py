@@ -1,14 +1,19 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from profkit.cli import options, start_numpy
+from profkit.cli import options, rank_options, start_numpy
 from profkit.errors import ProfkitError
 from profkit.model import limits
 from profkit.model.limits import Budget, Gates
+from profkit.model.ranks import listed
+
+if TYPE_CHECKING:
+    from profkit.analysis.diff.report import Listing, Verdict
+    from profkit.model.run import Run
 
 _SIDE = click.Path(readable=False, allow_dash=True)
 
@@ -63,12 +68,15 @@ def _parsed(parse: Callable[[str], object]) -> Callable[[Any, Any, Any], object]
 @click.option("--top", type=click.IntRange(0), metavar="N", help="List N changes; 0 for all.")
 @options.part_options
 @options.style_options
+@rank_options.scheduler
 def diff(first: str, second: str | None, save: str | None, **given: Any) -> None:
     """Show what changed in a step from BASE to NEW, and gate CI on it.
 
     Each side is a trace, a folder of repeated runs or a saved baseline. Changes
     in the work count from one pair of runs; changes in timing alone need three
     runs a side. Exit status: 1 if a gate fails, 2 if the input cannot be judged.
+
+    A folder may also hold the ranks of a job. They are compared rank by rank.
 
     \b
     Examples:
@@ -88,25 +96,31 @@ def diff(first: str, second: str | None, save: str | None, **given: Any) -> None
         raise click.UsageError("Only one side can come from standard input.")
     start_numpy()
     if save:
-        return _save(first, save, part)
+        return _save(first, save, part, given["scheduler"])
     gates = _with_settings(flags, given["config"], given["no_config"])
     if not second and not gates.budgets:
         raise click.UsageError("Name a second side to compare with, or give --budget or --save.")
-    from profkit.analysis.diff import report
+    from profkit.analysis.diff import jobs, report
     from profkit.cli import output, sides
+    from profkit.formats.folders import names_many
     from profkit.model.notices import Notices
 
     named = [first, second] if second else [first]
     if style.output and style.output != "-":
-        output.refuse_to_overwrite(style.output, [p for n in named for p in sides.paths_of(n)])
+        output.refuse_to_overwrite(style.output, named)
         output.check_writable(style.output)
     warnings = Notices()
-    runs = [sides.read(side, part, warnings) for side in named]
+    how = sides.reading_of(part, given["scheduler"], style.output)
+    runs = [sides.read(side, how, warnings) for side in named]
     listing = report.Listing(style.format, given["top"], given["filter"])
-    if second:
-        result, status = report.against_base(runs[0], runs[1], gates, listing)
-    else:
-        result, status = report.against_budgets(runs[0], gates, listing)
+    result, status = _judged(runs, gates, listing)
+    is_one_trace = not names_many(named[-1:]) and len(runs[-1]) == 1
+    lost = [] if is_one_trace else jobs.lost_ranks(runs[0], runs[-1])
+    if any(gates) and not status and (lost or "unreadable_rank" in warnings):
+        # The rank that is not there may be the one that would fail.
+        cause = f"the new side has no {listed(lost)}" if lost else "a rank could not be read"
+        jobs.withhold(result, cause)
+        status = 2
     output.warn("diff", result.warnings, part.strict)
     result.warnings.extend(warnings)
     output.emit(result, style, named)
@@ -115,6 +129,19 @@ def diff(first: str, second: str | None, save: str | None, **given: Any) -> None
             output.say(result.headline[0])
         raise SystemExit(status)
     return None
+
+
+def _judged(sides: "list[list[Run]]", gates: Gates, listing: "Listing") -> "Verdict":
+    from profkit.analysis.diff import jobs, report
+
+    ranks = list(map(jobs.by_rank, sides))
+    if len(sides) == 2:
+        if max(map(len, ranks)) > 1:
+            return jobs.against_base(ranks[0], ranks[1], gates, listing)
+        return report.against_base(sides[0], sides[1], gates, listing)
+    if len(ranks[0]) > 1:
+        return jobs.against_budgets(ranks[0], gates, listing)
+    return report.against_budgets(sides[0], gates, listing)
 
 
 def _with_settings(flags: Gates, config: str | None, no_config: bool) -> Gates:
@@ -129,7 +156,7 @@ def _with_settings(flags: Gates, config: str | None, no_config: bool) -> Gates:
     return Gates(flags.time or stored.time, flags.memory or stored.memory, tuple(budgets.values()))
 
 
-def _save(side: str, path: str, part: options.Part) -> None:
+def _save(side: str, path: str, part: options.Part, scheduler: str | None) -> None:
     from profkit.analysis.diff.report import described
     from profkit.cli import output, sides
     from profkit.formats import baseline
@@ -137,11 +164,14 @@ def _save(side: str, path: str, part: options.Part) -> None:
     from profkit.model.notices import Notices
 
     if path != "-":
-        output.refuse_to_overwrite(path, sides.paths_of(side))
+        output.refuse_to_overwrite(path, [side])
         output.check_writable(path)
         if os.path.isfile(path) and os.path.getsize(path) and not sides.is_baseline(path):
             raise ProfkitError(f"{path}: this file is not a baseline, so it is not replaced")
-    runs = sides.read(side, part, Notices())
+    warnings = Notices()
+    runs = sides.read(side, sides.reading_of(part, scheduler, path), warnings)
+    if "unreadable_rank" in warnings:
+        raise ProfkitError(f"{side}: no baseline was saved, since it would lack a rank")
     with (
         output.clean_termination(),
         output.standard_output() if path == "-" else whole_file(path) as file,

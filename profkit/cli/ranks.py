@@ -59,21 +59,40 @@ class Found(NamedTuple, Generic[Value]):
                 "`profkit diff`; ranks may also be named rank0.pb, rank1.pb and so on"
             )
         if len(self.runs) > 1:
-            name = os.path.basename(next(iter(run.values())).path)
-            message = f"the job was recorded {len(self.runs)} times; this is the last ({name}, ...)"
+            message = f"the job was recorded {len(self.runs)} times, and this is the last"
             self.notices.add("several_runs", message)
-        self.notices.extend(warnings_of(run))
+        self.notices.extend(warnings_of(list(run.values())))
         return run
 
     def joined(self, digests: dict[int, Digest], strict: bool) -> Job:
         """The job of the latest run. This gives all the warnings."""
-        job = Job(digests, world_size(self.runs[-1]))
+        job = Job(digests, _world_size(list(self.runs[-1].values())))
         self.notices.extend(job.doubts())
         output.warn(self.subject, self.notices, strict)
         return job
 
 
+class Results(NamedTuple, Generic[Value]):
+    subject: str
+    traces: list[Reduced[Value]]  # at least one
+    damaged: list[Failure]
+
+    def notices(self) -> Notices:
+        notices = Notices()
+        notices.add("unreadable_rank", _left_out(self.damaged), len(self.damaged))
+        return notices
+
+
 def find(paths: Sequence[str], how: Reading[Value]) -> Found[Value]:
+    results = read_all(paths, how)
+    notices = results.notices()
+    try:
+        return Found(results.subject, runs_of(results.traces, notices), notices)
+    except ProfkitError as error:
+        raise ProfkitError(f"{results.subject}: {error}") from error
+
+
+def read_all(paths: Sequence[str], how: Reading[Value]) -> Results[Value]:
     subject = paths[0] + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
     traces: list[Reduced[Value]] = []
     failures: list[Failure] = []
@@ -91,12 +110,7 @@ def find(paths: Sequence[str], how: Reading[Value]) -> Found[Value]:
         raise ProfkitError(
             f"{damaged[0].path}: {damaged[0].cause}" if damaged else f"{subject}: no trace is there"
         )
-    notices = Notices()
-    notices.add("unreadable_rank", _left_out(damaged), len(damaged))
-    try:
-        return Found(subject, runs_of(traces, notices), notices)
-    except ProfkitError as error:
-        raise ProfkitError(f"{subject}: {error}") from error
+    return Results(subject, traces, damaged)
 
 
 def _reduce_all(paths: list[str], how: Reading[Value]) -> list[Reduced[Value] | Failure]:
@@ -151,21 +165,22 @@ def _left_out(damaged: list[Failure]) -> str:
     return f"left out {'; '.join(parts)}"
 
 
-def world_size(run: Run[Value]) -> int | None:
-    return max(one.world_size or 0 for one in run.values()) or None
+def _world_size(traces: Sequence[Reduced[Value]]) -> int | None:
+    return max(one.world_size or 0 for one in traces) or None
 
 
-def warnings_of(run: Run[Value]) -> Notices:
+def warnings_of(traces: Sequence[Reduced[Value]]) -> Notices:
     """Each kind of warning once, with the ranks that have it, and which ranks are missing."""
-    by_code: dict[str, dict[int, Notice]] = defaultdict(dict)
-    for rank, one in run.items():
+    by_code: dict[str, list[tuple[int, Notice]]] = defaultdict(list)
+    for one in traces:
         for notice in one.warnings:
-            by_code[notice.code][rank] = notice
+            by_code[notice.code].append((one.rank or 0, notice))
     notices = Notices()
-    for code, ranks in by_code.items():
-        message = f"{listed(list(ranks))}: {ranks[min(ranks)].message}"
-        notices.add(code, message, sum(notice.times for notice in ranks.values()))
-    missing = sorted(set(range(world_size(run) or max(run))) - run.keys())
-    if missing and len(run) > 1:
+    for code, found in by_code.items():
+        message = f"{listed(list(dict(found)))}: {min(found)[1].message}"
+        notices.add(code, message, sum(notice.times for _, notice in found))
+    present = {one.rank or 0 for one in traces}
+    missing = sorted(set(range(_world_size(traces) or max(present))) - present)
+    if missing and len(present) > 1:
         notices.add("missing_ranks", f"there is no trace of {listed(missing)}")
     return notices

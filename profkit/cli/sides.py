@@ -1,32 +1,23 @@
-"""One side of a comparison: a trace, a folder of repeated runs, or a baseline."""
+"""One side of a comparison: a trace, a baseline, or a folder of repeated runs, ranks or both."""
 
 import sys
+
+from msgspec import structs
 
 from profkit.analysis.diff.names import without_private
 from profkit.analysis.diff.reduce import reduce
 from profkit.analysis.selection import select
-from profkit.cli import reading
+from profkit.cli import ranks, reading
 from profkit.cli.options import Part
-from profkit.cli.output import warn
+from profkit.cli.output import refuse_to_overwrite, warn
+from profkit.cli.ranks import Reading
 from profkit.errors import ProfkitError
 from profkit.formats import baseline, files, folders
 from profkit.formats.detect import reader_for
 from profkit.formats.keep import Keep
+from profkit.formats.runs import of_job
 from profkit.model.notices import Notices
 from profkit.model.run import Run
-
-
-def paths_of(side: str) -> list[str]:
-    """A damaged trace among them is an error: to pass it over could change the verdict."""
-    if side == "-" or not folders.names_many([side]):
-        return [side]
-    for level in folders.by_depth([side]):
-        paths, failures = folders.sift(level)
-        for failure in folders.worth_naming(failures, paths):
-            raise ProfkitError(f"{failure.path}: {failure.cause}")
-        if paths:
-            return paths
-    raise ProfkitError(f"{side}: no trace was found there")
 
 
 def is_baseline(path: str) -> bool:
@@ -34,12 +25,33 @@ def is_baseline(path: str) -> bool:
         return baseline.is_baseline(source)
 
 
-def read(side: str, part: Part, warnings: Notices) -> list[Run]:
-    """One trace at a time is in memory. What is said of them is added to `warnings`."""
-    runs = [run for path in paths_of(side) for run in read_file(path, part, warnings)]
-    if len({run.rank for run in runs}) > 1:
-        raise ProfkitError(f"{side}: these are different ranks, not repeated runs: name one rank's")
-    return runs
+def read(side: str, how: Reading[Run], warnings: Notices) -> list[Run]:
+    """What is said of the traces is added to `warnings`."""
+    if not folders.names_many([side]):
+        refuse_to_overwrite(how.output, [side])
+        return read_file(side, how.part, warnings)
+    results = ranks.read_all([side], how)
+    notices = results.notices()
+    try:
+        job = of_job(results.traces, notices)
+    except ProfkitError as error:
+        raise ProfkitError(f"{side}: {error}") from error
+    if job:
+        notices.extend(ranks.warnings_of(job))
+        _warn(side, notices, how.part, warnings)
+        return [structs.replace(one.value, rank=one.rank) for one in job]
+    for failure in results.damaged:  # to pass a run over could change the verdict
+        raise ProfkitError(f"{failure.path}: {failure.cause}")
+    if len({one.rank for one in results.traces}) > 1:
+        raise ProfkitError(f"{side}: some of these traces state a rank, and some do not")
+    for one in results.traces:
+        _warn(one.path, one.warnings, how.part, warnings)
+    return [one.value for one in results.traces]
+
+
+def _warn(subject: str, notices: Notices, part: Part, warnings: Notices) -> None:
+    warn(subject, notices, part.strict)
+    warnings.extend(one._replace(message=without_private(one.message)) for one in notices)
 
 
 def read_file(path: str, part: Part, warnings: Notices) -> list[Run]:
@@ -50,9 +62,12 @@ def read_file(path: str, part: Part, warnings: Notices) -> list[Run]:
         if baseline.is_baseline(source):
             return baseline.read(source)
         trace = reader_for(source)(source, Keep.DETAILS)
-    warn(name, trace.warnings, part.strict)
-    warnings.extend(one._replace(message=without_private(one.message)) for one in trace.warnings)
+    _warn(name, trace.warnings, part, warnings)
     try:
         return [reduce(select(trace, part.steps, part.window))]
     except ProfkitError as error:
         raise ProfkitError(f"{name}: {error}") from error
+
+
+def reading_of(part: Part, scheduler: str | None, output: str | None) -> Reading[Run]:
+    return Reading(reduce, Keep.DETAILS, part, scheduler, output)

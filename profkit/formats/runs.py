@@ -48,16 +48,28 @@ Run = dict[int, Reduced[Value]]
 
 def runs_of(traces: Sequence[Reduced[Value]], notices: Notices) -> list[Run[Value]]:
     """Oldest first. Files that are no ranks of a job are each a run of one rank."""
-    # A converted copy beside its original is the same recording.
-    unique = {
-        (one.rank, one.rank is None and one.path, one.span, one.events): one for one in traces[::-1]
-    }
-    traces = list(unique.values())[::-1]
+    if not (ranked := of_job(traces, notices)):
+        return [{one.rank or 0: one} for one in _without_copies(traces)]
+    runs = [{one.rank or 0: one for one in sorted(run, key=_rank)} for run in _split(ranked)]
+    return sorted(runs, key=lambda run: max(one.span.start for one in run.values()))
+
+
+def _without_copies(traces: Sequence[Reduced[Value]]) -> list[Reduced[Value]]:
+    """A converted copy beside its original is the same recording."""
+    unique: dict[Hashable, Reduced[Value]] = {}
+    for one in traces:
+        unique.setdefault(one.path if one.rank is None else (one.rank, one.span, one.events), one)
+    return list(unique.values())
+
+
+def of_job(traces: Sequence[Reduced[Value]], notices: Notices) -> list[Reduced[Value]]:
+    """The traces with their ranks, or none if they are not of several ranks."""
+    traces = _without_copies(traces)
     ranked = [one for one in traces if one.rank is not None]
     if len({one.rank for one in ranked}) < 2:
         ranked = _ranked_by_name(traces, notices)
     if not ranked:
-        return [{one.rank or 0: one} for one in traces]
+        return []
     if len(ranked) < len(traces):
         name = next(os.path.basename(one.path) for one in traces if one.rank is None)
         message = f"{name} states no rank and was left out"
@@ -68,8 +80,7 @@ def runs_of(traces: Sequence[Reduced[Value]], notices: Notices) -> list[Run[Valu
             f"these traces are of different jobs, with {sizes[0]} and with {sizes[-1]} ranks: "
             "name the files of one"
         )
-    runs = [{one.rank or 0: one for one in sorted(run, key=_rank)} for run in _split(ranked)]
-    return sorted(runs, key=lambda run: max(one.span.start for one in run.values()))
+    return ranked
 
 
 def _rank(one: Reduced[Value]) -> int:

@@ -65,7 +65,7 @@ class Peak(Struct, frozen=True):
     least_bytes: Amount  # in the step that needed the least
 
 
-class Run(Struct, frozen=True):
+class Run(Struct, frozen=True, omit_defaults=True):
     producer: str
     rank: int | None
     world_size: int | None
@@ -79,3 +79,4 @@ class Run(Struct, frozen=True):
     lost_pct: float  # of the launches, those whose device work is not in the trace
     peaks: dict[str, Peak]
     work: list[Work]
+    stopped_ns: Amount | None = None  # in collectives with no computing beside them, in a step

@@ -20,6 +20,7 @@ class Check(NamedTuple):
     unit: str  # ns, bytes, pct or calls
     value: float
     limit: float
+    rank: int | None = None  # in a job, the one that does worst
 
     @property
     def passed(self) -> bool:

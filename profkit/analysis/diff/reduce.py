@@ -9,10 +9,11 @@ from profkit.analysis import memory
 from profkit.analysis.diff.calls import Calls, Collector
 from profkit.analysis.diff.steps import Steps, comparable_steps
 from profkit.analysis.groups import Groups
+from profkit.analysis.ranks.calls import calls_of, computing
 from profkit.errors import ProfkitError
 from profkit.model import intervals
-from profkit.model.arrays import INT_MAX, Ints, run_starts, sort_order, sorted_by_group
-from profkit.model.kinds import WORK_KINDS, Kind, Repair
+from profkit.model.arrays import INT_MAX, Ints, run_starts, sort_order, sorted_by_group, sum_by
+from profkit.model.kinds import WORK_KINDS, Kind, Repair, Role
 from profkit.model.notices import INCOMPLETE
 from profkit.model.run import Line, Peak, Run, Work
 from profkit.model.trace import Trace
@@ -57,7 +58,17 @@ def reduce(trace: Trace) -> Run:
         lost_pct=round(lost, 1),
         peaks=_peaks(trace, steps),
         work=sorted(work, key=lambda one: (one.name, one.kind, one.owner)),
+        stopped_ns=_stopped_ns(trace, steps),
     )
+
+
+def _stopped_ns(trace: Trace, steps: Steps) -> int | None:
+    if not any((events.role == Role.COLLECTIVE).any() for events in (trace.host, trace.device)):
+        return None
+    calls = calls_of(trace, computing(trace))
+    end = calls.end + trace.origin
+    step = np.where(end > steps.done[0] - steps.ns[0], np.searchsorted(steps.done, end), -1)
+    return int(np.median(sum_by(step, calls.exposed, len(steps.ns) + 1)[:-1]))
 
 
 class _ByStep:

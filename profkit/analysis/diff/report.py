@@ -35,7 +35,10 @@ class Verdict(NamedTuple):
 
 
 def against_budgets(runs: Sequence[Run], gates: Gates, listing: Listing) -> Verdict:
-    checks = budgets.checks(gates.budgets, runs)
+    return on_budgets(runs, budgets.checks(gates.budgets, runs), listing)
+
+
+def on_budgets(runs: Sequence[Run], checks: list[Check], listing: Listing) -> Verdict:
     headline = [_gate_line(checks), f"Step: {time_text(step_ns(runs))}, from {described(runs)}."]
     found = [tables.gates(checks, listing.for_people)]
     if not listing.for_people:
@@ -47,17 +50,31 @@ def against_base(
     base: Sequence[Run], new: Sequence[Run], gates: Gates, listing: Listing
 ) -> Verdict:
     comparison = compare(base, new)
+    return on_changes(comparison, checks_of(comparison, gates), gates, listing)
+
+
+def checks_of(comparison: Comparison, gates: Gates) -> list[Check]:
+    """The check on time comes first."""
+    base, new = comparison.base, comparison.new
     if comparison.obstacle and any(gates):
         raise ProfkitError(f"cannot be judged: {comparison.obstacle}")
     checks = []
     if gates.time:
         limit = round(gates.time.of(step_ns(base)))
         checks.append(Check(ADDED_TIME, "ns", comparison.proven_ns, limit))
-    slower = not checks[0].passed if checks else comparison.proven_ns > 0 and not any(gates)
     checks += budgets.memory_checks(base, new, gates.memory) if gates.memory else []
-    checks += budgets.checks(gates.budgets, new)
-    passed = all(check.passed for check in checks)
+    return checks + budgets.checks(gates.budgets, new)
 
+
+def is_slower(comparison: Comparison, checks: list[Check], gates: Gates) -> bool:
+    return not checks[0].passed if gates.time else comparison.proven_ns > 0 and not any(gates)
+
+
+def on_changes(
+    comparison: Comparison, checks: list[Check], gates: Gates, listing: Listing
+) -> Verdict:
+    base, new = comparison.base, comparison.new
+    slower, passed = is_slower(comparison, checks, gates), all(check.passed for check in checks)
     wanted = name_test(listing.filter or "")
     changes = [change for change in comparison.changes if wanted(change.pair.work.name)]
     others = [tables.memory(budgets.peak_changes(base, new))]
@@ -121,6 +138,9 @@ def _headline(comparison: Comparison, gates: Gates, checks: list[Check]) -> list
 
 
 def described(runs: Sequence[Run]) -> str:
+    if len(ranks := {run.rank for run in runs}) > 1:
+        first = [run for run in runs if run.rank == runs[0].rank]
+        return f"{len(ranks):,} ranks, the first with {described(first)}"
     marks = {run.marks for run in runs}
     steps = counted(
         sum(run.steps for run in runs), "step" if marks == {"marked"} else "inferred step"

@@ -51,10 +51,17 @@ def for_machines(
     step = step_ns(comparison.base)
     listed = _largest(changes, top or None)
     rows = [*(row(change, step) for change in listed), _remainder(comparison, listed)]
-    blamed = [row(c, step) for c in comparison.changes if failed and c.ns > 0 and not c.doubt]
+    worse = blamed(comparison) if failed else []
     return [
         Table.of_rows("changes", "Changes", _MACHINE_KEYS, rows, remainders=1, limit=None),
-        Table.of_rows("regressions", "Regressions", _MACHINE_KEYS, blamed[: top or None]),
+        Table.of_rows("regressions", "Regressions", _MACHINE_KEYS, worse[: top or None]),
+    ]
+
+
+def blamed(comparison: Comparison) -> list[Row]:
+    step = step_ns(comparison.base)
+    return [
+        row(change, step) for change in comparison.changes if change.ns > 0 and not change.doubt
     ]
 
 
@@ -129,6 +136,7 @@ def amount(value: float, unit: str) -> str:
 def gates(checks: list[Check], for_people: bool) -> Table:
     rows = [check._asdict() | {"passed": check.passed} for check in checks]
     keys = ["name", "value", "limit", "passed"]
+    keys += ["rank"] * any(check.rank is not None for check in checks)
     if for_people:
         for one, check in zip(rows, checks, strict=True):
             one |= {key: amount(getattr(check, key), check.unit) for key in ("value", "limit")}
