@@ -222,6 +222,8 @@ def test_ranks_stand_side_by_side(tmp_path):
     (bars,) = page("explain", tmp_path, "--view=breakdown").charts["breakdown"].values()
     assert bars["labels"] == ["Rank 0", "Rank 1", "Rank 2"]
     assert bars["tips"][1] == ["Total", ["100 µs"] * 3]
+    (steps,) = page("diff", tmp_path, tmp_path).charts["ranks"]["New"]["series"]
+    assert steps[2] == [100] * 3
 
 
 def test_a_view_comes_first_with_its_options():

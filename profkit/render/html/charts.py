@@ -70,6 +70,12 @@ def _distributed(table: Table, pen: Pen) -> Drawings:
 
 def _ranks(table: Table, pen: Pen) -> Drawings:
     table = table.sort("rank", descending=False)
+    if "delta_ns" in table.columns:  # of a diff
+        sides = {"New": "new_step_ns", "Base": "base_step_ns"}
+        return {
+            side: pen.stacks(table, "rank", {key: "blue"}, key, "delta_ns", "proven_ns")
+            for side, key in sides.items()
+        }
     in_calls = {"transfer_ns": "blue", "wait_ns": "amber", "unmatched_ns": "grey"}
     return {
         "Step": _compute_and_exposed(table, pen, "rank", "step_ns"),
@@ -107,12 +113,13 @@ def _breakdown(table: Table, pen: Pen) -> Drawings:
 
 def _changes(table: Table, pen: Pen) -> Drawings:
     size = np.abs(numbers(table, "delta_ns"))
-    table = table.where(np.argsort(np.argsort(-size, kind="stable")) < MAX_BARS)
-    delta = numbers(table, "delta_ns")
-    table.columns |= {"added_ns": np.maximum(delta, 0), "saved_ns": np.minimum(delta, 0)}
-    colors = {"added_ns": "red", "saved_ns": "green"}
-    drawing = pen.bars(table, pen.labels(table, "name"), colors, "name", "delta_ns", "kind")
-    return {"": drawing and drawing | {"tips": drawing["tips"][:3]}}
+    largest = table.where(np.argsort(np.argsort(-size, kind="stable")) < MAX_BARS)
+    delta = numbers(largest, "delta_ns")
+    largest.columns |= {"added_ns": np.maximum(delta, 0), "saved_ns": np.minimum(delta, 0)}
+    labels, colors = pen.labels(largest, "name"), {"added_ns": "red", "saved_ns": "green"}
+    drawing = pen.bars(largest, labels, colors, "name", "delta_ns", "kind")
+    hint = f"The {MAX_BARS} largest of {len(table):,}" * (len(table) > MAX_BARS)
+    return {"": drawing and drawing | {"tips": drawing["tips"][:3], "hint": hint}}
 
 
 def _ops(table: Table, pen: Pen) -> Drawings:

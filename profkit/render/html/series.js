@@ -7,6 +7,7 @@ class Series {
     this.view = view;
     this.length = view.tips[0][1].length;
     this.legend = view.series;
+    this.hint = view.hint;
   }
 
   press(key, row) {
