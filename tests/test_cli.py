@@ -73,6 +73,7 @@ def test_a_terminal_gets_colour_unless_told_not_to_and_no_binary():
     assert "\x1b[1m" in on_a_terminal(*arguments)
     assert "\x1b" not in on_a_terminal(*arguments, NO_COLOR="1")
     assert "217 us" in on_a_terminal(*arguments, PYTHONIOENCODING="ascii")
+    assert "add -o" in on_a_terminal(*arguments, "--format=html")
     assert "is binary" in on_a_terminal("convert", SAMPLE, "-", "--to=pb")
 
 

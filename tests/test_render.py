@@ -111,3 +111,10 @@ def test_units():
     )
     with pytest.raises(ValueError, match="needs a number and a unit"):
         parse_time("15")
+
+
+def test_markdown_names_no_user_or_host(tmp_path):
+    events = [op("load (/home/ada/train.py:3)", 0, 5), op("get http://node7:80/x", 9, 5)]
+    out = run("summarize", write_trace(tmp_path / "t.json", events), "--format=markdown").out
+    assert "`load (~/train.py:3)`" in out
+    assert "`get http://HOST/x`" in out

@@ -1,5 +1,6 @@
 """Options that mean the same in every command."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -103,6 +104,12 @@ def row_options(command: Command) -> Command:
     )(command)
 
 
+def _output(ctx: click.Context, _param: click.Parameter, path: str | None) -> str | None:
+    if ctx.params.get("format") == "html" and not path and sys.stdout.isatty():
+        raise click.UsageError("A page is no use in a terminal: add -o report.html.")
+    return path
+
+
 def style_options(command: Command) -> Command:
     """Adds `format`, `unit` and `output`."""
     return _all_of(
@@ -113,7 +120,12 @@ def style_options(command: Command) -> Command:
             help="One unit for all times. JSON and CSV always have ns.",
         ),
         click.option(
-            "-o", "--output", metavar="FILE", type=click.Path(), help="Write here, not to stdout."
+            "-o",
+            "--output",
+            metavar="FILE",
+            type=click.Path(),
+            callback=_output,
+            help="Write here, not to stdout.",
         ),
     )(command)
 

@@ -100,7 +100,7 @@ def _lines(report: Report, style: Style, on_terminal: bool) -> Iterator[str]:
 def emit(report: Report, style: Style, inputs: Iterable[str], trace: Trace | None = None) -> None:
     """Print a report on `inputs`. CSV holds its first table, and a page also draws `trace`."""
     names = (os.path.basename(os.path.abspath(path)) for path in inputs)
-    report.subject = " ".join([click.get_current_context().info_name or "", *names])
+    report.subject = f"{click.get_current_context().info_name} {', '.join(names)}"
     if style.format == "html" and trace:
         from profkit.analysis.figures import figures
 

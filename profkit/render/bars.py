@@ -10,7 +10,7 @@ _EIGHTHS = " ▏▎▍▌▋▊▉"
 _HEIGHTS = "▁▂▃▄▅▆▇█"
 
 AS_ASCII = str.maketrans(
-    dict(zip(_HEIGHTS + _EIGHTHS + "µ×…─", "__.-=+*#" + "    ####" + "ux~-", strict=True))
+    dict(zip(_HEIGHTS + _EIGHTHS + "µ×…─→", "__.-=+*#" + "    ####" + "ux~->", strict=True))
 )
 """For a terminal whose encoding has none of these."""
 

@@ -2,14 +2,14 @@
 
 import re
 
+from profkit.model.privacy import anonymous
+
 ANY = "*"
 """Stands for an id."""
 
 _LONGEST = 2000
-_PRIVATE = (
-    (re.compile(r"(?<=://)[^/\s]+"), ANY),
-    (re.compile(r"(?<![\w.:/\\])(?:[A-Za-z]:|~)?(?:[/\\][^/\\\s]+)+[/\\](?=[^/\\\s]+\.py\b)"), ""),
-    (re.compile(r"(?:[A-Za-z]:)?[/\\](?:home\d?|Users)[/\\]+[^/\\\s'\"]+|(?<!\w)/root\b"), "~"),
+_SOURCE_FOLDER = re.compile(
+    r"(?<![\w.:/\\])(?:[A-Za-z]:|~)?(?:[/\\][^/\\\s]+)+[/\\](?=[^/\\\s]+\.py\b)"
 )
 _ID = re.compile(
     r"\b0x[0-9a-fA-F]{5,}|(?<![0-9a-z])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -46,9 +46,7 @@ _PADDLE_GLUE = re.compile(r" pybind_\w+_func$|^PhiKernelInstruction::|^default-\
 
 def without_private(text: str) -> str:
     """Without host names in addresses, home folders, and the folders of source files."""
-    for pattern, replacement in _PRIVATE:
-        text = pattern.sub(replacement, text)
-    return text
+    return anonymous(_SOURCE_FOLDER.sub("", text))
 
 
 def clean(name: str) -> str:
