@@ -22,7 +22,20 @@ from profkit.analysis.ranks.collectives import collectives
 from profkit.analysis.ranks.digest import digest
 from profkit.analysis.ranks.job import Job
 from profkit.analysis.ranks.lateness import over_peers
-from support import SAMPLES, SHARED, by_name, kernel, launch, op, report, run, span, step, trace_of
+from support import (
+    SAMPLES,
+    SHARED,
+    by_name,
+    event,
+    kernel,
+    launch,
+    op,
+    report,
+    run,
+    span,
+    step,
+    trace_of,
+)
 
 BACKENDS = ("nccl", "rccl", "gloo")
 ALL_VIEWS = [f"--view={name}" for name in ("ranks", "collectives", "matches", "straggler")]
@@ -251,6 +264,20 @@ def test_what_the_straggler_did(backend, actions, words):
     ).verdicts
     assert verdict.rank == 1
     assert words in verdict.evidence
+
+
+def test_untraced_time_is_given_its_python_call():
+    job = Simulation(2, data_parallel(2, only(1, Pause(3000))))
+
+    def with_stacks(rank, events):
+        pauses = [one[2:] for one in job.done[rank] if one[1] == Pause(3000)]
+        for start, end in pauses:
+            events.append(event("python_function", "log.py(7): flush", start, end - start))
+            events.append(event("python_function", "<built-in function len>", start, 1000))
+        return events
+
+    (verdict,) = analysed(job, change=with_stacks, backend="gloo").verdicts
+    assert "(in log.py(7): flush)" in verdict.evidence
 
 
 def slowed(program, ranks, factor, inputs=1):

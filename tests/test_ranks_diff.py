@@ -3,6 +3,7 @@
 import pytest
 from jobs import Pause, Simulation, Work, data_parallel
 
+from profkit.formats import baseline
 from support import by_name, refusal, report, run
 
 GATE = "--fail-above=3%"
@@ -76,6 +77,12 @@ def test_no_baseline_is_saved_without_a_rank_or_over_one(tmp_path):
     assert "never overwritten" in refusal("diff", ranks, ranks, "-o", ranks / "rank0.json")
     (ranks / "rank1.json").write_text("")
     run("diff", ranks, "--save", tmp_path / "base.json", status=2)
+    assert not (tmp_path / "base.json").exists()
+
+
+def test_no_baseline_is_saved_that_could_not_be_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(baseline, "MAX_CELLS", 9)
+    assert "too large" in refusal("diff", job(tmp_path / "a"), "--save", tmp_path / "base.json")
     assert not (tmp_path / "base.json").exists()
 
 

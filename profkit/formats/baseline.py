@@ -32,6 +32,8 @@ def text(runs: Sequence[Run]) -> str:
     work = [run.pop("work") for run in plain]
     heads = ",\n".join(f" {json.dumps(run)}" for run in plain)
     rows = ",\n".join(map(_work_text, _matched(work, _WORK_KEYS)))
+    if len(runs) * (rows.count("\n") + 1) > MAX_CELLS or len(heads) + len(rows) > MAX_BYTES - 99:
+        raise ProfkitError("the baseline would be too large to read back: save fewer runs or ranks")
     return f'{{"{_MARK}": {VERSION},\n"runs": [\n{heads}\n],\n"work": [\n{rows}\n]}}\n'
 
 

@@ -51,7 +51,7 @@ def by_depth(paths: Sequence[str]) -> Iterator[list[str]]:
 
 def _expanded(path: str) -> list[str]:
     if path == "-":
-        raise ProfkitError("standard input cannot be one of several traces")
+        raise ProfkitError("a rank cannot come from standard input: name its file")
     found = sorted(glob.glob(path, recursive=True)) if _is_pattern(path) else [path]
     if not found or not os.path.lexists(found[0]):
         raise ProfkitError(f"{path}: {'No such file or directory' if found else 'no file matches'}")

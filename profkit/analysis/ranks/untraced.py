@@ -1,5 +1,6 @@
 """The time in which a rank's program ran no operator and no collective, and where it lies."""
 
+import re
 from collections.abc import Callable
 
 import numpy as np
@@ -9,8 +10,11 @@ from profkit.analysis.ranks.calls import host_transfers
 from profkit.analysis.stages import find_stages
 from profkit.model import intervals, tree
 from profkit.model.arrays import INT_MIN, Interner, Ints, lookup
+from profkit.model.intervals import Intervals
 from profkit.model.kinds import LEAF_KINDS, Kind, Role
 from profkit.model.trace import Trace
+
+_LONG_GAP_NS = 10**6
 
 
 def untraced(trace: Trace) -> tuple[Callable[[int], str], Ints, Ints, Ints]:
@@ -45,10 +49,12 @@ def untraced(trace: Trace) -> tuple[Callable[[int], str], Ints, Ints, Ints]:
         np.where(lookup(host.kind, side, Kind.STEP) == Kind.STEP, 0, lookup(host.name, side, 0))
         for side in (inside, before, after)
     )
-    keys = (*names, left, entered)
+    keys = (*names, left, entered, _frames(trace, gaps, on_main))
     groups, texts = Groups(*keys), Interner[str]()
     examples = zip(*(key[groups.example].tolist() for key in keys), strict=True)
-    place = texts.numbers(_words(trace.names, *example) for example in examples)
+    place = texts.numbers(
+        _words(trace.names, *where) + _in_frame(trace.names[frame]) for *where, frame in examples
+    )
     time = gaps.end - gaps.start - waiting
     return list(texts).__getitem__, place[groups.of_row], gaps.start, time
 
@@ -68,6 +74,24 @@ def _borders(trace: Trace, main: int) -> tuple[Ints, Ints, Ints]:
         np.concatenate([host.start[calls], host.start[ranges], host.end[ranges] - 1]),
         np.concatenate([host.end[calls], host.start[ranges] + 1, host.end[ranges]]),
     )
+
+
+def _frames(trace: Trace, gaps: Intervals, thread: Ints) -> Ints:
+    """The name of the innermost Python call that spans the middle half of each long gap, or 0."""
+    frames, quarter = trace.frames, (gaps.end - gaps.start) // 4
+    frame = tree.enclosing(
+        frames.parent, frames.thread, frames.start, frames.end, thread, gaps.start + quarter
+    )
+    frame[4 * quarter < _LONG_GAP_NS] = -1
+    rows = np.flatnonzero(frame >= 0)
+    while len(rows := rows[frames.end[frame[rows]] < (gaps.end - quarter)[rows]]):
+        frame[rows] = frames.parent[frame[rows]]
+        rows = rows[frame[rows] >= 0]
+    return lookup(frames.name, frame, 0)
+
+
+def _in_frame(name: str) -> str:
+    return f" (in {re.sub(r' at 0x[0-9a-f]+', '', name)})" if name else ""
 
 
 def _words(names: list[str], inside: int, before: int, after: int, left: int, entered: int) -> str:

@@ -13,7 +13,8 @@ from profkit.model.units import counted, time_text
 _LONGEST_NAME = 120
 _ADVICE = {
     "untraced": "No event covers that time: look for logging, checkpoints, data loading, garbage "
-    "collection or a sleep that only this rank has. with_stack=True would show the Python calls.",
+    "collection or a sleep that only this rank has. With stacks recorded (with_stack=True), "
+    "the Python call is named here.",
     "more": "Give each rank the same work: even out batches and sequence lengths, or share out "
     "what only this rank does.",
     "kernel": "The work is the same, so check the device: its clocks, temperature and power limit, "
