@@ -123,6 +123,10 @@ def test_the_last_of_a_shell_pattern_is_never_replaced(tmp_path, force):
     assert paths[-1].read_bytes() == before
 
 
+def test_a_lone_argument_is_the_input(tmp_path):
+    assert "Missing argument 'OUT'" in run("convert", tmp_path, status=2).err
+
+
 def test_a_merged_timeline_is_replaced_only_by_force(tmp_path):
     target = JOB.write(tmp_path) / "all.json"
     run("convert", tmp_path, target)

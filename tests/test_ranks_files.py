@@ -5,6 +5,8 @@ import json
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import time
 
 import pytest
@@ -82,6 +84,13 @@ def test_a_rank_whose_process_dies_is_named(folder, monkeypatch):
     ranks, warnings = summary(folder)
     assert ranks == [1, 2]
     assert "rank0.json (the process that read it was killed" in warnings["unreadable_rank"]
+
+
+def test_a_signal_during_a_fork_is_not_lost(folder):
+    hook = "os.register_at_fork(after_in_parent=lambda: os.kill(os.getpid(), 15) or time.sleep(0))"
+    program = f"import os, time; from profkit.cli import main; {hook}; main()"
+    done = subprocess.run([sys.executable, "-c", program, "summarize", folder], capture_output=True)
+    assert (done.returncode, done.stdout, done.stderr) == (143, b"", b"")
 
 
 def test_a_process_that_died_gets_a_second_try(tmp_path):

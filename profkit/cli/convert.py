@@ -12,7 +12,7 @@ _PATH = click.Path(readable=False, allow_dash=True)
 
 
 @click.command()
-@click.argument("sources", metavar="IN...", nargs=-1, required=True, type=_PATH)
+@click.argument("sources", metavar="IN...", nargs=-1, type=_PATH)
 @click.argument("target", metavar="OUT", type=_PATH)
 @click.option(
     "--to",
@@ -45,6 +45,8 @@ def convert(
       profkit convert huge.json.gz small.json --steps 10:12
       profkit convert ranks/ job.json.gz --steps 10
     """
+    if not sources:  # click gave the only argument to OUT
+        raise click.UsageError("Missing argument 'OUT'.")
     start_numpy()
     from profkit.formats import folders
 

@@ -4,8 +4,8 @@ import multiprocessing
 import os
 import signal
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -85,9 +85,10 @@ def _side_by_side(
                 process = context.Process(
                     target=_serve, args=(function, path, cores, answer, reply)
                 )
-                process.start()
+                with _signals_held():
+                    process.start()
+                    running[answer] = _Running(path, process, needs)
                 reply.close()
-                running[answer] = _Running(path, process, needs)
                 continue
             for ready in wait(list(running)):
                 yield running[ready].path, _collect(ready, running.pop(ready))
@@ -97,11 +98,27 @@ def _side_by_side(
             one.process.join()
 
 
+def _mask(how: str) -> None:
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(getattr(signal, how), (signal.SIGINT, signal.SIGTERM))
+
+
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    """Python ignores what is raised in the hooks that it runs on a fork, Ctrl-C included."""
+    _mask("SIG_BLOCK")
+    try:
+        yield
+    finally:
+        _mask("SIG_UNBLOCK")
+
+
 def _serve(
     function: Callable[[str], object], path: str, cores: int, answer: Connection, reply: Connection
 ) -> None:
     answer.close()  # or the parent's death would not end the pipe
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is the parent's to report
+    _mask("SIG_UNBLOCK")
     pool.allowance.set(cores)
     with suppress(BrokenPipeError):
         reply.send(function(path))
