@@ -1,7 +1,6 @@
 """Text that is fit to publish: it stays text, and names no user or host."""
 
 import json
-import re
 from functools import lru_cache
 from html import escape
 
