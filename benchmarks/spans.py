@@ -24,7 +24,7 @@ MOST_GROWTH_MIB = 2
 def recording():
     """The program's side alone: converting the journal is the parent's cost."""
     with tempfile.TemporaryDirectory() as folder:
-        session = Session(folder, Options(), lambda: None)
+        session = Session(folder, Options())
         yield
         session.close()
 

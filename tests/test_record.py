@@ -67,6 +67,14 @@ def test_streams_arguments_and_status_pass_through():
     assert set(os.listdir()) - {"__pycache__"} == {"job.py", "run.pb"}
 
 
+def test_steps_that_the_user_chose_hold_for_spans_alone_too():
+    out, _ = record(LOOP + "print('finished')", "--skip=2", "--steps=4", "--stop")
+    assert out == ""
+    assert [row["step"] for row in profkit.load("run.pb").steps] == [2, 3, 4, 5]
+    assert calls()["inner"] == 4
+    assert not codes()
+
+
 @pytest.mark.parametrize(
     ("ending", "status"),
     [("1 / 0", 1), ("os._exit(4)", 4), ("os.kill(os.getpid(), 9)", 137)],

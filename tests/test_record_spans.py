@@ -241,6 +241,20 @@ with profkit.record("run.pb"), profkit.span("parent"):
     assert len({thread.pid for thread in trace.threads}) == 2
 
 
+def test_sigterm_ends_a_child_that_was_forked_a_moment_ago(tmp_path):
+    program = """
+import os, time, profkit
+with profkit.record("run.pb"):
+    for _ in range(100):
+        if not (child := os.fork()):
+            time.sleep(20)
+            os._exit(0)
+        os.kill(child, 15)
+        assert os.waitpid(child, 0)[1] == 15
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
 def test_steps_hold_their_iterations_and_lie_inside_epochs(recorded):
     with recorded() as result:
         for _ in range(2):

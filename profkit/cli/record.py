@@ -7,6 +7,7 @@ from glob import escape, glob
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from profkit.cli import start_numpy
 from profkit.errors import ProfkitError
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 _STEP_ENDS = {MODEL: "a model call", OPTIMIZER: "the optimizer", CALL: "profkit.step()"}
 _NOT_FOUND, _CANNOT_RUN = 127, 126  # as a shell has them
+_STARTED = time.time()
 
 
 def _step_count(_ctx: click.Context, _param: click.Parameter, text: str) -> int | None:
@@ -83,7 +85,10 @@ def record(command: Sequence[str], output: str | None, **given: Any) -> int:
       profkit record -o run.pb -- python train.py --epochs 3
       profkit record --steps 5 --stop -- torchrun --nproc-per-node 2 train.py
     """
-    output, options = output or time.strftime("run-%Y%m%d-%H%M%S.pb"), Options(**given)
+    source_of = click.get_current_context().get_parameter_source
+    chosen = any(source_of(key) != ParameterSource.DEFAULT for key in ("skip", "steps", "stop"))
+    options = Options(**given, chosen_steps=chosen)
+    output = output or time.strftime("run-%Y%m%d-%H%M%S.pb")
     status, written = _run(command, output, options)
     if written:
         from profkit.cli.output import say
@@ -125,7 +130,8 @@ def _run(command: Sequence[str], output: str, options: Options) -> tuple[int, li
     for line in _what_was_recorded(written, options, status):
         say(line)
     if options.device == "gpu" and not status and not any(one.kernels for one in written):
-        raise ProfkitError("a GPU was asked for, but no kernel was recorded")
+        where = f": {written[0].path} has host events alone" if written else ""
+        raise ProfkitError(f"a GPU was asked for, but no kernel was recorded{where}")
     return status, written
 
 
@@ -177,6 +183,3 @@ def _files_and_advice(output: str, written: list["Written"]) -> Iterator[str]:
             yield f"next: profkit explain {shlex.quote(stem)}.rank*{suffix}"
             return
     yield f"next: profkit summarize {shlex.quote(paths[0])}"
-
-
-_STARTED = time.time()

@@ -26,7 +26,7 @@ def record_this_process() -> None:
     except OSError:
         return  # the parent has finished, and this process is a latecomer
     _from_the_parent = True
-    session.Session(folder, options, lambda: None).start()
+    session.Session(folder, options).start()
 
 
 class record:
@@ -53,9 +53,18 @@ class record:
         if skip < 0 or (steps is not None and steps < 1):
             raise ValueError("skip is at least 0, and steps at least 1")
         self._path = os.path.abspath(path)
-        self._options = Options(skip=skip, steps=steps, max_seconds=None, step_on=step_on)
-        vars(self._options).update(device=device, shapes=shapes, memory=memory, stacks=stacks)
-        self._options.host_memory = host_memory
+        self._options = Options(
+            skip=skip,
+            steps=steps,
+            chosen_steps=bool(skip or steps),
+            max_seconds=None,
+            step_on=step_on,
+            device=device,
+            shapes=shapes,
+            memory=memory,
+            stacks=stacks,
+            host_memory=host_memory,
+        )
         self._session: session.Session | None = None
 
     def __enter__(self) -> None:

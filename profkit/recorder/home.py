@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _KNOCK = getattr(signal, "SIGURG", None)  # ignored by default, and next to nobody uses it
 _KNOCK_SECONDS = 0.2
+_masks: dict[int, set[int]] = {}  # by thread
 
 
 class Home:
@@ -26,8 +27,6 @@ class Home:
         self._depth = self._ending = 0
         self._requests: list[Callable[[], None]] = []
         self._handlers: dict[int, Callable[[int, object], None]] = {}
-        for number in _ENDINGS:
-            self._handle(number, self._end)
         if _KNOCK:
             self._handle(_KNOCK, self._answer)
 
@@ -73,15 +72,28 @@ class Home:
             self._knock()
         _leave()
 
+    def catch_endings(self, wanted: bool) -> None:
+        """Only while there is something to save: a handler in Python is less sure to end a
+        process than none, and spans are in the journal already."""
+        for number in _ENDINGS:
+            if wanted:
+                self._handle(number, self._end)
+            else:
+                self._give_back(number)
+
     def close(self) -> None:
-        """Give the signals back. Only the main thread can, and elsewhere they do no harm."""
-        for number, handler in self._handlers.items():
-            if self.is_here() and signal.getsignal(number) == handler:
+        for number in list(self._handlers):
+            self._give_back(number)
+
+    def _give_back(self, number: int) -> None:
+        if number in self._handlers and signal.getsignal(number) == self._handlers[number]:
+            try:
                 signal.signal(number, signal.SIG_DFL)
+            except ValueError:  # not the main thread
+                return
 
     def _handle(self, number: int, handler: Callable[[int, object], None]) -> None:
-        owner = getattr(signal.getsignal(number), "__self__", None)
-        if signal.getsignal(number) == signal.SIG_DFL or isinstance(owner, Home):
+        if signal.getsignal(number) == signal.SIG_DFL:
             try:
                 signal.signal(number, handler)
             except ValueError:  # not the main thread
@@ -110,6 +122,17 @@ class Home:
         finally:
             signal.signal(number, signal.SIG_DFL)
             os.kill(os.getpid(), number)
+
+
+def hold_endings() -> None:
+    """For a fork. A new child forgets a signal whose Python handler has not run yet, and a pool
+    that has just sent it SIGTERM would wait for ever."""
+    _masks[get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, _ENDINGS)
+
+
+def release_endings() -> None:
+    if (mask := _masks.pop(get_ident(), None)) is not None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _leave() -> None:

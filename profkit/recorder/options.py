@@ -14,6 +14,7 @@ AUTO, MODEL, OPTIMIZER, CALL = range(4)
 class Options:  # no dataclass: importing that module takes longer than Python's whole start
     skip: int = 3
     steps: int | None = 10
+    chosen_steps: bool = False  # spans alone keep every step, unless the user chose some
     max_seconds: float | None = 10.0
     step_on: str = "auto"
     stop: bool = False

@@ -82,6 +82,9 @@ class Schedule:
             self._end_step(end)
         if self._profilers.available:
             self._steer()
+        elif (options := self._options).chosen_steps and options.steps:
+            self.done = self._count > options.skip + options.steps
+            self._journal.limit = self._journal.size if self.done else None
 
     def settle(self) -> None:
         """Stop now if the steps are all there."""

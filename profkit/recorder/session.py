@@ -7,7 +7,7 @@ import sys
 from time import monotonic_ns, time_ns
 
 from profkit.recorder import spans
-from profkit.recorder.home import Home
+from profkit.recorder.home import Home, hold_endings, release_endings
 from profkit.recorder.imports import after_import
 from profkit.recorder.journal import JOURNAL_SUFFIX, Journal, say
 from profkit.recorder.options import AUTO, CALL, OPTIMIZER
@@ -37,7 +37,9 @@ _attached: dict[str, Hook] = {}
 class Session:
     """`on_signal` runs after SIGTERM has closed the recording, before the process dies."""
 
-    def __init__(self, folder: str, options: Options, on_signal: Callable[[], None]) -> None:
+    def __init__(
+        self, folder: str, options: Options, on_signal: Callable[[], None] | None = None
+    ) -> None:
         global current
         current = self
         self.folder, self.options, self.pid = folder, options, os.getpid()
@@ -46,6 +48,7 @@ class Session:
         self._memory: HostMemory | None = None
         self._refuses_profilers = self._saw_model = False
         self.home = Home(self._terminate)
+        self.home.catch_endings(on_signal is not None)
         path = os.path.join(folder, f"{self.pid}-{monotonic_ns()}{JOURNAL_SUFFIX}")
         facts = {"pid": self.pid, "parent": os.getppid(), "start": monotonic_ns()}
         facts["wall_clock"] = time_ns() - monotonic_ns()
@@ -68,11 +71,11 @@ class Session:
 
     def continue_in_child(self) -> None:
         """After a fork. A child's profiler waits for a model or a step: most are only helpers."""
+        self.home.close()
         for hook in self.profilers.running:
             hook.drop_after_fork()
-        self.home.close()
         self._close_probes()
-        child = Session(self.folder, self.options, lambda: None)
+        child = Session(self.folder, self.options)
         child.journal.note(forked=True, lazily=True)
         child._refuses_profilers = self._refuses_profilers
         child.profilers.available = self.profilers.available
@@ -175,6 +178,7 @@ class Session:
                 self.schedule.pause("size")
 
     def _follow_profilers(self) -> None:
+        self.home.catch_endings(bool(self.profilers.running or self.on_signal))
         if current is self and self.profilers.running:
             self.journal.limit, spans.journal = None, self.journal
         elif self.profilers.has_run:
@@ -187,7 +191,8 @@ class Session:
 
     def _terminate(self) -> None:
         self.close()
-        self.on_signal()
+        if self.on_signal:
+            self.on_signal()
 
     def _start_probes(self) -> None:
         if self.options.host_memory or self.options.stacks:
@@ -227,8 +232,11 @@ def _framework_imported(framework: Any) -> None:
 
 
 def _after_fork() -> None:
-    if current:
-        current.continue_in_child()
+    try:
+        if current:
+            current.continue_in_child()
+    finally:
+        release_endings()
 
 
 def _close() -> None:
@@ -249,7 +257,9 @@ def _hook_the_process() -> None:
     atexit.register(_close)
     os._exit = _exit  # type: ignore[assignment]  # which is how multiprocessing's children end
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_after_fork)
+        os.register_at_fork(
+            before=hold_endings, after_in_parent=release_endings, after_in_child=_after_fork
+        )
 
 
 _hook_the_process()

@@ -136,6 +136,7 @@ def _write(process: Process, trace: Trace, path: str) -> Written:
     stated = (label for one in (log, *process.helpers) for label in one.facts["label"])
     labels = {name for _, name, kind in stated if kind != MODEL_KIND}
     is_span = trace.name_matches(host.name, labels.__contains__) & ~host.is_a(Kind.MARK)
+    was_bounded = bool(process.segments) or log.options.chosen_steps
     return Written(
         path,
         trace.info.producer,
@@ -144,7 +145,7 @@ def _write(process: Process, trace: Trace, path: str) -> Written:
         int(np.count_nonzero(host.is_a(Kind.OPERATOR) & ~is_span)),
         int(np.count_nonzero(is_span)),
         int(np.count_nonzero(trace.device.is_a(Kind.KERNEL))),
-        bool(process.segments and log.step_source and not len(process.kept)),
+        was_bounded and log.step_source > 0 and not len(process.kept),
         process.stop_reason,
         trace.warnings,
     )

@@ -35,6 +35,8 @@ class Process:
     def kept(self) -> Ints:
         """The numbers of the steps that were asked for and that the profiler saw whole."""
         log, count = self.log, len(self.log.step_rows)
+        if log.options.chosen_steps and not log.facts["began"]:
+            return np.arange(count)[log.options.skip :][: log.options.steps]
         source, first = log.last("first_step") or (None, 0)
         if not self.segments or source != log.step_source:
             return np.arange(0)
@@ -61,16 +63,14 @@ class Process:
             table.start, table.end = clock(table.start), clock(table.end)
         own.memory.start = clock(own.memory.start)
         bounds = self._add_steps(own, found, clock)
-        if not found:
-            return build.assemble(own)
-
         part = self._part(bounds, found, clock, failed)
         if part:  # so that nothing outside it is warned of
             own.host, own.timers = (_overlapping(one, part) for one in (own.host, own.timers))
         if log.step_source == MODEL:
             for one in found:
                 segments.give_static_operators_roles(one.trace)
-        merged = segments.merge(own, [one.trace for one in found])
+        theirs = [one.trace for one in found]
+        merged = segments.merge(own, theirs) if theirs else build.assemble(own)
         if part and merged.source:  # what is wrong inside the part, its readers will find again
             ours = (*(one.code for one in own.warnings), "open_slice")
             merged.warnings = Notices(one for one in merged.warnings if one.code in ours)
@@ -117,13 +117,12 @@ class Process:
     def _part(
         self, bounds: Window | None, found: list[Segment], clock: Clock, failed: bool
     ) -> Window | None:
-        options, last = self.log.options, found[-1]
-        start, end = clock.at(self.log.process["start"]), clock.at(last.end)
-        ran_to_the_end = last.reason == "exit" or "events_lost" in self.warnings
-        if bounds is None or not len(self.kept):
-            return None if ran_to_the_end else Window(start, end)
-        if options.steps is None and not self.kept[0]:
-            return None if ran_to_the_end else Window(start, end)
+        """What to keep, or None for all."""
+        log, options = self.log, self.log.options
+        end = clock.at(found[-1].end if found else log.end)
+        if bounds is None or not len(self.kept) or (options.steps is None and not self.kept[0]):
+            stopped_early = self.stop_reason not in ("", "exit") and not self.warnings
+            return Window(clock.at(log.process["start"]), end) if stopped_early else None
         if options.steps is None or (failed and len(self.kept) < options.steps):
             return Window(bounds.start, max(end, bounds.end))
         return bounds
