@@ -3,12 +3,13 @@
 TYPE_CHECKING = False  # importing typing would double the time that `import profkit` takes
 if TYPE_CHECKING:
     from profkit.errors import ProfkitError as ProfkitError
-    from profkit.library import Cost as Cost
-    from profkit.library import Trace as Trace
-    from profkit.library import cost as cost
-    from profkit.library import load as load
+    from profkit.library.costs import Cost as Cost
+    from profkit.library.costs import cost as cost
+    from profkit.library.tables import Report as Report
+    from profkit.library.tables import Table as Table
+    from profkit.library.trace import Trace as Trace
+    from profkit.library.trace import load as load
     from profkit.model.node import Node as Node
-    from profkit.notebook import Table as Table
     from profkit.recorder.entry import record as record
     from profkit.recorder.spans import cancel_timer as cancel_timer
     from profkit.recorder.spans import mark as mark
@@ -22,13 +23,14 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Cost": "profkit.library",
+    "Cost": "profkit.library.costs",
     "Node": "profkit.model.node",
     "ProfkitError": "profkit.errors",
-    "Table": "profkit.notebook",
-    "Trace": "profkit.library",
-    "cost": "profkit.library",
-    "load": "profkit.library",
+    "Report": "profkit.library.tables",
+    "Table": "profkit.library.tables",
+    "Trace": "profkit.library.trace",
+    "cost": "profkit.library.costs",
+    "load": "profkit.library.trace",
     "record": "profkit.recorder.entry",
     "cancel_timer": "profkit.recorder.spans",
     "mark": "profkit.recorder.spans",

@@ -7,7 +7,7 @@ import pytest
 
 import profkit
 from profkit.analysis.views import VIEWS
-from support import SAMPLES, by_name, op, tables, write_trace
+from support import SAMPLES, by_name, op, report, tables, write_trace
 
 
 @pytest.fixture(scope="module")
@@ -92,3 +92,17 @@ def test_frames_hold_the_same_values(trace, view):
 def test_rows_and_columns(trace):
     table = trace.kernels
     assert table[-1] == list(table)[-1] == by_name(table)[table["name"][-1]]
+
+
+def test_explain_and_diff_have_the_tables_of_the_command_line():
+    paths = [SAMPLES / f"step_{when}.json.gz" for when in ("before", "after")]
+    before, after = map(profkit.load, paths)
+    for found, arguments in (
+        (after.explain("sort=0"), ("explain", paths[1], "--what-if=sort=0")),
+        (before.diff(after), ("diff", *paths)),
+    ):
+        wanted = report(*arguments)["tables"]
+        assert {name: list(getattr(found, name)) for name in wanted} == wanted
+        assert "aten::sort" in repr(found)
+        assert "aten::sort" in found._repr_html_()
+    assert list(after.breakdown) == list(after.explain()["breakdown"])

@@ -1,4 +1,4 @@
-"""A table as library users get it: it prints well and becomes a data frame."""
+"""Tables as library users get them: they print well and become data frames."""
 
 import shutil
 from collections.abc import Iterator
@@ -50,8 +50,7 @@ class Table:
         return next(iter(self._table.where(np.arange(len(self)) == range(len(self))[key])))
 
     def __repr__(self) -> str:
-        terminal = Terminal(shutil.get_terminal_size().columns, all_rows="table(..., top=0)")
-        return "\n".join(terminal.lines(model.Report([self._table])))
+        return _printed(model.Report([self._table]))
 
     def _repr_html_(self) -> str:
         table = self._table.top(self._table.limit)
@@ -60,11 +59,8 @@ class Table:
         rows = map("".join, zip(*(_html_cells(table, key) for key in keys), strict=True))
         hidden = [f"{counted(table.hidden, 'more row')}."] * bool(table.hidden)
         notes = "".join(f"<p>{escape(cells.printable(note))}</p>" for note in hidden + table.notes)
-        return (  # the classes stop a notebook from typesetting what lies between dollar signs
-            f'<div class="tex2jax_ignore mathjax_ignore"><table><caption>{escape(table.title)}'
-            f"</caption><tr>{head}</tr>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
-            f"{notes}</div>"
-        )
+        body = "".join(f"<tr>{row}</tr>" for row in [head, *rows])
+        return _block(f"<table><caption>{escape(table.title)}</caption>{body}</table>{notes}")
 
     def to_pandas(self) -> Any:
         """A pandas DataFrame. Numbers have nullable types, so nanoseconds stay exact."""
@@ -89,6 +85,44 @@ class Table:
             return polars.Series(key, values).scatter(np.flatnonzero(missing), None)
 
         return polars.DataFrame([series(*column) for column in self._table.columns.items()])
+
+
+class Report:
+    """A command's tables by name: `report.findings` or `report["findings"]`."""
+
+    def __init__(self, report: model.Report) -> None:
+        self._report = report
+        self.tables = {table.name: Table(table) for table in report.tables}
+        self.headline = " ".join(report.headline)
+        self.warnings = list(report.warnings)
+
+    def __getitem__(self, name: str) -> Table:
+        return self.tables[name]
+
+    def __getattr__(self, name: str) -> Table:
+        if name not in vars(self).get("tables", ()):
+            raise AttributeError(f"this report has no table {name!r}")
+        return self.tables[name]
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *self.tables})
+
+    def __repr__(self) -> str:
+        return _printed(self._report)
+
+    def _repr_html_(self) -> str:
+        tables = (table._repr_html_() for table in self.tables.values() if table or table.notes)
+        return _block(f"<p>{escape(cells.printable(self.headline))}</p>{''.join(tables)}")
+
+
+def _printed(report: model.Report) -> str:
+    terminal = Terminal(shutil.get_terminal_size().columns, all_rows="to_pandas()")
+    return "\n".join(terminal.lines(report))
+
+
+def _block(html: str) -> str:
+    """The classes stop a notebook from typesetting what lies between dollar signs."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
 
 
 def _html_cells(table: model.Table, key: str) -> list[str]:

@@ -1,26 +1,27 @@
-"""The library's front door: `profkit.load` and what it returns. See docs/library.md."""
+"""`profkit.load`, and the trace that it returns."""
 
-import os
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from profkit.analysis import summarize
-from profkit.analysis.cost.report import Costs
-from profkit.analysis.cost.samples import Part, Samples
+from profkit.analysis.cost.samples import Part
+from profkit.analysis.diff.reduce import reduce
+from profkit.analysis.diff.report import Listing, against_base
+from profkit.analysis.explain import explain
 from profkit.analysis.selection import Bounds, select
 from profkit.analysis.views import VIEWS, Request
 from profkit.formats import files
 from profkit.formats.files import StrPath
 from profkit.formats.keep import Keep
-from profkit.formats.program import read_program
+from profkit.library.costs import Cost, Program, cost
+from profkit.library.tables import Report, Table
 from profkit.model import trace as model
+from profkit.model.limits import Gates
 from profkit.model.node import DeviceEvent, Node, Walker
-from profkit.model.notices import Notice, Notices
-from profkit.model.table import Report, Row
-from profkit.model.units import counted
-from profkit.notebook import Table
+from profkit.model.notices import Notice
 
-Program = StrPath | Iterable[str]
+_FROM_EXPLAIN = ("findings", "breakdown", "idle", "critical_path")
 
 
 def load(path: StrPath) -> "Trace":
@@ -29,7 +30,7 @@ def load(path: StrPath) -> "Trace":
 
 
 class Trace:
-    """A recording. Each `summarize` view is also an attribute, such as `trace.operators`."""
+    """A recording. Each table is also an attribute, such as `trace.operators`."""
 
     def __init__(self, events: model.Trace) -> None:
         self._events = self._uncut = events
@@ -40,12 +41,14 @@ class Trace:
         return f"<Trace: {' '.join(summarize.headline(self._events))}>"
 
     def __getattr__(self, name: str) -> Table:
+        if name in _FROM_EXPLAIN:
+            return self._explained[name]
         if name not in VIEWS:
             raise AttributeError(f"'Trace' object has no attribute {name!r}")
         return self.table(name)
 
     def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *VIEWS})
+        return sorted({*super().__dir__(), *VIEWS, *_FROM_EXPLAIN})
 
     @property
     def metadata(self) -> model.Info:
@@ -91,9 +94,22 @@ class Trace:
         part._uncut, part._parts = self._uncut, [*self._parts, (steps, window_ns)]
         return part
 
-    def cost(self, *, program: Program | None = None, run: str | None = None) -> "Cost":
+    def cost(self, *, program: Program | None = None, run: str | None = None) -> Cost:
         """As `profkit.cost` of this trace alone."""
         return cost(self, program=program, run=run)
+
+    def explain(self, *what_ifs: str) -> Report:
+        """The tables of `profkit explain`, with answers to questions such as "gemm=2x"."""
+        return Report(explain(self._events, what_ifs))
+
+    @cached_property
+    def _explained(self) -> Report:
+        return self.explain()
+
+    def diff(self, new: "Trace") -> Report:
+        """The tables of `profkit diff`, with this trace as the base."""
+        base_runs, new_runs = [reduce(self._events)], [reduce(new._events)]
+        return Report(against_base(base_runs, new_runs, Gates(), Listing()).report)
 
     def save(self, path: StrPath, format: str | None = None) -> None:
         """Write the trace whole or not at all, as `format` or else the suffix says."""
@@ -103,62 +119,3 @@ class Trace:
 
 def _several(words: str | Sequence[str]) -> tuple[str, ...]:
     return (words,) if isinstance(words, str) else tuple(words)
-
-
-def cost(
-    trace: Trace | StrPath,
-    *more: Trace | StrPath,
-    program: Program | None = None,
-    run: str | None = None,
-) -> "Cost":
-    """The cost of each operator over all runs of some traces or files. See docs/cost.md.
-
-    `program` is a file or a list of operator types, and `run` names the range that is one run.
-    """
-    listed = read_program(program) if isinstance(program, str | os.PathLike) else program
-    samples, notices = Samples(run, listed), Notices()
-    for one in (trace, *more):
-        if isinstance(one, Trace):
-            events = one._uncut
-            samples.add(events, None, one._parts)
-        else:
-            events = files.read(one, Keep.TIMES)
-            samples.add(events, os.path.basename(one))
-        notices.extend(events.warnings)
-    return Cost(Costs(samples).report((), Request(), notices, for_people=False))
-
-
-class Cost:
-    """The tables of `profkit cost`. `cost[index]` is one operator's row; None is not measured."""
-
-    def __init__(self, report: Report) -> None:
-        tables = {table.name: Table(table) for table in report.tables}
-        self.whole: Row = tables["whole"][0]
-        self.ops, self.hot, self.unlisted = tables["ops"], tables["hot"], tables["unlisted"]
-        self.memory, self.timers, self.runs = tables["memory"], tables["timers"], tables["runs"]
-        self.warnings = list(report.warnings)
-
-    def __repr__(self) -> str:
-        return f"<Cost: {counted(self.whole['runs'], 'run')} of {counted(len(self), 'operator')}>"
-
-    def __len__(self) -> int:
-        return len(self.ops)
-
-    def __iter__(self) -> Iterator[Row]:
-        return iter(self.ops)
-
-    def __getitem__(self, index: int) -> Row:
-        if not -len(self) <= index < len(self):
-            raise IndexError(f"no index {index}: the program has {counted(len(self), 'operator')}")
-        row: Row = self.ops[int(index)]
-        return row
-
-    def time_ns(self, index: int | None = None) -> int | None:
-        """The median elapsed time of one operator, or with no index the length of a run."""
-        time: int | None = self.whole["whole_ns"] if index is None else self[index]["elapsed_ns"]
-        return time
-
-    def memory_bytes(self, index: int | None = None) -> int | None:
-        """The median bytes allocated by one operator, or with no index in a run."""
-        size: int | None = (self.whole if index is None else self[index])["total_bytes"]
-        return size

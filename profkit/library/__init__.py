@@ -1,0 +1,1 @@
+"""What `profkit.load` and `profkit.cost` return. See docs/library.md."""
