@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from profkit import library
+import profkit
 from profkit.analysis.cost import VIEWS
 from support import (
     ROOT,
@@ -58,7 +58,7 @@ def steps_of(*runs):
 
 
 def cost_of(*traces, **options):
-    return library.cost(*(library.Trace(trace_of(events)) for events in traces), **options)
+    return profkit.cost(*(library.Trace(trace_of(events)) for events in traces), **options)
 
 
 def rows(table, *keys):
@@ -114,13 +114,13 @@ def test_a_lost_pop_spoils_no_other_operator_or_run():
 
 
 def test_python_gives_time_and_memory_by_index_and_for_the_whole():
-    cost = library.cost(PUSH_POP, program=SAMPLES / "program.txt")
+    cost = profkit.cost(PUSH_POP, program=SAMPLES / "program.txt")
     assert [cost.time_ns(index) for index in (0, 2, -1)] == [520_000, None, 65_000]
     assert (cost.time_ns(), cost.memory_bytes(), cost.memory_bytes(0)) == (1_037_000, None, None)
     assert repr(cost) == "<Cost: 3 runs of 6 operators>"
     with pytest.raises(IndexError, match="6 operators"):
         cost[6]
-    spike = library.load(SAMPLES / "mem_spike.json.gz").cost()
+    spike = profkit.load(SAMPLES / "mem_spike.json.gz").cost()
     assert spike.memory_bytes(spike.hot["index"][0]) == 67_108_864
 
 
@@ -152,7 +152,7 @@ def test_a_range_around_the_runs_is_no_operator():
 
 
 def test_an_empty_program_costs_nothing():
-    for cost in (cost_of([mark(START, 0), mark(STOP, 9)]), library.cost(PUSH_POP, program=[])):
+    for cost in (cost_of([mark(START, 0), mark(STOP, 9)]), profkit.cost(PUSH_POP, program=[])):
         assert (len(cost), cost.time_ns()) == (0, 0)
     assert cost_of([step(0, 0, 9)]).time_ns() == 9000
 
@@ -183,7 +183,7 @@ def test_marks_out_of_turn():
 def test_a_run_that_lost_its_operators_with_the_files_end_is_left_out(tmp_path):
     path = write_trace(tmp_path / "t.json", steps_of(*[[("a", 5), ("b", 5), ("c", 5)]] * 3))
     path.write_text(path.read_text()[:-30])
-    cost = library.cost(path)
+    cost = profkit.cost(path)
     assert (cost.ops["runs"], codes(cost)) == ([2, 2, 2], ["cut_short", "partial_run"])
 
 
@@ -204,7 +204,7 @@ def test_steps_and_windows_choose_whole_runs(tmp_path):
     assert [row["step"] for row in both["runs"]] == [2]
     inside = report("cost", path, "--window", "1ms:1.5ms")["tables"]
     assert rows(inside["whole"], "runs", "whole_ns") == [(1, 500)]
-    assert library.load(path).select(window_ns=(500_000, None)).cost().runs["step"] == [1, 2, 3]
+    assert profkit.load(path).select(window_ns=(500_000, None)).cost().runs["step"] == [1, 2, 3]
 
 
 # Merging
@@ -380,7 +380,7 @@ def test_bad_usage_gets_one_line(tmp_path):
 @pytest.mark.shared
 @pytest.mark.parametrize("name", ["hta/ns_resolution.json.gz", "paddle/synthetic_gpu.pb"])
 def test_real_runs_agree_with_the_tree_and_the_steps_view(name):
-    trace = library.load(SHARED / name)
+    trace = profkit.load(SHARED / name)
     cost = trace.cost()
     assert cost.runs["whole_ns"] == trace.steps["host_ns"]
     assert cost.runs["gpu_ns"] == trace.steps["gpu_total_ns"]

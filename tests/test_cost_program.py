@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from profkit import library
+import profkit
 from profkit.analysis.cost import match
 from support import SAMPLES, op, refusal, report, run, span, step, trace_of
 
@@ -96,7 +96,7 @@ def test_a_program_of_which_nothing_ran_says_what_did(tmp_path):
 def test_a_program_as_people_save_it(tmp_path, encoding):
     text = "# forward\r\n mul \r\n\r\nrelu\t# in place\rOptimizer.step#SGD.step\r\nü"
     (tmp_path / "p").write_bytes(text.encode(encoding))
-    names = library.cost(PUSH_POP, program=tmp_path / "p").ops["name"]
+    names = profkit.cost(PUSH_POP, program=tmp_path / "p").ops["name"]
     assert names == ["mul", "relu", "Optimizer.step#SGD.step", "ü"]
 
 
