@@ -256,6 +256,7 @@ KERNELS = {
         "void flash_fwd_splitkv_combine_kernel<Flash_fwd_kernel_traits<64>>(Flash_fwd_params)",
         "void at::native::vectorized_elementwise_kernel<4, at::native::FillFunctor<float>>",
         "Cijk_Ailk_Bljk_SB_MT64x64x8_SE_K1",
+        "void Eigen::internal::EigenMetaKernel<Eigen::TensorConversionOp<float, bool>>",
     ],
     Verdict.UNKNOWN: ["triton_tem_fused_mm_0", "my_custom_kernel", "fused_moe_kernel"],
 }
@@ -271,3 +272,34 @@ def test_tensor_cores_by_kernel_name(answer):
 def test_info_and_overview(path):
     assert by_name(rows(path, "info"))["gpu:0 name"]["value"] == "A100"
     assert picked([by_name(rows(path, "overview"))["kernel"]], "calls", "time_ns") == [(6, 1120)]
+
+
+def stepping(pid, tid, offset):
+    own, events = {"pid": pid, "tid": tid}, []
+    for number in range(2):
+        at, n = 100 * number + offset, 100 * tid + 10 * number
+        events += [step(number, at, 100, **own), op("mm", at + 5, 10, **own)]
+        events += [launch(n, at + 6, **own), kernel("k", n, at + 10, 20, device=tid)]
+        events += [op("MmBackward0", at + 80, 10, **own), launch(n + 1, at + 81, **own)]
+        events += [kernel("k", n + 1, at + 85, 5, device=tid)]
+    return events
+
+
+@pytest.mark.parametrize("pid", [11, 12], ids=["threads", "processes"])
+def test_steps_that_run_at_once_each_keep_their_own_work(pid, tmp_path):
+    path = write_trace(tmp_path / "t.json", stepping(11, 1, 0) + stepping(pid, 2, 30))
+    assert picked(rows(path, "steps"), "operators", "gpu_total_ns") == [(2, 25)] * 4
+    assert picked(rows(path, "kernels", "--group-by=step"), "calls") == [(4,)] * 2
+
+
+def test_processes_that_step_at_once_have_stages_of_their_own(tmp_path):
+    path = write_trace(tmp_path / "t.json", stepping(11, 1, 0) + stepping(12, 2, 30))
+    assert picked(rows(path, "steps"), "forward_ns", "backward_ns") == [(10, 10)] * 4
+    assert picked(rows(path, "stages"), "host_ns", "gpu_total_ns") == [(40, 80), (40, 20), (320, 0)]
+
+
+def test_the_report_says_when_the_device_mostly_copies(tmp_path):
+    events = [kernel("k", 1, 1, 10), kernel(COPY, 2, 20, 90, cat="gpu_memcpy")]
+    assert (
+        "Copies and fills are 90%" in run("summarize", write_trace(tmp_path / "t.json", events)).out
+    )

@@ -73,6 +73,9 @@ def devices(trace: Trace, request: Request) -> Table:
     shown += ["tensor_core_pct", "sm_efficiency_pct", "occupancy_pct", "name"]
     shown += ["tensor_core_unknown_pct", "compute_ns", "kernels", "memory_bytes"]
     notes = [] if len(rows) else ["The trace has no device work."]
+    if (copying := int(work.duration[~is_kernel].sum())) > kernel_ns.sum():
+        share = copying / work.duration.sum()
+        notes.append(f"Copies and fills are {share:.0%} of device time: see --view copies.")
     notes += _cpu_notes(trace)
     return Table("devices", "Devices", columns, shown, notes, limit=None, upright=True)
 

@@ -18,7 +18,7 @@ def distributed(trace: Trace, request: Request) -> Table:
 
     def on_host(rows: Mask) -> Intervals:
         start = host.start[rows]
-        return intervals.of(start, host.end[rows], trace.step_at(start) % count)
+        return intervals.of(start, host.end[rows], trace.step_at(start, host.thread[rows]) % count)
 
     def total(spans: Intervals) -> Ints:
         return intervals.total(spans, count)

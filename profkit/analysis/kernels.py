@@ -30,7 +30,7 @@ def kernels(trace: Trace, request: Request) -> Table:
         "launch": lambda: keys.by_details(
             trace, events.details, _launch_text, "Launch configurations were not recorded."
         ),
-        "step": lambda: keys.by_step(trace, trace.launch_time[rows]),
+        "step": lambda: keys.by_step(trace, trace.launch_time[rows], trace.launch_thread[rows]),
     }
     extra = {name: makers[name]() for name in request.group_by}
     groups = Groups(events.name, *(key.number for key in extra.values()))

@@ -48,9 +48,9 @@ def by_thread(trace: Trace, rows: Ints) -> Key:
     return Key(trace.host.thread[rows], thread_names(trace))
 
 
-def by_step(trace: Trace, time: Ints) -> Key:
+def by_step(trace: Trace, time: Ints, thread: Ints) -> Key:
     note = None if len(trace.steps) else "The trace has no steps to group by."
-    return Key(trace.step_at(time) + 1, np.append(MISSING, trace.step_numbers), note)
+    return Key(trace.step_at(time, thread) + 1, np.append(MISSING, trace.step_numbers), note)
 
 
 def by_details(trace: Trace, details: Ints, describe: Callable[[Details], str], note: str) -> Key:

@@ -33,7 +33,7 @@ def levels(trace: Trace, request: Request) -> Table:
     columns = {
         "place": trace.text(events.name),
         "time_ns": events.start - trace.origin,
-        "step": keys.by_step(trace, events.start).shown(every),
+        "step": keys.by_step(trace, events.start, events.thread).shown(every),
         "allocated_bytes": allocated_level(trace),
         **{key: measured(values, values >= 0) for key, values in counters.items()},
         "change_bytes": events.change,

@@ -75,7 +75,7 @@ def _reserved_change(trace: Trace) -> Ints:
 def memory(trace: Trace, request: Request) -> Table:
     events = trace.memory
     name = keys.host_names(trace, owner_of(trace), "(no operator)")
-    extra = {key: keys.by_step(trace, events.start) for key in request.group_by}
+    extra = {key: keys.by_step(trace, events.start, events.thread) for key in request.group_by}
     groups = Groups(events.name, name.number, *(key.number for key in extra.values()))
     used = np.where(events.role == Role.RESERVE, 0, events.change)
     reserved = _reserved_change(trace)
@@ -118,7 +118,7 @@ def peaks(trace: Trace, request: Request) -> Table:
 
     for place, at in rows_by_place(trace).items():
         peak = at[np.argmax(level[at])]
-        step = trace.step_at(events.start[[peak]])
+        step = trace.step_at(events.start[[peak]], events.thread[[peak]])
         rows.append(
             {
                 "place": place,

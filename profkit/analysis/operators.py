@@ -26,7 +26,7 @@ class _Calls:
             "shape": lambda: keys.by_shape(trace, rows),
             "thread": lambda: keys.by_thread(trace, rows),
             "stack": lambda: keys.by_stack(trace, rows),
-            "step": lambda: keys.by_step(trace, trace.host.start[rows]),
+            "step": lambda: keys.by_step(trace, trace.host.start[rows], trace.host.thread[rows]),
         }
         self.keys = {name: makers[name]() for name in request.group_by}
         self.name = trace.host.name[rows]

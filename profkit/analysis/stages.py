@@ -1,5 +1,6 @@
 """Time in each stage of training: as the trace marks it, or inferred from its operators."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,17 @@ import numpy as np
 from profkit.analysis.groups import percent
 from profkit.analysis.views import Request
 from profkit.model import intervals, tree
-from profkit.model.arrays import INT_MAX, Array, Ints, Mask, lookup, objects, run_starts, sum_by
+from profkit.model.arrays import (
+    INT_MAX,
+    Array,
+    Ints,
+    Mask,
+    find,
+    lookup,
+    objects,
+    run_starts,
+    sum_by,
+)
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import STAGES, Kind, Role, among
 from profkit.model.table import Table, measured
@@ -22,6 +33,7 @@ class Stages(NamedTuple):
     spans: Intervals  # merged, with the role as the group
     marks: Ints  # the host rows that say which stage they are, outermost only
     forward_inferred: bool
+    delay: Ints  # for each thread, and last for none: how much later its spans are than its events
 
     def of(self, role: Role) -> Intervals:
         return self.spans.take(self.spans.group == role)
@@ -29,6 +41,7 @@ class Stages(NamedTuple):
     def at(self, trace: Trace, rows: Ints, time: Ints) -> Ints:
         """The stage above each host row (-1 for none), else the one running at its time."""
         role = np.zeros(len(time), np.int8)
+        time = time + self.delay[lookup(trace.host.thread, rows, -1)]
         for stage in reversed(_PRECEDENCE):
             role[intervals.covered(self.of(stage), time, time + 1) > 0] = stage
         mark = lookup(self.marks, np.searchsorted(self.marks, rows, "right") - 1, -1)
@@ -36,18 +49,31 @@ class Stages(NamedTuple):
         return np.where(inside, lookup(trace.host.role, mark, 0), role)
 
 
+def _delays(trace: Trace) -> Ints:
+    """Processes that each run steps have stages of their own, so they are laid end to end."""
+    delay = np.zeros(len(trace.process_of), np.int64)
+    if trace.steps_overlap:
+        stepping = np.unique(trace.process_of[trace.host.thread[trace.steps]])
+        delay += np.maximum(find(stepping, trace.process_of), 0)
+    return delay * (trace.span.end - trace.span.start + 1)
+
+
 def find_stages(trace: Trace) -> Stages:
-    host = trace.host
+    host, delay = trace.host, _delays(trace)
+    if delay.any():
+        later = delay[host.thread]
+        host = replace(host, start=host.start + later, end=host.end + later)
+        trace = replace(trace, host=host)
     marks = np.flatnonzero(among(host.role, STAGES))
     marks = marks[tree.outermost(marks, np.zeros_like(marks), trace.stop)]
     spans = intervals.of(host.start[marks], host.end[marks], host.role[marks])
     if host.is_a(Kind.STAGE).any() or not len(marks):
-        return Stages(intervals.merge(spans), marks, False)
+        return Stages(intervals.merge(spans), marks, False, delay)
 
     # Only single operators are known to be backward. A stage runs from the first of an unbroken
     # series to the last, and what the program calls before it in the step is the forward pass.
-    main = host.thread[trace.steps[0] if len(trace.steps) else marks[np.argmin(spans.group)]]
-    calls = np.flatnonzero(trace.is_operator & (host.thread == main))
+    main = host.thread[trace.steps if len(trace.steps) else marks[np.argmin(spans.group)]]
+    calls = np.flatnonzero(trace.is_operator & np.isin(host.thread, main))
     calls = calls[lookup(trace.operator_of, host.parent[calls], -1) < 0]
     calls = calls[intervals.covered(spans, host.start[calls], host.start[calls] + 1) == 0]
     backward = (spans.group == Role.BACKWARD) & trace.is_operator[marks]
@@ -62,7 +88,7 @@ def find_stages(trace: Trace) -> Stages:
             host.start[calls], host.end[calls], np.full(len(calls), Role.FORWARD)
         )
         parts.append(_series(trace, forward, spans.start))
-    return Stages(intervals.union(*parts), marks, inferred and len(calls) > 0)
+    return Stages(intervals.union(*parts), marks, inferred and len(calls) > 0, delay)
 
 
 def _precedes(trace: Trace, time: Ints, later: Ints) -> Mask:
@@ -82,7 +108,8 @@ def _series(trace: Trace, spans: Intervals, breaks: Ints) -> Intervals:
 
 def host_time_by_step(trace: Trace, found: Stages) -> dict[Role, Ints]:
     """For each stage that the trace has, and for Role.NONE, its time within each step."""
-    start, end = trace.host.start[trace.steps], trace.host.end[trace.steps]
+    steps = trace.host.take(trace.steps)
+    start, end = steps.start + found.delay[steps.thread], steps.end + found.delay[steps.thread]
     present = [role for role in STAGES if len(found.of(role).start)]
     times = {role: intervals.covered(found.of(role), start, end) for role in present}
     return times | {Role.NONE: end - start - intervals.covered(found.spans, start, end)}

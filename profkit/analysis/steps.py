@@ -20,7 +20,7 @@ def steps(trace: Trace, request: Request) -> Table:
     step = trace.step_of_device_event
     work = device.is_a(*WORK_KINDS) & (step >= 0)
     busy = intervals.total(intervals.of(device.start, device.end, step).take(work), count)
-    calls = trace.step_at(trace.host.start[trace.is_operator])
+    calls = trace.step_at(trace.host.start[trace.is_operator], trace.host.thread[trace.is_operator])
     by_stage = host_time_by_step(trace, find_stages(trace))
 
     def on_device(values: Ints) -> Ints:

@@ -72,12 +72,15 @@ class _Rows:
 
     def _group(self, table: Columns, rows: slice, first_id: int) -> dict[str, Any]:
         trace, events = self._trace, table.take(rows)
-        when = trace.launch_time[rows] if table is trace.device else events.start
+        if table is trace.device:
+            step = trace.step_of_device_event[rows]
+        else:
+            step = trace.step_at(events.start, vars(events)["thread"])
         columns = {
             "id": np.arange(len(events)) + first_id + rows.start,
             "name": _text(self._names, events.name),
             "start_ns": events.start,
-            "step": _known(lookup(trace.step_numbers, trace.step_at(when), -1)),
+            "step": _known(lookup(trace.step_numbers, step, -1)),
         }
         if isinstance(events, Slices):
             columns |= self._of_slices(events)

@@ -10,7 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from profkit.model import intervals, tree
-from profkit.model.arrays import Array, Floats, Ints, Mask, lookup, objects, sum_by
+from profkit.model.arrays import (
+    Array,
+    Floats,
+    Interner,
+    Ints,
+    Mask,
+    last_not_after,
+    lookup,
+    objects,
+    sum_by,
+)
 from profkit.model.events import CounterSamples, DeviceEvents, HostEvents, MemoryEvents
 from profkit.model.kinds import WORK_KINDS, Kind
 from profkit.model.notices import Notices
@@ -120,6 +130,11 @@ class Trace:
         """What the times that users see count from. Cutting a trace does not move it."""
         return (self.whole_span or self.span).start
 
+    @cached_property
+    def process_of(self) -> Ints:
+        """A number for each thread's process, then -1 for no thread."""
+        return np.append(Interner[int | str]().numbers(thread.pid for thread in self.threads), -1)
+
     # One value for each host event
 
     @cached_property
@@ -207,6 +222,10 @@ class Trace:
         launch = self.device.launch
         return np.where(launch >= 0, lookup(self.host.start, launch, 0), self.device.start)
 
+    @property
+    def launch_thread(self) -> Ints:
+        return lookup(self.host.thread, self.device.launch, -1)
+
     @cached_property
     def has_device_work(self) -> bool:
         return bool(self.device.is_a(*WORK_KINDS).any())
@@ -231,7 +250,7 @@ class Trace:
 
     @cached_property
     def step_of_device_event(self) -> Ints:
-        return self.step_at(self.launch_time)
+        return self.step_at(self.launch_time, self.launch_thread)
 
     @cached_property
     def step_ends(self) -> Ints:
@@ -248,8 +267,22 @@ class Trace:
             return self.span
         return Window(int(self.host.start[self.steps[0]]), int(self.step_ends.max()))
 
-    def step_at(self, time: Ints) -> Ints:
-        """The position in `steps` of the step running at each time, on any thread, or -1."""
+    @cached_property
+    def steps_overlap(self) -> bool:
+        """Whether several processes or threads were each in a step at once."""
+        start, end = self.host.start[self.steps], self.host.end[self.steps]
+        return bool((end[:-1] - tree.ROUNDING_NS > start[1:]).any())
+
+    def step_at(self, time: Ints, thread: Ints | None = None) -> Ints:
+        """The position in `steps` of the step running at each time, on any thread, or -1.
+
+        Where steps overlap, a `thread` that has steps keeps to its own, and else to its process's.
+        """
         start, end = self.host.start[self.steps], self.host.end[self.steps]
         found = np.searchsorted(start, time, "right") - 1
+        if thread is not None and self.steps_overlap:
+            opener = self.host.thread[self.steps]
+            for own, asked in (self.process_of[opener], self.process_of[thread]), (opener, thread):
+                within = last_not_after(own, start, asked, time)
+                found = np.where(np.isin(asked, own), within, found)
         return np.where(time < lookup(end, found, 0), found, -1)

@@ -32,7 +32,7 @@ class Meter:
         device, launched = trace.device, trace.launch_time
         work = device.is_a(*WORK_KINDS)
         self._work_call = np.where(work, self._call_of[device.launch], -1)
-        thread = lookup(host.thread, device.launch, -1)
+        thread = trace.launch_thread
         self._work_run = np.where(work, self._run_of(self._work_call, thread, launched), -1)
 
         memory = trace.memory

@@ -9,7 +9,6 @@ from profkit.errors import ProfkitError
 from profkit.model import tree
 from profkit.model.arrays import (
     MISSING,
-    Interner,
     Ints,
     Mask,
     find,
@@ -94,14 +93,10 @@ def _of_rows(trace: Trace, source: Source, rows: Ints) -> Runs:
     return Runs(source, start, end, step, finished, events.thread, lane, rows)
 
 
-def _processes(trace: Trace) -> Ints:
-    return Interner[int | str]().numbers(thread.pid for thread in trace.threads)
-
-
 def _lanes(trace: Trace, thread: Ints, start: Ints, end: Ints) -> Ints:
     """All threads together, else each process, else each thread: so that no runs overlap."""
     together = np.zeros(len(trace.threads) + 1, np.int32)
-    for lane in (together, np.append(_processes(trace), -1)):
+    for lane in (together, trace.process_of):
         order = sort_order(lane[thread], start)
         earlier, later = order[:-1], order[1:]
         same_lane = lane[thread[earlier]] == lane[thread[later]]
@@ -113,7 +108,7 @@ def _lanes(trace: Trace, thread: Ints, start: Ints, end: Ints) -> Ints:
 def _between_marks(trace: Trace, rows: Ints, notices: Notices) -> Runs:
     """Marks pair within a process. Pairing is sequential, and there are two marks a run."""
     marks = trace.host.take(rows[np.argsort(trace.host.start[rows], kind="stable")])
-    process = _processes(trace).tolist()
+    process = trace.process_of.tolist()
     found: list[tuple[int, int, int, bool]] = []  # start, end, thread, finished
     running: dict[int, tuple[int, int]] = {}  # the start and thread, by process
     seen: set[int] = set()
