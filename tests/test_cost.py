@@ -58,7 +58,7 @@ def steps_of(*runs):
 
 
 def cost_of(*traces, **options):
-    return profkit.cost(*(library.Trace(trace_of(events)) for events in traces), **options)
+    return profkit.cost(*(profkit.Trace(trace_of(events)) for events in traces), **options)
 
 
 def rows(table, *keys):
