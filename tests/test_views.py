@@ -289,7 +289,7 @@ def stepping(pid, tid, offset):
 def test_steps_that_run_at_once_each_keep_their_own_work(pid, tmp_path):
     path = write_trace(tmp_path / "t.json", stepping(11, 1, 0) + stepping(pid, 2, 30))
     assert picked(rows(path, "steps"), "operators", "gpu_total_ns") == [(2, 25)] * 4
-    assert picked(rows(path, "kernels", "--group-by=step"), "calls") == [(4,)] * 2
+    assert picked(rows(path, "kernels", "--group-by=step"), "calls") == [(2,)] * 4
 
 
 def test_processes_that_step_at_once_have_stages_of_their_own(tmp_path):
