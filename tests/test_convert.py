@@ -15,10 +15,12 @@ from profkit.formats.paddle import writer
 from support import (
     ROOT,
     SAMPLES,
+    event,
     kernel,
     launch,
     op,
     refusal,
+    report,
     run,
     run_process,
     step,
@@ -36,15 +38,15 @@ SOURCES = [
 def events_in(path):
     data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
     trace = json.loads(data, parse_float=Decimal)
-    for event in trace["traceEvents"]:
-        if "ts" in event:
-            event["ts"] = int(trace.get("baseTimeNanoseconds", 0) + 1000 * event["ts"])
+    for one in trace["traceEvents"]:
+        if "ts" in one:
+            one["ts"] = int(trace.get("baseTimeNanoseconds", 0) + 1000 * one["ts"])
     return trace["traceEvents"]
 
 
 def counted(events):
-    plain = ({key: value for key, value in event.items() if value != {}} for event in events)
-    return Counter(json.dumps(event, sort_keys=True, default=float) for event in plain)
+    plain = ({key: value for key, value in one.items() if value != {}} for one in events)
+    return Counter(json.dumps(one, sort_keys=True, default=float) for one in plain)
 
 
 @pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.name)
@@ -72,11 +74,11 @@ def test_json_has_small_exact_times_arrows_and_named_tracks(tmp_path):
     events = events_in(tmp_path / "t.json")
     assert (
         max(e.get("ts", 0) for e in json.loads((tmp_path / "t.json").read_text())["traceEvents"])
-        < 1e6
+        < 1e10
     )
     starts = {(e["pid"], e["tid"], e["ts"]) for e in events if e["ph"] == "X"}
     work = profkit.load(SAMPLES / "run.pb").device_events
-    assert {event.start_ns for event in work} <= {start for *_, start in starts}
+    assert {one.start_ns for one in work} <= {start for *_, start in starts}
     for phase in "sf":
         ends = [(e["pid"], e["tid"], e["ts"]) for e in events if e["ph"] == phase]
         assert len(ends) == len(work)
@@ -206,3 +208,43 @@ def test_parquet_gives_duckdb_the_same_figures(source, tmp_path):
     assert query("select sum(change_bytes) from events where role is null") == [
         (sum(row["net_bytes"] for row in found["memory"]),)
     ]
+
+
+@pytest.mark.parametrize("category", ["cpu_op", "plain"])
+def test_a_window_inside_nested_slices_keeps_which_is_the_parent(category, tmp_path):
+    events = [event(category, "inner", 20, 60, n=1), event(category, "outer", 10, 80, n=2)]
+    (source := tmp_path / "t.json").write_text(json.dumps(events))
+    run("convert", source, tmp_path / "cut.json", "--window=30us:40us")
+    found = tables(tmp_path / "cut.json", "operators")["operators"]
+    assert {row["name"]: row["cpu_self_ns"] for row in found} == {"inner": 10_000, "outer": 0}
+    written = events_in(tmp_path / "cut.json")
+    assert {(e["name"], e["args"]["n"]) for e in written} == {("inner", 1), ("outer", 2)}
+
+
+def test_a_cut_file_does_not_pass_off_repaired_times_as_measured(tmp_path):
+    events = [step(1, 5e6, 20), op("open", 5e6 + 9, -5e6 - 9), launch(1, 5e6), launch(2, 5e6 + 2)]
+    events += [kernel("k", 1, 0, 0), kernel("k", 2, 5e6 + 4, 4)]
+    run("convert", write_trace(tmp_path / "t.json", events), tmp_path / "cut.json", "--steps=1")
+    found = report("summarize", tmp_path / "cut.json", "--view=kernels")
+    assert [(row["calls"], row["min_ns"]) for row in found["tables"]["kernels"]] == [(2, 4000)]
+    assert {one["code"] for one in found["warnings"]} == {"lost_device_time", "open_slice"}
+
+
+def test_each_kernel_of_a_graph_gets_one_arrow_however_often_it_is_converted(tmp_path):
+    flow = {"cat": "ac2g", "name": "ac2g", "id": 1}
+    events = [launch(1, 1), flow | {"ph": "s", "pid": 1, "tid": 1, "ts": 1}]
+    for ts in (10, 20, 30):
+        events += [kernel("k", 1, ts, 5), flow | {"ph": "f", "pid": 0, "tid": 7, "ts": ts}]
+    source = write_trace(tmp_path / "t.json", events)
+    for name in ("a.json", "b.json"):
+        run("convert", source, source := tmp_path / name)
+        added = [e for e in events_in(source) if e.get("cat") == "launch"]
+        assert [e["ts"] for e in added if e["ph"] == "f"] == [20_000, 30_000]
+
+
+def test_json_has_nothing_that_perfetto_counts_as_an_error(tmp_path):
+    epoch = 1_700_000_000_000_000
+    events = [event("Trace", "profiler", epoch - 5_000_000, 1, pid="Spans"), op("a", epoch, 1), {}]
+    run("convert", write_trace(tmp_path / "t.json", events), tmp_path / "out.json")
+    written = json.loads((tmp_path / "out.json").read_text())["traceEvents"]
+    assert [0 <= one["ts"] < 1e12 for one in written] == [True, True]

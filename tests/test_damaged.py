@@ -95,6 +95,28 @@ def test_a_lost_kernel_time_is_a_call_with_no_duration(tmp_path):
     assert [warning["code"] for warning in found["warnings"]] == ["lost_device_time"]
 
 
+def test_times_of_zero_do_not_stretch_the_trace_back_to_1970():
+    epoch = 1_700_000_000_000_000
+    trace = trace_of([op("mm", epoch, 9), launch(1, 0, 0), kernel("k", 1, epoch + 2, 4)])
+    assert (trace.span.end - trace.span.start, "lost_host_time" in trace.warnings) == (9000, True)
+    trace = trace_of([op("mm", 5, 9), kernel("k", 1, -epoch, 0)], baseTimeNanoseconds=1000 * epoch)
+    assert (trace.span.end - trace.span.start, "lost_device_time" in trace.warnings) == (9000, True)
+    assert not trace_of([op("job", 0, 10**12), op("late", 10**12 - 5, 1)]).warnings
+
+
+def test_launch_ids_that_two_processes_share_are_doubted():
+    events = [launch(1, 1), kernel("k", 1, 20, 5)]
+    assert "ambiguous_launch" in trace_of([*events, launch(1, 3, pid=2)]).warnings
+    assert not trace_of([*events, launch(1, 3, tid=2), launch(2, 3, pid=2)]).warnings
+
+
+def test_a_producer_that_is_named_too_late_in_the_file_is_noticed():
+    name = {"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "/host:CPU"}}
+    events = [{"ph": "X", "name": "dot", "pid": 1, "ts": ts, "dur": 1} for ts in range(4000)]
+    assert "reordered" in trace_of([*events, name]).warnings
+    assert not trace_of([name, *events]).warnings
+
+
 def test_a_kernel_cannot_long_outlast_its_successor():
     trace = trace_of([kernel("k", 1, 100, 2_500_000), kernel("k", 2, 140, 10)])
     assert trace.device.duration.tolist() == [40_000, 10_000]

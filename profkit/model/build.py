@@ -39,6 +39,7 @@ def assemble(
     """
     device, memory = trace.device, trace.memory
     _give_device_roles(trace)
+    repair.move_lost_host_times(trace, clock_zero)
     repair.mark_lost_device_times(trace, clock_zero)
     repair.trim_inflated_kernels(trace)
     repair.close_open_slices(trace)
@@ -176,3 +177,17 @@ def _link_launches(trace: Trace) -> None:
     if (early := found < 0).any():
         found[early] = find(ids, wanted[early])
     device.launch[rows] = lookup(calls, found, -1)
+    _count_doubtful_launches(trace, calls, wanted)
+
+
+def _count_doubtful_launches(trace: Trace, calls: Ints, wanted: Ints) -> None:
+    """Each process counts its ids from the start, so traces that were pasted together clash."""
+    process = trace.process_of[trace.host.thread[calls]]
+    if len(calls) and process.min() < process.max():
+        ids = trace.host.correlation[calls]
+        shared = ids[process != process[find(ids, ids)]]
+        message = (
+            "several processes use one launch id, so device work may have the wrong operator; "
+            "if traces were joined, name their folder instead"
+        )
+        trace.warnings.add("ambiguous_launch", message, np.isin(wanted, shared).sum())

@@ -10,18 +10,34 @@ NO_END = INT_MAX
 """The end that a reader gives an event which was still running when recording stopped."""
 
 _SECOND = 10**9
+_DAY = 86_400 * _SECOND
 # Dependent launch overlaps kernels on a stream by microseconds, and graph branches by less
 # than this. ROCm's false durations are seconds.
 _IMPOSSIBLE_OVERLAP_NS = 50_000_000
 
 
+def move_lost_host_times(trace: Trace, clock_zero: int) -> None:
+    """Move host events stamped zero, over a day before the others, to where those start."""
+    host = trace.host
+    lost = host.start == clock_zero
+    if not lost.any() or lost.all():
+        return
+    first = host.start[~lost].min()
+    if first - clock_zero > _DAY:
+        # One whose end is among the others really did run all that time.
+        lost &= (host.end < first - _DAY) | (host.end == NO_END)
+        host.start[lost] = host.end[lost] = first
+        message = "a host event's time was lost: it counts as a call of no length"
+        trace.warnings.add("lost_host_time", message, lost.sum())
+
+
 def mark_lost_device_times(trace: Trace, clock_zero: int) -> None:
     """Find device events stamped zero, long before all else, or with no usable end."""
     device = trace.device
-    lost = device.start == clock_zero
+    lost = (device.start == clock_zero) | (device.start == 0)
     if lost.any():
         others = np.concatenate([trace.host.start, device.start[~lost]])
-        lost &= bool(len(others)) and int(others.min()) - clock_zero > _SECOND
+        lost &= bool(len(others)) and others.min() - device.start > _SECOND
         if lost.any():
             device.start[lost] = others.min()
     lost |= (device.end == NO_END) | (device.end < device.start)

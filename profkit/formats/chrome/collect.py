@@ -9,6 +9,7 @@ import numpy as np
 from profkit.errors import ProfkitError
 from profkit.formats.chrome import times
 from profkit.formats.chrome.batch import Label, Scalar, read_objects, text_of, track_id
+from profkit.formats.chrome.dialects import shows_too_late
 from profkit.formats.chrome.dialects.base import Dialect, HeaderValues, Links, TrackId, TrackNames
 from profkit.formats.chrome.document import Header
 from profkit.formats.chrome.pairs import pair
@@ -38,6 +39,7 @@ _LEFT_OUT = -1
 class _Stated(msgspec.Struct):
     version: int = FORMAT_VERSION
     warnings: list[Notice] = []
+    children_first: bool | None = None  # a small part has too few events to tell by
 
 
 class Collector:
@@ -90,6 +92,12 @@ class Collector:
     def finish(self, header: Header) -> Trace:
         if self.count and all(label.ph is None for label in self.labels):
             raise ProfkitError("not a trace: nothing in the JSON list is a trace event")
+        if shows_too_late(self.dialect, self.labels, self.names.processes.values()):
+            message = (
+                "the events that name the producer are not at the start of the file, so its "
+                "operators and kernels were read as plain slices"
+            )
+            self.notices.add("reordered", message)
         return _Builder(self, header).build()
 
 
@@ -144,6 +152,10 @@ class _Builder:
             trace.source = self._source(found.store, table)
         options = dialect.arrange(trace, links)
         del links
+        if stated.children_first is not None:
+            options["children_first"] = stated.children_first
+        if isinstance(trace.source, Source):
+            trace.source.children_first = bool(options.get("children_first"))
         if not options.get("stored_tree"):
             trace.memory.parent[:] = -1
         build.assemble(trace, clock_zero=self.base, **options)
@@ -303,5 +315,6 @@ class _Builder:
             self.stream_tracks,
             self.found.named,
             any((label.pid, label.tid) in starts for label in slices),
+            any(label.ph == "s" and label.cat == "launch" for label in self.labels),
             self.found.dialect.exact_times,
         )

@@ -63,11 +63,19 @@ def track_names(
 
 
 def arrows(
-    trace: Trace, threads: Sequence[Track], streams: Sequence[Track], base: int
+    trace: Trace,
+    threads: Sequence[Track],
+    streams: Sequence[Track],
+    base: int,
+    *,
+    but_first: bool = False,
 ) -> Iterator[Batch]:
-    """A flow from each launch to its device work."""
+    """A flow from each launch to its device work, or to all `but_first` of it."""
     host, device = trace.host, trace.device
-    for rows in _in_batches(np.flatnonzero((device.launch >= 0) & device.is_a(*WORK_KINDS))):
+    work = np.flatnonzero((device.launch >= 0) & device.is_a(*WORK_KINDS))
+    if but_first:
+        work = np.delete(work, np.unique(device.launch[work], return_index=True)[1])
+    for rows in _in_batches(work):
         launch, ids = device.launch[rows], (rows + _FIRST_FLOW_ID).tolist()
         for phase, tracks, track, time, rest in (
             ("s", threads, host.thread[launch], host.start[launch], b'{"id":%d}'),

@@ -1,5 +1,6 @@
 """Pair begin and end events. A stack is sequential by nature."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -66,8 +67,11 @@ def _pair_track(
             continue
         if time[begin] == time[row] and stretch[begin] != stretch[row]:
             # Written out of order, so this is a border between two slices, not an empty one.
-            earlier = (b for b in reversed(stack) if end[b] < 0 and time[b] < time[row])
-            begin = next(earlier, begin)
+            earlier = bisect_left(stack, time[row], key=time.__getitem__) - 1
+            while earlier >= 0 and end[stack[earlier]] >= 0:
+                del stack[earlier]
+                earlier -= 1
+            begin = stack[earlier] if earlier >= 0 else begin
         end[begin] = row
     for begin, around in outer.items():
         if end[begin] < 0 <= around:

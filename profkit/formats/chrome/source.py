@@ -31,7 +31,9 @@ class Source:
     stream_tracks: list[Track]
     named: set[Track | Scalar]  # the tracks and pids that have a name
     has_arrows: bool
+    has_our_arrows: bool
     exact_times: bool
+    children_first: bool = False  # which of two equal spans the file has first
 
 
 def is_launch_flow(label: Label) -> bool:

@@ -18,21 +18,24 @@ from profkit.model.trace import Trace
 
 # Viewers read ts as a double and multiply it by 1000, which is exact up to about here.
 _EXACT_IN_A_DOUBLE_NS = 4 * 10**15
+# Events in no table, such as the profiler's own span, can come first. Viewers drop a negative ts.
+_MARGIN_NS = 3600 * 10**9
 
 
 def write(trace: Trace, file: BinaryIO) -> Notices:
     header, base, frames = events_of(trace)
     shift = 0
     if trace.span.end - base > _EXACT_IN_A_DOUBLE_NS:
-        shift = (trace.span.start - base) // 10**9 * 10**9
+        shift = (trace.span.start - base - _MARGIN_NS) // 10**9 * 10**9
     header = header | {BASE_KEY: Raw(b"%d" % (base + shift))}
     members = msgspec.json.format(msgspec.json.encode(header), indent=-1)
     file.write(members[:-1] + b',\n"traceEvents":[\n')
     separator = b""
     with closing(ordered_map(lambda frame: lines(unpack(frame), shift), frames)) as results:
         for _, text in results:
-            file.writelines((separator, text))
-            separator = b",\n"
+            if text:
+                file.writelines((separator, text))
+                separator = b",\n"
     file.write(b"\n]}\n")
     return Notices()
 
@@ -63,4 +66,6 @@ def lines(batch: Batch, shift: int) -> bytes:
         (b"" if rest == EMPTY else _after_comma(bytes(rest)) for rest in batch.rest or ()),
         (b"" if args == EMPTY else b',"args":%b' % args for args in batch.args),
     )
-    return b",\n".join(b"{%b}" % b"".join(parts)[1:] for parts in zip(*columns, strict=True))
+    # Paddle and XLA end their lists with {}, which Perfetto counts as an error.
+    events = filter(None, map(b"".join, zip(*columns, strict=True)))
+    return b",\n".join(b"{%b}" % members[1:] for members in events)
