@@ -106,3 +106,11 @@ def test_explain_and_diff_have_the_tables_of_the_command_line():
         assert "aten::sort" in repr(found)
         assert "aten::sort" in found._repr_html_()
     assert list(after.breakdown) == list(after.explain()["breakdown"])
+
+
+def test_a_window_may_be_given_in_floats_but_not_backwards():
+    trace = profkit.load(SAMPLES / "mem_spike.json.gz")
+    wanted = list(trace.select(window_ns=(500_000, 10**7)).operators)
+    assert list(trace.select(window_ns=(5e5, 1e7)).operators) == wanted
+    with pytest.raises(profkit.ProfkitError, match="must end after"):
+        trace.select(window_ns=(10**6, 10))

@@ -118,3 +118,8 @@ def test_markdown_names_no_user_or_host(tmp_path):
     out = run("summarize", write_trace(tmp_path / "t.json", events), "--format=markdown").out
     assert "`load (~/train.py:3)`" in out
     assert "`get http://HOST/x`" in out
+
+
+def test_a_backward_node_keeps_its_own_name_when_shortened():
+    names = ["autograd::engine::evaluate_function: AddmmBackward0", "AddmmBackward0"]
+    assert shorten(names, 24) == ["eval: AddmmBackward0", "AddmmBackward0"]

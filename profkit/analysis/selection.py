@@ -14,8 +14,11 @@ def select(trace: Trace, steps: Bounds | None = None, window: Bounds | None = No
         trace = cut(trace, _of_steps(trace, *steps), by_launch=True)
     if window:
         origin, (first, last) = trace.origin, trace.span
-        start = origin + (window[0] or 0)
-        end = last + 1 if window[1] is None else origin + window[1]
+        # A float such as 1e6 would turn every clipped time into a double, and round it.
+        start = origin + int(window[0] or 0)
+        end = last + 1 if window[1] is None else origin + int(window[1])
+        if window[1] is not None and end <= start:
+            raise ProfkitError("the window must end after it starts")
         if start > last or end <= first:
             covers = f"{time_text(first - origin)} to {time_text(last - origin)}"
             raise ProfkitError(f"the window is outside the trace, which runs from {covers}")

@@ -53,7 +53,7 @@ def _simplified(name: str) -> str:
     """A C++ function without its return type, parameters and namespaces."""
     bare = _without_parameters(name)
     if bare == name and "<" not in name:
-        return name.removeprefix("autograd::engine::")
+        return name.replace("autograd::engine::evaluate_function", "eval")
     bare = re.sub(r"^(?:void |std::enable_if<.*?>::type )", "", bare)
     return _NAMESPACE.sub("", bare)
 
