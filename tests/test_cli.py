@@ -57,6 +57,11 @@ def test_a_closed_pipe_is_quiet():
         assert (child.stderr.read(), child.wait()) == (b"", 0)
 
 
+def test_a_closed_stdout_is_one_line():
+    done = run_process("summarize", SAMPLE, status=2, preexec_fn=lambda: os.close(1))
+    assert done.err == "profkit: error: standard output: cannot write: Bad file descriptor\n"
+
+
 def on_a_terminal(*args, **settings):
     ours, theirs = pty.openpty()
     environment = {k: v for k, v in os.environ.items() if k != "NO_COLOR"} | {"TERM": "xterm"}

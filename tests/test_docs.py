@@ -47,6 +47,7 @@ def test_commands_print_what_is_shown(page, blocks, execute):
     for example in (found for block in blocks for found in COMMAND.finditer(block)):
         command, shown = example.groups()
         printed = execute("bash", "-c", command).stdout
+        assert "Traceback" not in printed, printed
         if os.environ.get("UPDATE_DOCS") and "...\n" not in shown:
             text = re.escape(example[0]) + r"(?=\$ |```)"
             parts = re.split(text, page.read_text())

@@ -91,6 +91,8 @@ def test_frames_hold_the_same_values(trace, view):
 
 def test_rows_and_columns(trace):
     table = trace.kernels
+    assert table[1:3] == list(table)[1:3]
+    assert trace.tree[3] == list(trace.tree)[3]
     assert table[-1] == list(table)[-1] == by_name(table)[table["name"][-1]]
 
 

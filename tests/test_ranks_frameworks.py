@@ -122,4 +122,4 @@ def test_a_scheduler_that_does_not_answer(tmp_path):
 def test_without_dask(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     Simulation(2, data_parallel(2)).write(tmp_path)
-    assert "profkit[dask]" in refusal("summarize", tmp_path, "--scheduler", "unused")
+    assert "extra [dask]" in refusal("summarize", tmp_path, "--scheduler", "unused")

@@ -44,7 +44,10 @@ _RULES = (
         r"(?<![a-z0-9])[sdcz](?:gemm|cudnn)|gemv|gemmk1|gemmsn|^cijk_\w*_mt\d+x|depthwise"
         r"|[dw]grad(?:2d)?(?:_alg\d)?_engine|winograd|fft|^triton_(?:poi|red|per|for)_",
     ),
-    (Verdict.UNKNOWN, r"gemm|conv(?!er[ts])|matmul|mm_|_mm|attn|attention|[dw]grad|fprop|moe|cutlass"),
+    (
+        Verdict.UNKNOWN,
+        r"gemm|conv(?!er[ts])|matmul|mm_|_mm|attn|attention|[dw]grad|fprop|moe|cutlass",
+    ),
     (
         Verdict.NO,
         r"at::native::|at_cuda_detail::|cub::|rocprim::|thrust::|eigen::|phi::|[nr]ccl|elementwise"

@@ -49,6 +49,8 @@ def profkit() -> None:
 
 
 def main() -> NoReturn:
+    if sys.stdout is None:  # closed by the shell; writing to this fails as it should
+        sys.stdout = open(os.open(os.devnull, os.O_RDONLY), "w")  # noqa: SIM115
     try:
         sys.exit(profkit.main(prog_name="profkit", standalone_mode=False))
     except click.ClickException as error:

@@ -63,7 +63,9 @@ def _library() -> Any:
     try:
         import distributed
     except ImportError:
-        raise ProfkitError("--scheduler needs Dask: pip install 'profkit[dask]'") from None
+        raise ProfkitError(
+            "--scheduler needs Dask: install profkit with the extra [dask]"
+        ) from None
     logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # errors are raised too
     return distributed
 

@@ -43,11 +43,14 @@ class Table:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return iter(self._table)
 
-    def __getitem__(self, key: str | int) -> Any:
-        """A column as a list, or a row as a dict."""
+    def __getitem__(self, key: str | int | slice) -> Any:
+        """A column as a list, a row as a dict, or some rows as a list."""
         if isinstance(key, str):
             return self._table[key]
-        return next(iter(self._table.where(np.arange(len(self)) == range(len(self))[key])))
+        rows = np.atleast_1d(np.array(range(len(self))[key], np.int64))
+        columns = {name: values[rows] for name, values in self._table.columns.items()}
+        found = list(model.Table(self.name, "", columns))
+        return found if isinstance(key, slice) else found[0]
 
     def __repr__(self) -> str:
         return _printed(model.Report([self._table]))
