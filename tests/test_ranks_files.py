@@ -14,7 +14,7 @@ from jobs import Pause, Simulation, data_parallel
 
 from profkit.formats import files, pool, processes
 from profkit.formats.folders import Failure
-from support import SAMPLES, op, refusal, report, run, tables, write_trace
+from support import ROOT, SAMPLES, op, refusal, report, run, tables, write_trace
 
 JOB = Simulation(3, data_parallel(3, lambda rank, _: [Pause(3000)] * (rank == 1)), steps=4)
 
@@ -37,6 +37,18 @@ def test_a_folder_a_pattern_and_a_list_are_alike(folder):
     assert report("summarize", *sorted(folder.iterdir(), reverse=True)) == expected
     assert report("summarize", folder.parent) == expected
     assert "rank 1" in expected["headline"][1]
+
+
+def test_the_two_files_that_jax_writes_are_one_run(tmp_path):
+    logs = tmp_path / "plugins/profile/2026_01_01"
+    logs.mkdir(parents=True)
+    data = ROOT / "tests/data/producers"
+    (logs / "host.xplane.pb").write_bytes(gzip.decompress((data / "jax.xplane.pb.gz").read_bytes()))
+    shutil.copy(data / "jax.trace.json.gz", logs / "host.trace.json.gz")
+    for command in ("summarize", "explain", "cost"):
+        alone = report(command, logs / "host.xplane.pb")
+        assert report(command, tmp_path)["tables"] == alone["tables"]
+    assert report("diff", tmp_path, tmp_path)["tables"]["summary"][0]["base_runs"] == 1
 
 
 def test_other_files_are_passed_over_quietly(folder):

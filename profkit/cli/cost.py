@@ -100,9 +100,10 @@ def cost(
     from profkit.analysis.cost.report import Costs
     from profkit.analysis.cost.samples import Samples
     from profkit.cli import output
+    from profkit.formats.folders import traces_in
     from profkit.formats.program import read_program
 
-    named, traces = traces or command[:1], [file for path in traces for file in _files(path)]
+    named, traces = traces or command[:1], [file for path in traces for file in traces_in(path)]
     arguments = [word.rpartition("=")[2] for word in command]
     output.refuse_to_overwrite(style.output, [*traces, *filter(None, [program]), *arguments])
     if style.output and style.output != "-":
@@ -121,21 +122,6 @@ def cost(
     for_people = style.format not in ("json", "csv")
     output.emit(costs.report(views, request, of_files, for_people), style, named)
     return status
-
-
-def _files(path: str) -> list[str]:
-    """The path itself, or the traces in a folder. A damaged one is never passed over."""
-    from profkit.formats import folders
-
-    if path == "-" or not folders.names_many([path]):
-        return [path]
-    for level in folders.by_depth([path]):
-        found, failures = folders.sift(level)
-        if damaged := folders.worth_naming(failures, found):
-            raise ProfkitError(f"{damaged[0].path}: {damaged[0].cause}")
-        if found:
-            return found
-    raise ProfkitError(f"{path}: no trace was found here")
 
 
 def _measure(samples: "Samples", paths: Sequence[str], part: options.Part) -> "Notices":

@@ -94,23 +94,13 @@ def find(paths: Sequence[str], how: Reading[Value]) -> Found[Value]:
 
 def read_all(paths: Sequence[str], how: Reading[Value]) -> Results[Value]:
     subject = paths[0] + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
-    traces: list[Reduced[Value]] = []
-    failures: list[Failure] = []
-    for level in folders.by_depth(paths):
-        likely, unlikely = folders.sift(level)
-        results = _reduce_all(likely, how) if likely else []
-        traces = [one for one in results if isinstance(one, Reduced)]
-        failures += [*unlikely, *(one for one in results if isinstance(one, Failure))]
-        if traces:
-            break
-    read = [one.path for one in traces]
-    damaged = folders.worth_naming(failures, read)
+    read, damaged = folders.search(paths, partial(_reduce_all, how=how))
     output.refuse_to_overwrite(how.output, [*read, *(one.path for one in damaged)])
-    if not traces:
+    if not read:
         raise ProfkitError(
             f"{damaged[0].path}: {damaged[0].cause}" if damaged else f"{subject}: no trace is there"
         )
-    return Results(subject, traces, damaged)
+    return Results(subject, list(read.values()), damaged)
 
 
 def _reduce_all(paths: list[str], how: Reading[Value]) -> list[Reduced[Value] | Failure]:

@@ -3,12 +3,15 @@
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from profkit.errors import ProfkitError
 from profkit.formats import files
 from profkit.formats.detect import reader_for
+
+Value = TypeVar("Value")
 
 MERGED_KEY = "profkitMergedRanks"
 """The first key of a timeline that was merged from ranks, and is no rank itself."""
@@ -16,6 +19,8 @@ MERGED_KEY = "profkitMergedRanks"
 _MAX_DEPTH = 4
 _NEVER_TRACES = (".log", ".out", ".err", ".txt", ".jsonl", ".tmp", ".part", "~")
 _TRACE_SUFFIX = re.compile(r"\.(?:json|pb|sqlite)(?:\.(?:gz|zst|xz|bz2))?$", re.IGNORECASE)
+_VIEWERS_COPY = re.compile(r"\.trace\.json(?:\.gz)?$")
+_XPLANE = re.compile(r"\.xplane\.pb(?:\.gz)?$")
 _SOMETHING_ELSE = re.compile(r"not a trace|this is ")
 
 
@@ -38,7 +43,38 @@ def _is_pattern(path: str) -> bool:
     return not os.path.lexists(path) and glob.escape(path) != path
 
 
-def by_depth(paths: Sequence[str]) -> Iterator[list[str]]:
+def search(
+    paths: Sequence[str], read: Callable[[list[str]], Sequence[Value | Failure]]
+) -> tuple[dict[str, Value], list[Failure]]:
+    """What `read` makes of each trace at the first depth that has one, and the damaged traces."""
+    found: dict[str, Value] = {}
+    failures: list[Failure] = []
+    for level in _by_depth(paths):
+        likely, unlikely = _sift(level)
+        failures += unlikely
+        for path, result in zip(likely, read(likely) if likely else [], strict=True):
+            if isinstance(result, Failure):
+                failures.append(result)
+            else:
+                found[path] = result
+        if found:
+            break
+    return found, _worth_naming(failures, list(found))
+
+
+def traces_in(path: str) -> list[str]:
+    """The path itself, or the traces in a folder. A damaged one is never passed over."""
+    if path == "-" or not names_many([path]):
+        return [path]
+    found, damaged = search([path], list)
+    if damaged:
+        raise ProfkitError(f"{damaged[0].path}: {damaged[0].cause}")
+    if not found:
+        raise ProfkitError(f"{path}: no trace was found here")
+    return list(found)
+
+
+def _by_depth(paths: Sequence[str]) -> Iterator[list[str]]:
     """The files that are named or lie in the named folders, then each deeper level of them."""
     named = [found for path in paths for found in _expanded(path)]
     level = [
@@ -77,7 +113,7 @@ def is_merged(path: str) -> bool:
         return False
 
 
-def sift(paths: Sequence[str]) -> tuple[list[str], list[Failure]]:
+def _sift(paths: Sequence[str]) -> tuple[list[str], list[Failure]]:
     """The files that start as a trace does, and why the others do not."""
     likely, failures = [], []
     for path in paths:
@@ -90,10 +126,12 @@ def sift(paths: Sequence[str]) -> tuple[list[str], list[Failure]]:
             likely.append(path)
         except ProfkitError as error:
             failures.append(Failure.of(path, error))
-    return likely, failures
+    # JAX writes each run twice: HOST.xplane.pb, and a part of it for viewers.
+    runs = {_XPLANE.sub("", path) for path in likely if _XPLANE.search(path)}
+    return [path for path in likely if _VIEWERS_COPY.sub("", path) not in runs], failures
 
 
-def worth_naming(failures: Sequence[Failure], traces: Sequence[str]) -> list[Failure]:
+def _worth_naming(failures: Sequence[Failure], traces: Sequence[str]) -> list[Failure]:
     """The damaged traces, without the logs, settings and reports that lie beside them."""
 
     def form(path: str) -> str:
