@@ -73,6 +73,12 @@ def test_a_replacement_is_charged_only_the_difference_also_on_a_slower_machine()
     assert blamed(BASE, runs(replaced, speed=1.5)) == []
 
 
+def test_a_stall_in_the_base_does_not_make_larger_inputs_an_improvement():
+    stalled = runs(changed(MODEL, "aten::relu", time=9000))
+    new = runs((*changed(MODEL, "aten::relu", time=1250, shapes=(40, 64)), SORT))
+    assert blamed(stalled, new) == [("aten::sort", "new", 800)]
+
+
 def test_a_hair_of_shape_is_not_charged_the_noise():
     assert blamed(BASE, runs(changed(MODEL, "aten::relu", time=1900, shapes=(32, 65)))) == []
 
@@ -380,12 +386,29 @@ def without(events, *categories, where=lambda event: True):
         (loop([*GPU_MODEL[:2], *(o._replace(kernels=()) for o in GPU_MODEL[2:])]), "kernels are"),
         (loop(GPU_MODEL[:1]), "most of the base's operators are missing"),
         (loop(()), "no device events"),
+        ([e | {"dur": 0} if e["cat"] == "kernel" else e for e in loop(GPU)], "take no time"),
         ([loop(GPU, 1)[0] | {"ph": "B"}, *loop(GPU, 1)[1:5]], "only step never ended"),
     ],
 )
 def test_missing_events_never_pass_as_faster(events, cause):
     with pytest.raises(ProfkitError, match=f"cannot be judged.*{re.escape(cause)}"):
         judged(GPU_BASE, [reduce(trace_of(events))])
+
+
+def test_a_few_large_kernels_that_are_lost_do_not_pass_as_faster():
+    small = Op("aten::fill_", 20, kernels=(("fill", 1),))
+    events = loop((*GPU_MODEL, *[small] * 99))
+    lossy = without(events, "kernel", where=lambda event: event["name"] == "mm_kernel")
+    with pytest.raises(ProfkitError, match="some of their kernels are missing"):
+        judged([reduce(trace_of(events))], [reduce(trace_of(lossy))])
+
+
+def test_kernels_that_many_operators_lack_were_lost_and_that_one_lacks_were_spared():
+    bare = [one._replace(kernels=()) for one in GPU_MODEL]
+    base = runs(GPU_MODEL * 4)
+    with pytest.raises(ProfkitError, match="some of their kernels are missing"):
+        judged(base, runs((*GPU_MODEL * 3, *bare)))
+    assert blamed(base, runs((bare[0], *GPU_MODEL[1:]) * 4)) == []
 
 
 def test_unknown_and_different_numbers_of_steps_cannot_be_judged():

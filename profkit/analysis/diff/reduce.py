@@ -1,5 +1,6 @@
 """From a Trace to a Run: the typical step, and how far the others stray from it."""
 
+import math
 import re
 from collections import defaultdict
 
@@ -37,6 +38,9 @@ def reduce(trace: Trace) -> Run:
     calls = collector.calls()
     if (lost := _lost_pct(trace, steps)) > _MOST_LOST_PCT:
         raise ProfkitError(f"cannot be judged: {lost:.0f}% of its launches have no device event")
+    kernels = trace.device.is_a(Kind.KERNEL)
+    if kernels.any() and not trace.device.duration[kernels].any():
+        raise ProfkitError("cannot be judged: the trace's kernels take no time")
     work = _work(calls, collector, len(steps.ns))
     recorded = {
         "memory": len(trace.memory),
@@ -55,7 +59,7 @@ def reduce(trace: Trace) -> Run:
         skipped_steps=steps.skipped,
         step_ns=int(np.median(steps.ns)),
         idle_ns=_idle_ns(trace, steps),
-        lost_pct=round(lost, 1),
+        lost_pct=math.ceil(10 * lost) / 10,
         peaks=_peaks(trace, steps),
         work=sorted(work, key=lambda one: (one.name, one.kind, one.owner)),
         stopped_ns=_stopped_ns(trace, steps),

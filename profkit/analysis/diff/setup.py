@@ -39,13 +39,12 @@ def obstacle(base: Sequence[Run], new: Sequence[Run], pairs: list[Pair]) -> str 
         for side, runs, others in (("new", new, base), ("base", base, new)):
             if not all(map(has, runs)) and any(map(has, (*runs, *others))):
                 return f"a {side} trace has no {what}, and another trace has"
-    if max(run.lost_pct for run in new) > median(run.lost_pct for run in base) + _MOST_LOST_PCT:
-        return (
-            f"{max(run.lost_pct for run in new)}% of the new side's launches have no device event"
-        )
+    lost, usually_lost = max(run.lost_pct for run in new), median(run.lost_pct for run in base)
+    if lost > usually_lost + _MOST_LOST_PCT:
+        return f"{lost}% of the new side's launches have no device event"
     if any(run.marks != "marked" for run in (*base, *new)) and _all_calls_moved(pairs):
         return "the sides seem to hold different numbers of steps: mark each step in the program"
-    return _vanished(pairs)
+    return _vanished(pairs, median(run.step_ns for run in base), lost > usually_lost)
 
 
 def _has_device_work(run: Run) -> bool:
@@ -67,7 +66,7 @@ def _all_calls_moved(pairs: list[Pair]) -> bool:
     return bool(usual != 1 and ((ratios - 1) / (usual - 1) > 0.5).sum() >= _LEAST_IN_A_LOOP)
 
 
-def _vanished(pairs: list[Pair]) -> str | None:
+def _vanished(pairs: list[Pair], step_ns: float, lost_more: bool) -> str | None:
     """Work that is gone with nothing in its place was more likely not recorded."""
     host, device = ([p for p in pairs if p.key.on_device == side] for side in (False, True))
     gone = sum(not p.new.present for p in host if p.base.fewest)
@@ -79,8 +78,16 @@ def _vanished(pairs: list[Pair]) -> str | None:
     same = {p.key.name for p in host if p.base.calls == p.new.calls and p.work.kind == "operator"}
     launched = [p for p in device if p.key.owner in same]
     before, after = (sum(getattr(p, side).calls for p in launched) for side in ("base", "new"))
-    if after <= before / 2 and before and not any(p.new.calls > p.base.calls for p in launched):
+    if any(p.new.calls > p.base.calls for p in launched):
+        return None
+    if after <= before / 2 and before:
         return (
             "the same operators ran on the new side, but half or more of their kernels are missing"
         )
+    # A library may spare an operator or two a kernel, but then it spares the launch as well.
+    fewer = [p for p in launched if p.new.most < p.base.fewest]
+    lost_ns = sum(p.base.ns * (1 - p.new.calls / p.base.calls) for p in fewer)
+    is_wide = len({p.key.owner for p in fewer}) >= _LEAST_GONE
+    if lost_ns > _MOST_LOST_PCT / 100 * step_ns and (lost_more or is_wide):
+        return "the same operators ran on the new side, but some of their kernels are missing"
     return None

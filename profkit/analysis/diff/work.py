@@ -134,9 +134,11 @@ def _plausible(ns: float, added: list[_Calls], removed: list[_Calls], speed: flo
     """No more than the inputs' sizes can explain, or a hair's change would be charged the noise."""
     before, after = speed * _ns(removed), _ns(added)
     types = [{t for line in lines for t in _types(line.shapes)} for lines in (added, removed)]
-    if types[0] != types[1] or max(before, after) > _BEYOND_HOST_NOISE * min(before, after):
-        return ns
     growth = _log_size(added) - _log_size(removed)
+    # Larger inputs that seem far quicker met a stall in the base, which must not pay for the rest.
+    fell = before > _BEYOND_HOST_NOISE * after and growth <= 0
+    if types[0] != types[1] or fell or after > _BEYOND_HOST_NOISE * before:
+        return ns
     reach = math.exp(max(min(2 * growth, 2), -2)) * _count(added) / _count(removed)
     return median((0, ns, before * (reach - 1)))
 
