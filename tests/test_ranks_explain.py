@@ -22,6 +22,26 @@ def test_waiting_for_a_straggler_is_not_also_communication_or_host_work(tmp_path
     assert (found["straggler"]["rank"], found["straggler"]["saving_ns"]) == (1, 6e6)
 
 
+def test_a_stragglers_pause_is_not_host_work_too_when_its_peers_have_some(tmp_path):
+    found = findings(job_with(tmp_path / "one", rank0=[Pause(1500)], rank1=[Pause(9000)]))
+    assert sum(one["saving_ns"] for one in found.values()) == pytest.approx(9e6, rel=0.02)
+    pauses = {f"rank{n}": [Pause(9000 if n == 1 else 2000)] for n in range(3)}
+    found = findings(job_with(tmp_path / "all", **pauses))
+    assert [one["saving_ns"] for one in found.values()] == pytest.approx([7e6, 2e6], rel=0.02)
+
+
+@pytest.mark.parametrize(("elements", "expected"), [(192, 2), (64, None)])
+def test_larger_inputs_name_a_rank_whose_times_are_unsteady(tmp_path, elements, expected):
+    def extra(rank, number):
+        crowding = 6000 * ((rank + number) % 3)
+        return [
+            Work("conv", 8000 + crowding, elements) if rank == 2 else Work("conv", crowding + 9)
+        ]
+
+    found = findings(Simulation(4, data_parallel(4, extra)).write(tmp_path, backend="gloo"))
+    assert found.get("straggler", {}).get("rank") == expected
+
+
 def test_a_fix_on_a_rank_that_waits_saves_nothing(tmp_path):
     folder = job_with(tmp_path, rank0=[Pause(4000)], rank1=[Work("sort", 8000)])
     assert "host_work" in findings(folder / "rank0.json")

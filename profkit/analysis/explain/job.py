@@ -12,6 +12,7 @@ from profkit.analysis.explain.causes.exposed_communication import ASK_ALL_RANKS
 from profkit.analysis.explain.findings import Finding, findings, findings_table
 from profkit.analysis.explain.limits import limits
 from profkit.analysis.explain.what_if import ALL_TOGETHER, change_for, parse, what_if
+from profkit.analysis.ranks.differences import total
 from profkit.analysis.ranks.digest import Digest, digest
 from profkit.analysis.ranks.job import Job
 from profkit.analysis.ranks.tables import Analysis, by_rank
@@ -77,13 +78,12 @@ def _findings(
         Finding("straggler", one.saving_ns, one.evidence, one.advice, one.rank)
         for one in analysis.verdicts
     ]
-    late_ranks = {one.rank for one in analysis.stragglers if one.causes}
     by_cause: dict[str, dict[int, Finding]] = defaultdict(dict)
     for rank, one in ranks.items():
         for finding in one.findings:
             by_cause[finding.cause][rank] = finding
     for cause, having in by_cause.items():
-        if cause == "host_work" and having.keys() <= late_ranks:  # the straggler, over again
+        if cause == "host_work" and not (having := _without_lateness(having, analysis)):
             continue
         saving = _saving({rank: one.saving_ns for rank, one in having.items()}, slack)
         rank = min(having, key=slack.__getitem__)
@@ -101,6 +101,19 @@ def _findings(
     return findings_table(
         (f._replace(saving_pct=100 * f.saving_ns / step_ns) for f in found), notes
     )
+
+
+def _without_lateness(having: dict[int, Finding], analysis: Analysis) -> dict[int, Finding]:
+    """A straggler's finding already has the time outside operators that makes it late."""
+    late = {one.rank: one.causes for one in analysis.stragglers if one.causes}
+    if having.keys() <= late.keys():
+        return {}
+    rest = {}
+    for rank, finding in having.items():
+        told = [one for one in late.get(rank, ()) if one.activity.kind in ("untraced", "range")]
+        if (saving := finding.saving_ns - round(total(told))) > 0:
+            rest[rank] = finding._replace(saving_ns=saving)
+    return rest
 
 
 def _where(having: list[int], count: int, example: int) -> str:

@@ -35,6 +35,8 @@ class Spent(NamedTuple):
     mean: float = 0
     calls: float = 0
     elements: float = 0  # of its inputs, where shapes were recorded
+    low_elements: float = 0  # their 10th and 90th percentile
+    high_elements: float = 0
 
 
 class Activities(NamedTuple):
@@ -114,4 +116,7 @@ def _by_name(trace: Trace, events: _Events) -> tuple[Ints, Floats]:
     inputs = np.zeros(len(row)) if events.elements is None else events.elements
     sums = (np.bincount(row + 1, each, len(kept) + 1)[1:] for each in (events.time, None, inputs))
     spread = np.percentile(by_step, (10, 50, 90), axis=1).reshape(3, len(kept))
-    return events.name[groups.example[kept]], np.stack([*spread, *(s / steps for s in sums)], 1)
+    sizes = np.bincount(cell + 1, inputs, by_step.size + 1)[1:].reshape(by_step.shape)
+    extremes = np.percentile(sizes, (10, 90), axis=1).reshape(2, len(kept))
+    columns = [*spread, *(s / steps for s in sums), *extremes]
+    return events.name[groups.example[kept]], np.stack(columns, 1)

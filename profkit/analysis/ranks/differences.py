@@ -49,6 +49,9 @@ class Difference(NamedTuple):
         own, peers = self.own, self.peers
         if not self.is_steady:
             return own.mean > _FAR_MORE * peers.mean
+        # Sizes are exact, so they need no steady times to bear them out.
+        if not on_device and own.low_elements > _MORE_WORK * peers.high_elements > 0:
+            return True
         if own.low - peers.high < self.excess_ns / 2:
             return False
         if self.is_device_work or self.activity.kind == "untraced":
