@@ -167,6 +167,63 @@ def test_memory_that_settles_or_swings_is_no_leak(sizes):
     assert not findings(machine)
 
 
+def keeping(leaks, batches):
+    """Each step keeps its `leaks` bytes for good, and a batch of so many MiB until the next."""
+    held, steps = [], iter(zip(leaks, batches, strict=True))
+
+    def program(m):
+        leak, batch = next(steps)
+        if held:
+            m.allocate(-held.pop(), 1)
+        with m.inside("aten::stack", "cpu_op"):
+            m.allocate(batch * 2**20, 1)
+        held.append(batch * 2**20)
+        if leak:
+            with m.inside("aten::clone", "cpu_op"):
+                m.allocate(leak, int(m.now) + 2)
+        train(m)
+
+    return findings(Machine().run(program, len(leaks))).get("memory_leak")
+
+
+@pytest.mark.parametrize(
+    ("leaks", "batches", "size"),
+    [
+        ([4096] * 6, [9] * 6, "4.00 KiB"),
+        ([2**20, 0] * 5, [9] * 10, "512 KiB"),
+        ([2**17] * 8, [5, 9, 2, 8, 3, 7, 1, 6], "128 KiB"),
+        ([0] * 4, [1, 2, 3, 4], "1.00 MiB"),
+    ],
+)
+def test_a_leak_may_be_small_periodic_or_hidden_by_varying_batches(leaks, batches, size):
+    evidence = keeping(leaks, batches)["evidence"]
+    assert f"holds {size} more" in evidence
+    assert ("from 'aten::clone'" in evidence) == any(leaks)
+
+
+@pytest.mark.parametrize(
+    ("leaks", "batches"),
+    [([0] * 3, [2, 3, 9]), ([0] * 5, [1, 4, 3, 7, 9]), ([512] * 9, [1] * 9)],
+)
+def test_batches_that_grow_by_chance_and_kept_scalars_are_no_leak(leaks, batches):
+    assert not keeping(leaks, batches)
+
+
+@pytest.mark.parametrize(
+    ("waits", "found"),
+    [
+        ([1, 6, 1, 1, 9, 1, 4, 1], False),
+        ([4] * 8, True),
+        ([1, 1, 1, 30, 1, 1, 1, 1], True),
+        ([1, 18] * 4, True),
+    ],
+)
+def test_a_loader_that_loses_its_core_now_and_then_is_not_slow(waits, found):
+    times = iter(waits)
+    machine = Machine().run(lambda m: (m.load(1000 * next(times)), m.cpu("aten::mm", 30_000)), 8)
+    assert ("input_pipeline" in findings(machine)) == found
+
+
 def test_a_stall_in_one_step_of_many_is_not_the_programs():
     stalls = iter([0, 0, 9000, 0, 0])
     assert not findings(

@@ -5,11 +5,14 @@ import numpy as np
 from profkit.analysis.explain.causes import Suspect, host_example, time_a_step
 from profkit.analysis.explain.replay import Change, Replay
 from profkit.model import tree
+from profkit.model.arrays import Ints
 from profkit.model.kinds import Role
 
 # Taking a batch that a worker has ready costs about a millisecond, and no fix removes that.
 _HAND_OVER_NS = 1_000_000
 _SLOW_NS = 2 * _HAND_OVER_NS
+# The worker that a hand-over wakes can take the thread's core for a few time slices.
+_DESCHEDULED_NS, _DESCHEDULED_SHARE = 20_000_000, 0.15
 
 
 def find(replay: Replay) -> Suspect | None:
@@ -20,7 +23,7 @@ def find(replay: Replay) -> Suspect | None:
         rows = rows[1:]  # the first batch also starts the loader
     slow = rows[host.duration[rows] > _SLOW_NS]
     seen = slow[replay.in_steps(host.start[slow])]
-    if not len(seen):
+    if not len(seen) or _is_scheduling(replay, seen):
         return None
     spans = replay.host_spans(slow)
     return Suspect(
@@ -30,4 +33,15 @@ def find(replay: Replay) -> Suspect | None:
         "of them. If it has a worker for each core, cache decoded samples or make the "
         "transforms cheaper.",
         (Change(host=spans._replace(end=spans.end - _HAND_OVER_NS)),),
+    )
+
+
+def _is_scheduling(replay: Replay, slow: Ints) -> bool:
+    """Short waits in only some steps, which more workers would not remove."""
+    host = replay.trace.host
+    steps = np.unique(replay.trace.step_at(host.start[slow]))
+    return bool(
+        len(steps) < 0.75 * replay.count
+        and host.duration[slow].max() < _DESCHEDULED_NS
+        and host.duration[slow].sum() < _DESCHEDULED_SHARE * replay.step_ns * replay.count
     )

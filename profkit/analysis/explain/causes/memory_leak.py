@@ -4,15 +4,19 @@ import numpy as np
 
 from profkit.analysis import keys
 from profkit.analysis.explain.causes import Suspect, heaviest, quoted
+from profkit.analysis.explain.owners import owners
 from profkit.analysis.explain.replay import Replay
 from profkit.analysis.memory import allocated_level, owner_of, rows_by_place
-from profkit.model.arrays import Ints, last_not_after
+from profkit.model.arrays import Ints, last_not_after, lookup, sum_by
 from profkit.model.kinds import Role
 from profkit.model.trace import Trace
 from profkit.model.units import size_text
 
 _LEAST_STEPS = 3
-_LEAST_BYTES = 2**14  # a step: a list of losses is no leak worth a line
+_SCALAR_BYTES = 512  # as a GPU's allocator rounds one up: a list of losses is no leak worth a line
+_LEAST_BYTES = 2**14  # a step, where only the total shows it
+_STEPS_BEYOND_CHANCE = 7
+_EVEN = 1.1
 
 
 def find(replay: Replay) -> Suspect | None:
@@ -21,52 +25,74 @@ def find(replay: Replay) -> Suspect | None:
     leaks = []
     for place, rows in rows_by_place(trace).items():
         last = np.searchsorted(trace.memory.start[rows], ends, "right") - 1
-        # A step with no memory event says nothing. The first one fills caches.
+        # A step with no memory event says nothing.
         last, step = np.unique(last, return_index=True)
-        after = level[rows[last[last >= 0]]]
-        growth = np.diff(after)
-        if len(after) >= _LEAST_STEPS and _is_steady(growth):
-            numbers = trace.step_numbers[step[last >= 0]]
-            kept = _never_freed(trace, rows, int(ends[0]), int(ends[-1]))
-            text = (
-                f"{place} holds {size_text(np.median(growth))} more after each step: "
+        last, step = rows[last[last >= 0]], step[last >= 0]
+        if len(last) < _LEAST_STEPS:
+            continue
+        # The first step fills caches, and what the last one leaves the next might have freed.
+        after, kept = level[last], _never_freed(trace, rows, last[0], last[-2])
+        kept_by_step = sum_by(np.searchsorted(last, kept), trace.memory.change[kept], len(last))
+        if growth := _leaked(np.diff(after), kept_by_step[1:-1]):
+            numbers = trace.step_numbers[step]
+            leaks.append(
+                f"{place} holds {size_text(growth)} more after each step: "
                 f"{size_text(after[0])} after step {numbers[0]}, {size_text(after[-1])} after "
                 f"step {numbers[-1]}.{_source(trace, kept)}"
             )
-            leaks.append(text)
     if not leaks:
         return None
     return Suspect(
         " ".join(leaks),
         "Look for a list, cache or running total that keeps tensors or their graph: store "
         ".detach() or .item(), or nothing. A cache that grows by design, as in decoding, looks "
-        "the same. This saves memory, not time.",
+        "the same, and so may a queue that holds more steps than were recorded. This saves "
+        "memory, not time.",
     )
 
 
-def _is_steady(growth: Ints) -> bool:
+def _leaked(growth: Ints, kept: Ints) -> float:
+    """Bytes a step, or 0. `kept` is what each inner step allocated for good."""
+    if _recurs(kept) and growth.sum() >= kept.sum() / 2:
+        return float(kept.mean())
     grows = growth >= _LEAST_BYTES
-    return bool(
-        grows.mean() >= 0.75 and grows[-2:].any() and growth.sum() >= growth[grows].sum() / 2
+    if grows.mean() < 0.75 or not grows[-2:].any() or growth.sum() < growth[grows].sum() / 2:
+        return 0
+    # A batch of varying size that lives until the next one can grow a few times by chance.
+    is_sure = grows.all() and (
+        len(growth) >= _STEPS_BEYOND_CHANCE or growth.max() <= _EVEN * growth.min()
     )
+    return float(np.median(growth)) if is_sure or (kept > 0).mean() >= 0.75 else 0
 
 
-def _never_freed(trace: Trace, rows: Ints, start: int, end: int) -> Ints:
+def _recurs(kept: Ints) -> bool:
+    """In every step, or every so many, from the start of the recording to its end."""
+    at = np.flatnonzero(kept)
+    if len(at) < _LEAST_STEPS:
+        return False
+    gaps = np.diff(at)
+    return bool((gaps == gaps[0]).all() and max(at[0] + 1, len(kept) - at[-1]) <= gaps[0])
+
+
+def _never_freed(trace: Trace, rows: Ints, after: int, until: int) -> Ints:
+    """Of the allocations between these two memory events."""
     memory = trace.memory
     rows = rows[(memory.address[rows] >= 0) & (memory.role[rows] != Role.RESERVE)]
     address = memory.address[rows]
     is_last = last_not_after(address, rows, address, np.full(len(rows), len(memory))) == np.arange(
         len(rows)
     )
-    during = (start < memory.start[rows]) & (memory.start[rows] <= end)
-    kept: Ints = rows[is_last & during & (memory.change[rows] > 0)]
+    during = (after < rows) & (rows <= until)
+    kept: Ints = rows[is_last & during & (memory.change[rows] > _SCALAR_BYTES)]
     return kept
 
 
 def _source(trace: Trace, kept: Ints) -> str:
     if not len(kept):
         return ""
-    names = keys.host_names(trace, owner_of(trace)[kept], "(no operator)")
+    names = keys.host_names(
+        trace, lookup(owners(trace), owner_of(trace)[kept], -1), "(no operator)"
+    )
     row = heaviest(names.number, trace.memory.change[kept])
     at = (trace.memory.start[kept[row]] - trace.origin) / 1e6
     return (
