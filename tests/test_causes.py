@@ -191,7 +191,7 @@ def keeping(leaks, batches):
     [
         ([4096] * 6, [9] * 6, "4.00 KiB"),
         ([2**20, 0] * 5, [9] * 10, "512 KiB"),
-        ([2**17] * 8, [5, 9, 2, 8, 3, 7, 1, 6], "128 KiB"),
+        ([2**17] * 8, [9, 5, 2, 8, 3, 7, 6, 1], "128 KiB"),
         ([0] * 4, [1, 2, 3, 4], "1.00 MiB"),
     ],
 )
@@ -207,6 +207,15 @@ def test_a_leak_may_be_small_periodic_or_hidden_by_varying_batches(leaks, batche
 )
 def test_batches_that_grow_by_chance_and_kept_scalars_are_no_leak(leaks, batches):
     assert not keeping(leaks, batches)
+
+
+def test_a_full_queue_that_is_longer_than_the_recording_is_no_leak():
+    def program(m):
+        m.allocate(2**20, int(m.now) + 1)
+        m.allocate(-(2**20), int(m.now) + 10**9)
+        train(m)
+
+    assert not findings(Machine().run(program, 8))
 
 
 @pytest.mark.parametrize(

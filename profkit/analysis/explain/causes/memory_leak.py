@@ -33,7 +33,8 @@ def find(replay: Replay) -> Suspect | None:
         # The first step fills caches, and what the last one leaves the next might have freed.
         after, kept = level[last], _never_freed(trace, rows, last[0], last[-2])
         kept_by_step = sum_by(np.searchsorted(last, kept), trace.memory.change[kept], len(last))
-        if growth := _leaked(np.diff(after), kept_by_step[1:-1]):
+        given_back = _freed_from_before(trace, rows, last[0])
+        if growth := _leaked(np.diff(after), kept_by_step[1:-1], given_back):
             numbers = trace.step_numbers[step]
             leaks.append(
                 f"{place} holds {size_text(growth)} more after each step: "
@@ -51,9 +52,9 @@ def find(replay: Replay) -> Suspect | None:
     )
 
 
-def _leaked(growth: Ints, kept: Ints) -> float:
+def _leaked(growth: Ints, kept: Ints, given_back: int) -> float:
     """Bytes a step, or 0. `kept` is what each inner step allocated for good."""
-    if _recurs(kept) and growth.sum() >= kept.sum() / 2:
+    if _recurs(kept) and given_back < kept.sum() / 2:  # a full queue lets its oldest go
         return float(kept.mean())
     grows = growth >= _LEAST_BYTES
     if grows.mean() < 0.75 or not grows[-2:].any() or growth.sum() < growth[grows].sum() / 2:
@@ -85,6 +86,14 @@ def _never_freed(trace: Trace, rows: Ints, after: int, until: int) -> Ints:
     during = (after < rows) & (rows <= until)
     kept: Ints = rows[is_last & during & (memory.change[rows] > _SCALAR_BYTES)]
     return kept
+
+
+def _freed_from_before(trace: Trace, rows: Ints, after: int) -> int:
+    """Bytes allocated before the recording, and freed after this memory event."""
+    memory = trace.memory
+    rows = rows[memory.role[rows] != Role.RESERVE]
+    first = rows[np.unique(memory.address[rows], return_index=True)[1]]
+    return -int(np.minimum(memory.change[first[first > after]], 0).sum())
 
 
 def _source(trace: Trace, kept: Ints) -> str:
