@@ -87,7 +87,8 @@ def test_every_ending_leaves_a_trace_with_open_ranges_flagged(ending, status):
 
 
 @pytest.mark.parametrize(
-    ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)]
+    ("send", "number"),
+    [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM), (os.kill, signal.SIGALRM)],
 )
 def test_a_signal_ends_the_program_and_the_trace_is_written(send, number):
     process = start(LOOP + WAIT, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
@@ -143,6 +144,8 @@ def test_a_bare_environment_gets_the_recorder_alone_and_keeps_its_sitecustomize(
     subprocess.run([python, "-m", "venv", "--without-pip", "bare"], check=True)
     (site,) = Path("bare").glob("lib/python*/site-packages")
     (site / "sitecustomize.py").write_text("MINE = True")
+    old_finder = "type('Old', (), {'find_module': lambda *_: None})()"
+    (site / "old.pth").write_text(f"import sys; sys.meta_path.append({old_finder})")
     program = """
 import asyncio, importlib.util, sitecustomize
 assert sitecustomize.MINE
@@ -213,7 +216,9 @@ def test_the_journals_are_kept_if_the_trace_cannot_be_written():
     [
         ("missing/run.pb", [], "its folder does not exist"),
         ("run.txt", [], "cannot tell the format"),
-        ("config.json", ["--config=config.json"], "never overwritten"),
+        ("run.folded", [], "record to .pb or .json"),
+        ("config.json", ["--config=config.json"], "the input, which is never overwritten"),
+        ("config.json", [], "not an earlier recording"),
         ("run.pb", ["-X", "utf8", "-uI"], "python -I keeps profkit out"),
     ],
 )
@@ -227,13 +232,38 @@ def test_refusals_come_before_the_program_starts(output, command, cause):
 def test_a_missing_command_is_127():
     assert "no-such-command" in run("record", "--", "no-such-command", status=127).err
     assert not os.listdir()
+    Path("job.py").touch()
+    assert "put python before it" in run("record", "job.py", status=127).err
 
 
-def test_an_old_trace_survives_a_run_that_records_nothing():
-    Path("run.pb").write_text("old")
-    done = run("record", "-o", "run.pb", "--", sys.executable, "-c", "pass")
-    assert "nothing was recorded" in done.err
-    assert Path("run.pb").read_text() == "old"
+def test_a_cap_that_is_no_number_is_refused():
+    assert "a number of seconds" in run("record", "--max-seconds=inf", "true", status=2).err
+
+
+def run_here(program, output, status=0):
+    return run("record", "-o", output, "--", sys.executable, "-c", program, status=status).err
+
+
+@pytest.mark.parametrize("output", ["run.pb", "run.json.gz"])
+def test_an_old_trace_is_replaced_but_survives_a_run_that_records_nothing(output):
+    for name in ("old", "new"):
+        run_here(f"import profkit; profkit.mark({name!r})", output)
+    assert "nothing was recorded" in run_here("pass", output)
+    assert (os.listdir(), calls(output)) == ([output], {"new": 1})
+
+
+def test_a_file_that_the_program_writes_under_the_same_name_is_kept():
+    theirs = '{"traceEvents": []}'
+    err = run_here(f"{LOOP}with open('out.json', 'w') as file: file.write({theirs!r})", "out.json")
+    assert "out.json is another file" in err
+    assert Path("out.json").read_text() == theirs
+    assert calls("out.profkit.json")["inner"] == 30
+
+
+def test_a_program_that_clears_the_output_folder_is_told_of():
+    os.mkdir("out")
+    err = run_here(LOOP + "import shutil; shutil.rmtree('out')", "out/run.pb", status=2)
+    assert "the recording is lost: the program removed" in err
 
 
 def test_asking_for_a_gpu_that_is_not_used_is_an_error():

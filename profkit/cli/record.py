@@ -1,3 +1,4 @@
+import math
 import os
 import shlex
 import shutil
@@ -25,6 +26,12 @@ def _step_count(_ctx: click.Context, _param: click.Parameter, text: str) -> int 
     if text != "all" and not (text.isdecimal() and int(text)):
         raise click.BadParameter("write a number above 0, or all")
     return None if text == "all" else int(text)
+
+
+def _seconds(_ctx: click.Context, _param: click.Parameter, seconds: float) -> float:
+    if not math.isfinite(seconds):
+        raise click.BadParameter("write a number of seconds, or 0 for never")
+    return seconds
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -62,6 +69,7 @@ def _step_count(_ctx: click.Context, _param: click.Parameter, text: str) -> int 
     type=click.FloatRange(0),
     metavar="S",
     default=Options.max_seconds,
+    callback=_seconds,
     help="Stop recording after this long without a step; 0 for never. "
     f"[default: {Options.max_seconds:g}]",
 )
@@ -119,7 +127,9 @@ def _run(command: Sequence[str], output: str, options: Options) -> tuple[int, li
         status = program.run(command, folder, options)
     except OSError as error:
         shutil.rmtree(folder, ignore_errors=True)
-        say(f"error: {error.filename or output}: {error.strerror}")
+        is_script = command[0].endswith(".py") and os.path.isfile(command[0])
+        cause = "not a command; put python before it" if is_script else error.strerror
+        say(f"error: {error.filename or output}: {cause}")
         return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN, []
     try:
         with clean_termination():

@@ -1,4 +1,4 @@
-"""What to record. The parent hands this to the program in an environment variable."""
+"""What to record. The parent hands this to the program in a file."""
 
 from __future__ import annotations
 

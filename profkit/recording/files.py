@@ -13,7 +13,9 @@ import numpy as np
 
 from profkit.errors import ProfkitError
 from profkit.formats import files
+from profkit.formats.detect import reader_for
 from profkit.formats.journal.log import Log
+from profkit.formats.paddle import reader as paddle_reader
 from profkit.model.kinds import Kind
 from profkit.model.notices import Notices
 from profkit.model.trace import Trace
@@ -37,12 +39,17 @@ class Written(NamedTuple):
 
 def make_folder(output: str) -> str:
     """Journals go beside the output, where they can be found if nobody lives to convert them."""
-    files.output_format(output)
+    if files.output_format(output)[0] not in ("pb", "json"):
+        raise ProfkitError(f"{output}: record to .pb or .json, which `profkit convert` can read")
     target = Path(os.path.realpath(output))
     if target.is_dir():
         raise ProfkitError(f"{output}: cannot write: it is a folder")
     if target.exists() and not os.access(target, os.W_OK):
         raise ProfkitError(f"{output}: cannot write: permission denied")
+    if not _may_replace(output):
+        raise ProfkitError(
+            f"{output}: this is not an earlier recording, so it is never overwritten"
+        )
     try:
         return tempfile.mkdtemp(prefix=f"{target.name[:100]}.recording-", dir=target.parent)
     except FileNotFoundError:
@@ -51,8 +58,19 @@ def make_folder(output: str) -> str:
         raise ProfkitError(f"{output}: cannot write: {error.strerror}") from error
 
 
+def _may_replace(path: str) -> bool:
+    """Only an earlier recording: `-o config.json` may name a file that the program needs."""
+    if not os.path.isfile(path) or not os.path.getsize(path):
+        return True
+    with suppress(ProfkitError), files.opened(path) as source:
+        return b'"profkit":{' in source.head or reader_for(source) is paddle_reader.read
+    return False
+
+
 def write_traces(folder: str, output: str, failed: bool) -> list[Written]:
     """Convert the journals in `folder`. It is removed, unless a trace could not be written."""
+    if not os.path.isdir(folder):
+        raise ProfkitError(f"{output}: the recording is lost: the program removed {folder}")
     logs = _read_logs(Path(folder))
     if framework := next(filter(None, (log.last("no_gpu") for log in logs)), None):
         shutil.rmtree(folder, ignore_errors=True)
@@ -131,12 +149,18 @@ def _paths(output: str, logs: list[Log]) -> list[str]:
 
 
 def _write(process: Process, trace: Trace, path: str) -> Written:
+    wanted = path
+    while not _may_replace(path):  # the program has written it since
+        path = ".profkit".join(split_suffix(path))
     trace.warnings.extend(files.write(trace, path))
+    if path != wanted:
+        trace.warnings.add("name_taken", f"{wanted} is another file, and was left alone")
     log, host = process.log, trace.host
     stated = (label for one in (log, *process.helpers) for label in one.facts["label"])
     labels = {name for _, name, kind in stated if kind != MODEL_KIND}
     is_span = trace.name_matches(host.name, labels.__contains__) & ~host.is_a(Kind.MARK)
     was_bounded = bool(process.segments) or log.options.chosen_steps
+    was_bounded &= "events_lost" not in process.warnings
     return Written(
         path,
         trace.info.producer,

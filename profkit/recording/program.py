@@ -16,7 +16,7 @@ from profkit.errors import ProfkitError
 from profkit.recorder.options import OPTIONS_FILE, VARIABLE, Options
 from profkit.recorder.profilers import LIVE_SUFFIX
 
-_RELAYED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+_RELAYED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM")
 _GROUP_SECONDS = 0.2  # schedulers signal a job's processes one by one
 _STRAGGLER_SECONDS = 60
 _PYTHON = re.compile(r"(?:python|pypy)[\d.]*t?(?:\.exe)?")

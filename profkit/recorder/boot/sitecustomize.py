@@ -26,8 +26,8 @@ def _load(name, folder, search):
 
 def _record():
     """Provide the parent's recorder. The rest of profkit is the program's own copy, if any."""
-    specs = (finder.find_spec("profkit", None) for finder in sys.meta_path)
-    installed = next(filter(None, specs), None)
+    finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    installed = next(filter(None, (finder.find_spec("profkit", None) for finder in finders)), None)
     search = list(installed.submodule_search_locations or ()) if installed else []
     package = _load("profkit", _PACKAGE, search)
     recorder = os.path.join(_PACKAGE, "recorder")
