@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gzip
 import os
+import pickle
 import random
 import signal
 import subprocess
@@ -88,6 +89,22 @@ def test_wrong_use_is_an_error_also_when_not_recording():
     for end in (profkit.stop_timer, profkit.cancel_timer):
         with pytest.raises(ValueError, match="no timer named 'x'"):
             end("x")
+
+
+def test_odd_names_do_not_lose_the_recording(recorded):
+    with recorded() as result:
+        with profkit.span(os.fsdecode(b"caf\xe9 \n") + "\u00e9"):
+            profkit.mark(("epoch", "one"))
+        profkit.start_timer((1, 2, 3))
+        profkit.stop_timer((1, 2, 3))
+    assert paths(result[0]) == ["caf? \n\u00e9", "caf? \n\u00e9/('epoch', 'one')"]
+    assert paths(result[0], "timers") == ["(1, 2, 3)"]
+
+
+def test_a_span_that_has_been_used_can_be_saved_with_its_model(recorded):
+    with recorded() as result, profkit.span("x"), pickle.loads(pickle.dumps(profkit.span("x"))):
+        pass
+    assert paths(result[0]) == ["x", "x/x"]
 
 
 def test_random_nesting_over_many_pages_and_names(recorded, monkeypatch):
@@ -239,6 +256,42 @@ with profkit.record("run.pb"), profkit.span("parent"):
     trace = files.read(tmp_path / "run.pb", Keep.TIMES)
     assert sorted(paths(trace)) == ["child", "parent"]
     assert len({thread.pid for thread in trace.threads}) == 2
+
+
+def test_a_program_that_handles_sigterm_finds_the_default_and_can_go_back_to_it(tmp_path):
+    program = """
+import os, signal, time, profkit
+def save_and_die(number, frame):
+    profkit.mark("saved")
+    signal.signal(number, before)
+    os.kill(os.getpid(), number)
+with profkit.record("run.pb"):
+    assert signal.getsignal(15) is signal.SIG_DFL
+    before = signal.signal(15, save_and_die)
+    assert before is signal.SIG_DFL and signal.getsignal(15) is save_and_die
+    os.kill(os.getpid(), 15)
+    time.sleep(100)
+"""
+    assert subprocess.call([sys.executable, "-c", program], cwd=tmp_path) == -signal.SIGTERM
+    assert paths(files.read(tmp_path / "run.pb", Keep.TIMES)) == ["saved"]
+
+
+def test_a_handler_that_raises_after_sigterm_does_not_lose_the_trace(tmp_path):
+    """As a DataLoader's does, when the same signal has killed its workers."""
+    program = """
+import signal, time, profkit
+from profkit.formats import files
+def write(*args, plain=files.write):
+    signal.raise_signal(signal.SIGCHLD)
+    return plain(*args)
+files.write = write
+signal.signal(signal.SIGCHLD, lambda *_: 1 / 0)
+with profkit.record("run.pb"), profkit.span("x"):
+    signal.raise_signal(15)
+    time.sleep(100)
+"""
+    assert subprocess.call([sys.executable, "-c", program], cwd=tmp_path) == -signal.SIGTERM
+    assert paths(files.read(tmp_path / "run.pb", Keep.TIMES)) == ["x"]
 
 
 def test_sigterm_ends_a_child_that_was_forked_a_moment_ago(tmp_path):

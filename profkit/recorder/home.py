@@ -12,11 +12,14 @@ from _thread import RLock, allocate_lock, get_ident
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
 _ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _KNOCK = getattr(signal, "SIGURG", None)  # ignored by default, and next to nobody uses it
 _KNOCK_SECONDS = 0.2
 _masks: dict[int, set[int]] = {}  # by thread
+_stand_ins: dict[int, Callable[[int, object], None]] = {}  # what runs in place of SIG_DFL
+_get_handler, _set_handler = signal.getsignal, signal.signal
 
 
 class Home:
@@ -26,9 +29,8 @@ class Home:
         self._thread, self._lock, self._on_ending = get_ident(), RLock(), on_ending
         self._depth = self._ending = 0
         self._requests: list[Callable[[], None]] = []
-        self._handlers: dict[int, Callable[[int, object], None]] = {}
         if _KNOCK:
-            self._handle(_KNOCK, self._answer)
+            _stand_in(_KNOCK, self._answer)
 
     def __enter__(self) -> None:
         self._lock.acquire()
@@ -77,31 +79,16 @@ class Home:
         process than none, and spans are in the journal already."""
         for number in _ENDINGS:
             if wanted:
-                self._handle(number, self._end)
+                _stand_in(number, self._end)
             else:
-                self._give_back(number)
+                _give_back(number)
 
     def close(self) -> None:
-        for number in list(self._handlers):
-            self._give_back(number)
-
-    def _give_back(self, number: int) -> None:
-        if number in self._handlers and signal.getsignal(number) == self._handlers[number]:
-            try:
-                signal.signal(number, signal.SIG_DFL)
-            except ValueError:  # not the main thread
-                return
-
-    def _handle(self, number: int, handler: Callable[[int, object], None]) -> None:
-        if signal.getsignal(number) == signal.SIG_DFL:
-            try:
-                signal.signal(number, handler)
-            except ValueError:  # not the main thread
-                return
-            self._handlers[number] = handler
+        for number in list(_stand_ins):
+            _give_back(number)
 
     def _listens(self) -> bool:
-        return _KNOCK in self._handlers and signal.getsignal(_KNOCK) == self._handlers[_KNOCK]
+        return _KNOCK is not None and _get_handler(_KNOCK) == self._answer
 
     def _knock(self) -> None:
         assert _KNOCK
@@ -112,16 +99,70 @@ class Home:
             self._requests.pop(0)()
 
     def _end(self, number: int, frame: object) -> None:
-        if signal.getsignal(number) != self._end:
-            return  # the program's own handler has called the one that it replaced
         if self._depth:
             self._ending = number
             return
         try:
-            self._on_ending()
+            undisturbed(self._on_ending)
         finally:
-            signal.signal(number, signal.SIG_DFL)
+            _set_handler(number, signal.SIG_DFL)
             os.kill(os.getpid(), number)
+
+
+def undisturbed(action: Callable[[], None]) -> None:
+    """Put the program's signal handlers off, since one that raises would lose the trace.
+
+    Ctrl-C's does, and so does a DataLoader's when the job's SIGTERM has killed its workers.
+    """
+    handlers, came = {}, []
+    try:
+        for number in range(1, signal.NSIG):
+            if callable(_get_as_program(number)):
+                handlers[number] = _set_handler(number, lambda *call: came.append(call))
+    except ValueError:  # not the main thread, where alone they run
+        pass
+    try:
+        action()
+    finally:
+        for number, handler in handlers.items():
+            _set_handler(number, handler)
+        for number, frame in came:
+            _get_as_program(number)(number, frame)
+
+
+def hide_handlers() -> None:
+    """The program sees SIG_DFL in place of ours, since it may act on what it finds there."""
+    signal.getsignal, signal.signal = _get_as_program, _set_as_program
+
+
+def _get_as_program(signalnum: int) -> Any:
+    handler = _get_handler(signalnum)
+    return signal.SIG_DFL if isinstance(getattr(handler, "__self__", None), Home) else handler
+
+
+def _set_as_program(signalnum: int, handler: Any) -> Any:
+    previous = _get_as_program(signalnum)
+    is_default = handler == signal.SIG_DFL
+    _set_handler(signalnum, _stand_ins.get(signalnum, handler) if is_default else handler)
+    return previous
+
+
+def _stand_in(number: int, handler: Callable[[int, object], None]) -> None:
+    _stand_ins[number] = handler
+    _renew_default(number)
+
+
+def _give_back(number: int) -> None:
+    if _stand_ins.pop(number, None):
+        _renew_default(number)
+
+
+def _renew_default(number: int) -> None:
+    if _get_as_program(number) == signal.SIG_DFL:
+        try:
+            _set_as_program(number, signal.SIG_DFL)
+        except ValueError:  # not the main thread
+            return
 
 
 def hold_endings() -> None:

@@ -1,4 +1,4 @@
-"""The file that a process writes while it runs. `formats/journal.py` reads it.
+"""The file that a process writes while it runs. `formats/journal/` reads it.
 
 After the header come records of 16 bytes: an operation and a number, a track, and a value that
 is usually the monotonic clock. They are written straight into mapped pages of the file, so the
@@ -62,7 +62,7 @@ class _Labels(dict["Label", int]):
             self.clear()
         name, kind = label if isinstance(label, tuple) else (label, "range")
         number: int = next(self._numbers) % 2 ** (32 - OPERATION_BITS)
-        self._journal.note(label=[number, str(name)[:MAX_NAME_LENGTH], kind])
+        self._journal.note(label=[number, name[:MAX_NAME_LENGTH], kind])
         self[label] = number << OPERATION_BITS
         return number << OPERATION_BITS
 
@@ -103,7 +103,8 @@ class Journal:
             return
         from json import dumps
 
-        text = dumps(facts).encode() + b"\n"
+        # A lone surrogate, which a file name can hold, is no UTF-8.
+        text = dumps(facts, ensure_ascii=False).encode(errors="replace") + b"\n"
         parts = (text[at : at + 12].ljust(12) for at in range(0, len(text), 12))
         self.put(b"".join(_TEXT_HEAD + part for part in parts))
 

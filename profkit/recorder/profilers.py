@@ -7,6 +7,7 @@ import sys
 from itertools import count
 from time import monotonic_ns
 
+from profkit.recorder.home import undisturbed
 from profkit.recorder.journal import say
 
 TYPE_CHECKING = False
@@ -82,12 +83,12 @@ class Profilers:
     def stop(self, reason: str, save: bool = True) -> None:
         self._watch.allow(None)
         if self.running:
-            self._at_home(lambda: self._stop(reason, save))
+            self._at_home(lambda: undisturbed(lambda: self._stop(reason, save)))
 
     def restart(self) -> None:
         """Go on in a new file, with the devices and threads that are in use now."""
         if self.running:
-            self._at_home(lambda: self._stop("restart", True))
+            self._at_home(lambda: undisturbed(lambda: self._stop("restart", True)))
             self._at_home(self._start)
 
     def extend(self, patience: float | None) -> None:

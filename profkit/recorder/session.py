@@ -7,7 +7,7 @@ import sys
 from time import monotonic_ns, time_ns
 
 from profkit.recorder import spans
-from profkit.recorder.home import Home, hold_endings, release_endings
+from profkit.recorder.home import Home, hide_handlers, hold_endings, release_endings
 from profkit.recorder.imports import after_import
 from profkit.recorder.journal import JOURNAL_SUFFIX, Journal, say
 from profkit.recorder.options import AUTO, CALL, OPTIMIZER
@@ -255,6 +255,7 @@ def _hook_the_process() -> None:
     import atexit
 
     atexit.register(_close)
+    hide_handlers()
     os._exit = _exit  # type: ignore[assignment]  # which is how multiprocessing's children end
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(

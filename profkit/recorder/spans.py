@@ -87,6 +87,10 @@ class Span:
 
         return timed(function, self)
 
+    def __reduce__(self) -> tuple[type[Span], tuple[Label]]:
+        """A model that holds a span is copied and saved without the journal."""
+        return Span, (self._label,)
+
 
 def _label(name: str, kind: str) -> Label:
     if not isinstance(name, str):
@@ -119,7 +123,7 @@ def pop() -> None:
 
 def mark(name: str) -> None:
     """Record a moment."""
-    add(operations.MARK, name)
+    add(operations.MARK, str(name))
 
 
 def step() -> None:
@@ -132,21 +136,21 @@ def start_timer(name: str) -> None:
     """Start a timer. Timers may overlap, and any thread may stop one."""
     if name in _timers:
         raise ValueError(f"the timer {name!r} is already running")
-    add(operations.TIMER_START, name)
+    add(operations.TIMER_START, str(name))
     _timers[name] = monotonic_ns()
 
 
 def stop_timer(name: str) -> float:
     """Stop a timer, and return its seconds."""
     elapsed = monotonic_ns() - _take_timer(name)
-    add(operations.TIMER_STOP, name)
+    add(operations.TIMER_STOP, str(name))
     return elapsed / 1e9
 
 
 def cancel_timer(name: str) -> None:
     """Stop a timer, and leave it out of the trace."""
     _take_timer(name)
-    add(operations.TIMER_CANCEL, name)
+    add(operations.TIMER_CANCEL, str(name))
 
 
 def _take_timer(name: str) -> int:

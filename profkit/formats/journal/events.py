@@ -77,9 +77,7 @@ class _Part:
         self._log, self._warnings, self._names, self._threads = log, trace.warnings, names, threads
         labels = log.facts["label"]
         self._label_numbers = np.array([label[0] for label in labels], np.int64)
-        # A lone surrogate, which a file name can hold, is no UTF-8.
-        texts = (label[1].encode(errors="replace").decode() for label in labels)
-        self._label_names = names.numbers(texts)
+        self._label_names = names.numbers(label[1] for label in labels)
         meanings = [_meaning(name, kind, forward_spans) for _, name, kind in labels]
         self._kinds, self._roles = np.array(meanings, np.int8).reshape(-1, 2).T
 
