@@ -18,6 +18,7 @@ from profkit.formats.keep import Keep
 from profkit.model.events import HostEvents
 from profkit.model.kinds import Kind
 from profkit.model.trace import Thread, Trace
+from profkit.recorder import profilers
 from profkit.recorder.profilers import TICK
 from profkit.recording import segments
 from support import SHARED, by_name, tables
@@ -74,6 +75,8 @@ def test_the_same_operator_calls_as_the_frameworks_own_profiler(framework, tmp_p
     assert list(trace.memory)
     assert trace.metadata.options == {"shapes": True, "memory": True}
     assert not trace.warnings
+    header = getattr(files.read(tmp_path / "run.pb", Keep.EVERYTHING).source, "header", {})
+    assert not {"host_name", "traceName"} & set(header)
 
 
 @frameworks
@@ -112,6 +115,11 @@ with profkit.record("spans.pb"):
             paddle.sin(x)
 with profkit.record("workers.pb", skip=1, steps=2):
     paddle_train.train(*paddle_train.build(workers=1))
+with profkit.record("minimize.pb", skip=1, steps=2):
+    network, loader, optimizer = paddle_train.build()
+    model = paddle.Model(network)
+    model.prepare(optimizer, paddle.nn.CrossEntropyLoss())
+    model.fit(loader, verbose=0)
 with profkit.record("aside.pb"), paddle.profiler.Profiler(on_trace_ready=lambda _: 0) as theirs:
     paddle.sin(x)
 assert theirs.profiler_result.get_data()
@@ -120,6 +128,8 @@ assert theirs.profiler_result.get_data()
     assert parents(tmp_path / "spans.pb", "sin pybind_imperative_func") == {"mine": 1000}
     assert parents(tmp_path / "spans.pb", "cos pybind_imperative_func") == {None: 1000}
     assert by_step(tmp_path / "workers.pb", "conv2d dygraph") == {1: 1, 2: 1}
+    for path in (tmp_path / "workers.pb", tmp_path / "minimize.pb"):
+        assert by_step(path, "Optimization Step") == {1: 1, 2: 1}
 
 
 @frameworks
@@ -143,6 +153,21 @@ torch_train.train(*torch_train.build(), after_step)
     assert process.returncode == 128 + signal.SIGTERM
     assert by_step(tmp_path / "run.pb", "aten::addmm") == {3: 1, 4: 1}
     assert operators(tmp_path / "run.pb")["aten::cumsum"] == 1
+
+
+@frameworks
+def test_steps_whose_operators_were_lost_are_not_called_cold(tmp_path):
+    program = """
+import os, torch, profkit, profkit.recorder.session as session
+session.current.profilers.restart()
+for _ in range(6):
+    profkit.step()
+os.kill(os.getpid(), 9)
+"""
+    done = record(tmp_path, "-c", program, options=("--max-seconds=0",), status=137)
+    assert "operators are missing" in done.stderr
+    assert "kept steps 0 to 5" in done.stderr
+    assert "cold" not in done.stderr
 
 
 @frameworks
@@ -208,6 +233,9 @@ def test_kinds_of_pytorch_loop(tmp_path):
         ("accumulation", "batch", 5),
         ("two_optimizers_with_overflow", "aten::addmm", 4),
         *((case, "aten::addmm", 1) for case in ("inference", "on_a_thread", "compiled")),
+        *((case, "aten::addmm", 1) for case in ("failed_step", "wrapped_optimizer")),
+        ("checkpointed", "AddmmBackward0", 1),
+        ("interrupted_while_saving", "aten::addmm", 1),
     ]:
         assert by_step(tmp_path / f"{case}.pb", name) == dict.fromkeys((2, 3, 4), count), case
     assert by_step(tmp_path / "evaluation_first.pb", "AddmmBackward0") == {3: 1, 4: 1, 5: 1}
@@ -232,6 +260,13 @@ def test_steps_hold_operators_even_if_the_stored_node_ids_do_not_clash():
     theirs = trace([f"{TICK}0", "add"], Kind.OPERATOR, [0, 20_000], [10, 30_000])
     merged = segments.merge(trace(["ProfileStep#0"], Kind.STEP, [10_000], [40_000]), [theirs])
     assert merged.host.parent.tolist() == [-1, 0]
+
+
+def test_the_recorders_own_calls_do_not_say_where_profkit_is_installed():
+    host = HostEvents.of(start=[0], end=[10], name=0, kind=Kind.RANGE)
+    theirs = Trace(names=[f"{profilers.__file__}(1): stop"], threads=[Thread(1, 1)], host=host)
+    merged = segments.merge(Trace(), [theirs])
+    assert list(merged.text(merged.host.name)) == ["profkit/recorder/profilers.py(1): stop"]
 
 
 @pytest.mark.shared

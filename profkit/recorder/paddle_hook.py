@@ -23,7 +23,6 @@ _uses_gpu = False
 
 
 def attach() -> None:
-    _utils.wrap_optimizers()  # gives Paddle's own Optimization stage
     base = paddle.optimizer.Optimizer
     _follow_optimizers(base)
     wrappers.before(base, "__init__", _new_optimizer)
@@ -63,7 +62,15 @@ def _new_optimizer(optimizer: Any, *_: Any, **__: Any) -> None:
 
 def _in_dynamic_mode(original: Callable[..., Any]) -> Callable[..., Any]:
     """In static mode an optimizer only adds to the program."""
-    counted = wrappers.as_optimizer_step(original, 0)
+
+    def staged(*args: Any, **kwargs: Any) -> Any:
+        """Paddle's profiler would mark `step` alone, and `paddle.Model` calls `minimize`."""
+        if _profiler is None:
+            return original(*args, **kwargs)
+        with _utils.RecordEvent("Optimization Step", _utils.TracerEventType.Optimization):
+            return original(*args, **kwargs)
+
+    counted = wrappers.as_optimizer_step(staged, 0)
 
     @wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -85,12 +92,12 @@ def _as_model(
         if thread.in_model or (key := key_of(self, *args, **kwargs)) is None:
             return original(self, *args, **kwargs)
         try:
-            counts = wrappers.model_begins(lambda may_train: is_step(self, may_train), None)
+            counts = wrappers.model_begins(lambda may_train: is_step(self, may_train))
             result = original(self, *args, **kwargs)
         finally:
             thread.in_model = False
         if counts:
-            wrappers.model_ends(key, None)
+            wrappers.model_ends(key)
         return result
 
     return wrapper

@@ -6,11 +6,13 @@ import sys
 from contextlib import suppress
 from functools import partial, wraps
 from time import monotonic_ns
+from traceback import walk_stack
+from types import CodeType
 from typing import Any
 
-from profkit.recorder import session, wrappers
+from profkit.recorder import session, spans, wrappers
 from profkit.recorder.imports import after_import
-from profkit.recorder.journal import say
+from profkit.recorder.journal import ENTER, EXIT, MODEL_KIND, say
 from profkit.recorder.options import Options
 
 NAME, SUFFIX = "PyTorch", ".json"
@@ -18,14 +20,26 @@ NAME, SUFFIX = "PyTorch", ".json"
 torch: Any = sys.modules["torch"]
 _profile: Any = None
 _ours = False  # whether the profiler that is starting is profkit's
+_step_wrappers: set[tuple[str, int]] = set()
+
+
+def _optimizer_begins(*_: Any) -> None:
+    """No hook runs when a step raises, so only the stack can say how many are under way."""
+    codes = (frame.f_code for frame, _ in walk_stack(sys._getframe()))
+    wrappers.thread.optimizers = sum(_place(code) in _step_wrappers for code in codes)
+
+
+def _place(code: CodeType) -> tuple[str, int]:
+    return code.co_filename, code.co_firstlineno  # which torch.compile's copy of it shares
 
 
 class _Eager:
     """What torch.compile must run and not trace. It is told so once it has been imported."""
 
+    add = staticmethod(spans.add)
     model_begins = staticmethod(wrappers.model_begins)
     model_ends = staticmethod(wrappers.model_ends)
-    optimizer_begins = staticmethod(wrappers.optimizer_begins)
+    optimizer_begins = staticmethod(_optimizer_begins)
     optimizer_ends = staticmethod(wrappers.optimizer_ends)
 
 
@@ -39,6 +53,8 @@ def attach() -> None:
     # A scaler skips the optimizer when gradients overflow, and that is still an iteration.
     scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
     scaler.step = wrappers.as_optimizer_step(scaler.step, 1)
+    hooked = optimizers.Optimizer.profile_hook_step(len)
+    _step_wrappers.update(_place(step.__code__) for step in (hooked, scaler.step))
     _follow_models()
     wrappers.before(torch.utils.data._utils.worker, "_worker_loop", wrappers.become_loader_worker)
     wrappers.before(profiler.profile, "_prepare_trace", _step_aside_unless_ours)
@@ -62,14 +78,17 @@ def _follow_models() -> None:
     def _call_impl(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if is_compiling() or thread.in_model:
             return original(self, *args, **kwargs)
-        name = type(self).__name__
+        name, counts = type(self).__name__, False
         try:
-            counts = _Eager.model_begins(partial(_is_step, self), name)
+            if counts := _Eager.model_begins(partial(_is_step, self)):
+                _Eager.add(ENTER, (name, MODEL_KIND))
             result = original(self, *args, **kwargs)
         finally:
             thread.in_model = False
+            if counts:  # also after an exception, which is how a checkpoint's second pass ends
+                _Eager.add(EXIT, (name, MODEL_KIND))
         if counts:
-            _Eager.model_ends(id(self), name)
+            _Eager.model_ends(id(self))
         return result
 
     wrapper: Any = _call_impl

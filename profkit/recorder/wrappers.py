@@ -7,8 +7,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from profkit.recorder import session, spans
-from profkit.recorder.journal import ENTER, EXIT, MODEL_KIND
+from profkit.recorder import session
 from profkit.recorder.options import MODEL, OPTIMIZER
 
 
@@ -43,28 +42,19 @@ def become_loader_worker(*_: Any, **__: Any) -> None:
         session.current.become_loader_worker()
 
 
-def model_begins(is_step: Callable[[bool], bool], name: str | None) -> bool:
+def model_begins(is_step: Callable[[bool], bool]) -> bool:
     """Says whether the call counts. `is_step` is told if the program has made an optimizer."""
     thread.in_model = True
     if not (now := session.current) or thread.optimizers:
         return False
     now.model_begins()
     may_train = now.has_optimizer and now.options.step_on != "model"
-    counts = now.schedule.counts(MODEL) and is_step(may_train)
-    if counts and name:
-        spans.add(ENTER, (name, MODEL_KIND))
-    return counts
+    return now.schedule.counts(MODEL) and is_step(may_train)
 
 
-def model_ends(key: int, name: str | None) -> None:
-    if name:
-        spans.add(EXIT, (name, MODEL_KIND))
+def model_ends(key: int) -> None:
     if session.current:
         session.current.called(MODEL, key)
-
-
-def optimizer_begins(*_: Any) -> None:
-    thread.optimizers += 1
 
 
 def optimizer_ends(optimizer: object, *_: Any) -> None:
@@ -79,7 +69,7 @@ def as_optimizer_step(original: Callable[..., Any], position: int) -> Callable[.
     @wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         depth = thread.optimizers
-        optimizer_begins()
+        thread.optimizers = depth + 1
         try:
             result = original(*args, **kwargs)
         except BaseException:

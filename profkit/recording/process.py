@@ -54,9 +54,7 @@ class Process:
         clock = Clock(log, found)
         main = max((one.trace for one in found), key=lambda trace: len(trace.host), default=None)
         info = describe(log, replace(main.info) if main else Info(PRODUCER))
-        own = events.tables(
-            [log, *self.helpers], log.step_source == MODEL and info.producer != "Paddle"
-        )
+        own = events.tables([log, *self.helpers], log.step_source == MODEL)
         own.info = info
         own.warnings.extend(self.warnings)
         for table in (own.host, own.frames, own.timers):

@@ -1,5 +1,6 @@
 """The traces that a framework saved for one process, and how its clock ran against ours."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -10,10 +11,11 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from profkit import recorder
 from profkit.errors import ProfkitError
 from profkit.formats import files
 from profkit.formats.chrome import generate, times
-from profkit.formats.chrome.batch import Batch
+from profkit.formats.chrome.batch import Batch, Label
 from profkit.formats.chrome.chunks import pack, unpack
 from profkit.formats.chrome.reader import read_chunks
 from profkit.formats.chrome.source import Source
@@ -26,6 +28,7 @@ from profkit.model.trace import Trace
 from profkit.recorder.profilers import TICK
 
 _NODE = re.compile(rb'^\{"node":\d+,?')
+_OUR_FOLDER = f"{Path(recorder.__file__).parents[2]}{os.sep}"
 _EAGER = re.compile(r" dygraph$|GradNode")
 _STATIC_ROLES = {
     Role.BACKWARD: re.compile(r"_grad\b"),
@@ -114,7 +117,8 @@ def merge(own: Trace, traces: list[Trace]) -> Trace:
     """One tree of the frameworks' events and of `own`, which gives the info and the warnings."""
     sources = [trace.source for trace in traces if isinstance(trace.source, Source)]
     header, base = (dict(sources[0].header), sources[0].base) if sources else ({}, 0)
-    header.pop("traceName", None)  # the path of the scratch file
+    for private in ("traceName", "host_name"):  # the first is the path of the scratch file
+        header.pop(private, None)
     for trace in traces:
         own.warnings.extend(one for one in trace.warnings if one.code in INCOMPLETE)
     stated = {"info": asdict(own.info), "warnings": list(own.warnings)}
@@ -136,10 +140,18 @@ def _without_tree(batch: Batch) -> Batch:
     return batch
 
 
+def _without_our_folder(label: Label) -> Label:
+    """PyTorch names the recorder's Python calls by their whole path, often one in a home."""
+    if isinstance(label.name, str) and label.name.startswith(f"{_OUR_FOLDER}profkit{os.sep}"):
+        return label._replace(name=label.name.removeprefix(_OUR_FOLDER))
+    return label
+
+
 def _batches(trace: Trace, base: int) -> Iterator[Batch]:
     source = trace.source if isinstance(trace.source, Source) else None
     for batch in map(unpack, source.chunks) if source else generate.all_events(trace):
         shift = (source.base if source else 0) - base
         batch.ts = np.where(batch.ts > times.NOT_A_TIME, batch.ts + shift, batch.ts)
+        batch.labels = list(map(_without_our_folder, batch.labels))
         ticks = np.array([_is_tick(label.name) for label in batch.labels], bool)
         yield batch.take(np.flatnonzero(~ticks[batch.label])) if ticks.any() else batch

@@ -1,10 +1,14 @@
 """Many loops, each recorded to a file of its name, for the price of one import of PyTorch."""
 
+import contextlib
 import os
+import signal
 import threading
+from unittest import mock
 
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from torch_train import build, train
 
 import profkit
@@ -40,6 +44,41 @@ def two_optimizers_with_overflow():
             scaler.scale(1000 * second(first(torch.ones(2, 4))).sum()).backward()
             scaler.step(optimizer)
         scaler.update()
+
+
+def failed_step():
+    model, loader, optimizer = build()
+    with contextlib.suppress(ZeroDivisionError):  # as a search for the batch size does
+        optimizer.step(lambda: 1 / 0)
+    train(model, loader, optimizer)
+
+
+def wrapped_optimizer():
+    class Outer(torch.optim.SGD):
+        def step(self):
+            inner.step()
+
+    model, loader, inner = build()
+    train(model, loader, Outer(model.parameters()))
+
+
+def checkpointed():
+    model = nn.Linear(4, 4)
+    for _ in range(8):
+        checkpoint(model, torch.ones(2, 4), use_reentrant=False).sum().backward()
+
+
+def interrupted_while_saving():
+    profile = torch.autograd.profiler.profile
+
+    def stop(*args, plain=profile.__exit__):
+        signal.raise_signal(signal.SIGUSR1)
+        plain(*args)
+
+    signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    with mock.patch.object(profile, "__exit__", stop), contextlib.suppress(KeyboardInterrupt):
+        train(*build())
+        raise AssertionError("the signal was lost")
 
 
 def inference():
@@ -93,6 +132,7 @@ def compiled():
 
 graphs = compiled()
 cases = [spans, accumulation, two_optimizers_with_overflow, inference, evaluation_first]
+cases += [failed_step, wrapped_optimizer, checkpointed, interrupted_while_saving]
 for case in [*cases, on_a_thread, short, forked_child, own_profiler]:
     with profkit.record(f"{case.__name__}.pb", skip=2, steps=3):
         case()
