@@ -157,6 +157,12 @@ def test_warm_up_and_a_partial_last_step_are_left_out():
 # Steps and names
 
 
+def test_threads_with_steps_of_their_own_do_not_shorten_the_step():
+    beside = [event | {"tid": 7, "ts": event["ts"] + 3000} for event in loop(MODEL)]
+    run = reduce(trace_of(loop(MODEL) + beside))
+    assert run.step_ns == 10_000_000
+
+
 def test_steps_are_inferred_where_none_are_marked():
     base = runs(MODEL * 1 + MODEL[1:], steps=5, marks=False)
     assert (base[0].marks, base[0].step_ns) == ("inferred", 15_900_000)
@@ -395,9 +401,11 @@ def test_missing_events_never_pass_as_faster(events, cause):
         judged(GPU_BASE, [reduce(trace_of(events))])
 
 
-def test_a_few_large_kernels_that_are_lost_do_not_pass_as_faster():
+@pytest.mark.parametrize("owner", ["cpu_op", "user_annotation"])
+def test_a_few_large_kernels_that_are_lost_do_not_pass_as_faster(owner):
     small = Op("aten::fill_", 20, kernels=(("fill", 1),))
     events = loop((*GPU_MODEL, *[small] * 99))
+    events = [e | {"cat": owner, "name": "mm"} if e["name"] == "aten::mm" else e for e in events]
     lossy = without(events, "kernel", where=lambda event: event["name"] == "mm_kernel")
     with pytest.raises(ProfkitError, match="some of their kernels are missing"):
         judged([reduce(trace_of(events))], [reduce(trace_of(lossy))])

@@ -98,3 +98,14 @@ def test_every_format(tmp_path):
     base, new = job(tmp_path / "a"), job(tmp_path / "b", rank2=[Work("sort", 3000)])
     for name in ("table", "csv", "markdown", "html"):
         assert "sort" in run("diff", base, new, f"--format={name}").out
+
+
+def test_one_rank_against_a_job(tmp_path):
+    folder = job(tmp_path / "a")
+    result = report("diff", folder / "run0/rank1.json", folder, GATE)
+    assert result["headline"][1] == "Only rank 1 is on both sides."
+
+
+def test_a_merged_timeline_is_no_side(tmp_path):
+    run("convert", job(tmp_path / "a"), tmp_path / "merged.json")
+    assert "folder of its ranks" in refusal("diff", tmp_path / "merged.json", "--budget=step=1s")

@@ -1,5 +1,6 @@
 """One side of a comparison: a trace, a baseline, or a folder of repeated runs, ranks or both."""
 
+import os
 import sys
 
 from msgspec import structs
@@ -58,6 +59,8 @@ def read_file(path: str, part: Part, warnings: Notices) -> list[Run]:
     name = files.display_name(path)
     if path == "-" and sys.stdin.isatty():
         raise ProfkitError("standard input is a terminal: pipe a trace in, or name a file")
+    if os.path.isfile(path) and folders.is_merged(path):
+        raise ProfkitError(f"{name}: this is a merged timeline: name the folder of its ranks")
     with reading.progress_bar(path) as progress, files.opened(path, progress) as source:
         if baseline.is_baseline(source):
             return baseline.read(source)

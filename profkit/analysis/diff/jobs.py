@@ -147,6 +147,8 @@ def _budget_checks(limits: Sequence[Budget], ranks: Ranks) -> list[Check]:
 
 
 def _about(main: int, slower: list[int], waiting: list[int], count: int) -> str:
+    if count == 1:
+        return f"Only rank {main} is on both sides."
     text = f"Of {counted(count, 'rank')}, this is rank {main}, whose own work grew the most."
     if not slower:
         return f"Of {counted(count, 'rank')}, none fares worse than rank {main}, shown here."

@@ -75,8 +75,10 @@ def _vanished(pairs: list[Pair], step_ns: float, lost_more: bool) -> str | None:
         return (
             "most of the base's operators are missing from the new side, with none in their place"
         )
-    same = {p.key.name for p in host if p.base.calls == p.new.calls and p.work.kind == "operator"}
-    launched = [p for p in device if p.key.owner in same]
+    same = {p.key.name: p.work.kind for p in host if p.base.calls == p.new.calls}
+    # A range may hold anything, so only launches with no kernel say that it lost some.
+    kinds = ("operator", "range") if lost_more else ("operator",)
+    launched = [p for p in device if same.get(p.key.owner) in kinds]
     before, after = (sum(getattr(p, side).calls for p in launched) for side in ("base", "new"))
     if any(p.new.calls > p.base.calls for p in launched):
         return None

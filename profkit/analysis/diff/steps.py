@@ -37,6 +37,8 @@ class Steps(NamedTuple):
 
 def comparable_steps(trace: Trace) -> Steps:
     host, rows = trace.host, trace.steps
+    if (host.start[rows[1:]] < host.end[rows[:-1]]).any():  # threads with steps of their own
+        rows = rows[host.thread[rows] == host.thread[rows[0]]]
     tops = host.parent < 0
     busiest = int(np.bincount(host.thread[tops], host.duration[tops], 1).argmax())
     if len(rows):
