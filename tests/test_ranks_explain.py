@@ -1,7 +1,9 @@
 """What the ranks' own findings are worth to the job."""
 
+import json
+
 import pytest
-from jobs import Pause, Simulation, Work, data_parallel
+from jobs import Collective, Pause, Simulation, Work, data_parallel
 
 from support import by_name, refusal, report, run
 
@@ -40,6 +42,30 @@ def test_larger_inputs_name_a_rank_whose_times_are_unsteady(tmp_path, elements, 
 
     found = findings(Simulation(4, data_parallel(4, extra)).write(tmp_path, backend="gloo"))
     assert found.get("straggler", {}).get("rank") == expected
+
+
+def test_a_rank_that_lost_its_collectives_is_neither_late_nor_busy(tmp_path):
+    program = data_parallel(3)
+
+    def slow_network(rank, number):
+        for action in program(rank, number):
+            yield action._replace(transfer=4000) if isinstance(action, Collective) else action
+
+    path = Simulation(3, slow_network).write(tmp_path, backend="gloo") / "rank1.json"
+    trace = json.loads(path.read_text())
+    events = sorted(trace.pop("traceEvents"), key=lambda event: event["name"].startswith("gloo"))
+    text = json.dumps(trace | {"traceEvents": events})
+    path.write_text(text[: text.index("gloo:")])
+    found = findings(tmp_path)
+    assert list(found) == ["exposed_communication"]
+    assert found["exposed_communication"]["saving_ns"] == pytest.approx(8e6, rel=0.05)
+
+
+def test_where_one_rank_has_no_steps_all_savings_are_of_the_recording(tmp_path):
+    program = data_parallel(3, lambda rank, _: [Work("sort", 9000)] * (rank == 0))
+    Simulation(3, program).write(tmp_path, backend="gloo", each=lambda rank: {"marks": rank != 1})
+    # Half of each step but the first, which ends where the time that all ranks share begins.
+    assert findings(tmp_path)["straggler"]["saving_pct"] == pytest.approx(50 * 5 / 6, abs=2)
 
 
 def test_a_fix_on_a_rank_that_waits_saves_nothing(tmp_path):

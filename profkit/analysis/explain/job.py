@@ -17,6 +17,7 @@ from profkit.analysis.ranks.digest import Digest, digest
 from profkit.analysis.ranks.job import Job
 from profkit.analysis.ranks.tables import Analysis, by_rank
 from profkit.errors import ProfkitError
+from profkit.model.notices import INCOMPLETE
 from profkit.model.ranks import listed
 from profkit.model.table import Report, Table
 from profkit.model.trace import Trace
@@ -33,6 +34,7 @@ class Explained(NamedTuple):
     notes: list[str]
     savings: dict[str, int]  # for each question that matches something here
     tables: list[Table]
+    is_whole: bool
 
 
 def of_rank(trace: Trace, what_ifs: Sequence[str], views: Sequence[str]) -> Explained:
@@ -46,24 +48,46 @@ def of_rank(trace: Trace, what_ifs: Sequence[str], views: Sequence[str]) -> Expl
         savings[ALL_TOGETHER] = savings[questions[0].text]
     found = [Finding(**row) for row in findings(replay)]
     tables = [getattr(breakdown, view)(replay) for view in views if view not in _OF_THE_JOB]
-    return Explained(digest(trace), replay.step_ns, found, limits(replay), savings, tables)
+    is_whole = not any(notice.code in INCOMPLETE for notice in trace.warnings)
+    return Explained(
+        digest(trace), replay.step_ns, found, limits(replay), savings, tables, is_whole
+    )
 
 
 def explain(
     job: Job, ranks: Mapping[int, Explained], what_ifs: Sequence[str], views: Sequence[str]
 ) -> Report:
     analysis = Analysis(job)
-    slack = dict(zip(job.ranks, analysis.late.slack_ns.tolist(), strict=True))
-    step_ns = max(round(median(one.step_ns for one in ranks.values())), 1)
+    fit = _fit(job, ranks)
+    step_ns = max(round(median(one.step_ns for one in fit.values())), 1)
+    spare = dict(zip(job.ranks, analysis.late.slack_ns.tolist(), strict=True))
+    least = min(spare[rank] for rank in fit)
+    slack = {rank: spare[rank] - least for rank in fit}
     tables = {
-        "findings": _findings(analysis, ranks, slack, step_ns),
-        "what_if": _what_if(ranks, what_ifs, slack, step_ns),
+        "findings": _findings(analysis, fit, slack, step_ns),
+        "what_if": _what_if(fit, what_ifs, slack, step_ns),
     }
     if not views:
         return Report([*tables.values(), analysis.ranks()], [analysis.headline()])
     own = {rank: one.tables for rank, one in ranks.items()}
     chosen = [tables[view] if view in tables else by_rank(own, view) for view in views]
     return Report(chosen, [analysis.headline()])
+
+
+def _fit(job: Job, ranks: Mapping[int, Explained]) -> Mapping[int, Explained]:
+    """The ranks whose own findings count. In a trace that is cut short, waits look like work."""
+    if not job.has_steps:  # the job's figures are then for the whole recording
+        ranks = {rank: _for_all_steps(one) for rank, one in ranks.items()}
+    return {rank: one for rank, one in ranks.items() if one.is_whole} or ranks
+
+
+def _for_all_steps(one: Explained) -> Explained:
+    steps = max(len(one.digest.step_numbers), 1)
+    return one._replace(
+        step_ns=one.step_ns * steps,
+        findings=[f._replace(saving_ns=f.saving_ns * steps) for f in one.findings],
+        savings={text: saving * steps for text, saving in one.savings.items()},
+    )
 
 
 def _saving(own: Mapping[int, int], slack: Mapping[int, float]) -> int:
@@ -88,7 +112,7 @@ def _findings(
         saving = _saving({rank: one.saving_ns for rank, one in having.items()}, slack)
         rank = min(having, key=slack.__getitem__)
         if saving >= LEAST_SHARE * step_ns or not having[rank].saving_ns:
-            evidence = _where(list(having), len(ranks), rank) + having[rank].evidence
+            evidence = _where(list(having), len(analysis.job.ranks), rank) + having[rank].evidence
             advice, only = having[rank].advice, None if having.keys() - {rank} else rank
             saving *= having[rank].saving_ns > 0
             found.append(Finding(cause, saving, evidence.replace(ASK_ALL_RANKS, ""), advice, only))

@@ -25,7 +25,7 @@ _OPERATIONS = (
     *ROOTED,
     *reversed(POINT_TO_POINT),
 )
-_QUEUES_A_KERNEL = re.compile(r"[nrxh]ccl:")
+_ONLY_QUEUES = re.compile(r"[nrxh]ccl:|c10d::")
 _ELEMENT_BYTES = (
     (r"complex.?(?:double|128)", 16),
     (r"complex|double|long|64", 8),
@@ -60,10 +60,9 @@ def host_transfers(trace: Trace) -> Ints:
     """The host rows that last as long as a collective does, as gloo's do and NCCL's do not."""
     host = trace.host
     rows = np.flatnonzero(host.is_a(Kind.COMMUNICATION))
-    if len(rows):
-        rows = rows[~trace.name_matches(host.name[rows], _QUEUES_A_KERNEL.match)]
-    elif not len(_kernels(trace)):
+    if not len(rows) and not len(_kernels(trace)):
         rows = np.flatnonzero(host.role == Role.COLLECTIVE)
+    rows = rows[~trace.name_matches(host.name[rows], _ONLY_QUEUES.match)]
     rows = rows[tree.outermost(rows, np.zeros_like(rows), trace.stop)]
     kernels = _kernels(trace)
     launched = tree.subtree_sums(trace.stop, trace.device.launch[kernels], np.ones_like(kernels))
