@@ -11,14 +11,15 @@ import mmap
 import os
 import sys
 from _thread import RLock, _local, get_native_id
-from itertools import count
+from itertools import count, islice
 from struct import Struct
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
 
     Label = str | tuple[str, str]  # the name of a range, or a name and its kind
+    Page = tuple[mmap.mmap | bytearray, Iterator[int]]  # and the offsets that are still free
 
 MAGIC, VERSION = b"profkit journal\n", 1
 JOURNAL_SUFFIX = ".journal"
@@ -28,7 +29,7 @@ OPERATION_BITS = 4
 PAGE_BYTES = 2**18
 MAX_NAME_LENGTH = 4096
 
-# 0 is the unused end of a page.
+# 0 is unused space.
 TEXT = 1  # the other 12 bytes continue a stream of JSON lines
 ENTER, EXIT, PUSH, POP, CALL, RETURN = range(2, 8)
 MARK, TIMER_START, TIMER_STOP, TIMER_CANCEL = range(8, 12)
@@ -41,6 +42,7 @@ MODEL_KIND = "model"
 
 _TEXT_HEAD = TEXT.to_bytes(4, "little")
 _CACHED_LABELS = 2**14
+_FULL: Page = (bytearray(), iter(()))
 
 
 def say(message: str) -> None:
@@ -74,11 +76,11 @@ class Journal:
         self.path, self.size = path, 0
         self.limit: int | None = None
         """The size at which to call `on_stop`."""
-        self.write: Callable[[bytes], object] = _full
-        """Raises ValueError when the page is full; `put` then turns it."""
+        self.open_page = _FULL
+        """Taking an offset is atomic under the GIL. With none left, use `put_event`."""
         self.sample: Callable[[], bytes] | None = None
         """Gives records that go before each event."""
-        self._page: Callable[[bytes], object] = _full
+        self._page: Page | None = _FULL  # None once the disk has failed
         self._on_stop, self._lock = on_stop, RLock()
         self._waiting: list[dict[str, object]] = [facts]
         self._tasks: dict[int, int] = {}
@@ -87,14 +89,18 @@ class Journal:
         self.thread = _local()  # a subclass could set itself up, but is slower to read
 
     def put(self, records: bytes) -> None:
-        """Write whatever the state of the page. One write is atomic under the GIL."""
+        """Write records side by side, whatever the state of the page."""
         with self._lock:
-            while True:
-                try:
-                    self._page(records)
+            while self._page:
+                page, free = self._page
+                taken = list(islice(free, len(records) // RECORD.size))
+                if len(taken) * RECORD.size == len(records):
+                    page[taken[0] : taken[0] + len(records)] = records
                     return
-                except ValueError:
-                    self._turn_page()
+                self._turn_page()
+
+    def put_event(self, record: bytes) -> None:
+        self.put(self.sample() + record if self.sample else record)
 
     def note(self, lazily: bool = False, **facts: object) -> None:
         """Write a line of JSON. With `lazily`, that alone does not make the file."""
@@ -144,23 +150,16 @@ class Journal:
             page.write(HEADER.pack(MAGIC, VERSION, False))
             self._first_page = page
         self.size += PAGE_BYTES
-        self._page = page.write
-        self.write = self._write_with_sample if self.sample else page.write
+        self._page = page, iter(range(page.tell(), PAGE_BYTES, RECORD.size))
+        self.open_page = _FULL if self.sample else self._page
         while self._waiting:
             self.note(False, **self._waiting.pop(0))
         if self.limit is not None and self.size > self.limit:
             self._on_stop()
 
-    def _write_with_sample(self, record: bytes) -> None:
-        self.put(self.sample() + record if self.sample else record)
-
     def _give_up(self, error: OSError) -> None:
-        self.write = self._page = len
+        self._page = None
         if self.size:
             self._first_page[: HEADER.size] = HEADER.pack(MAGIC, VERSION, True)
         say(f"stopped recording spans: {self.path}: {error.strerror}")
         self._on_stop()
-
-
-def _full(records: bytes) -> None:
-    raise ValueError

@@ -25,7 +25,7 @@ in_tasks: object = False
 """True while an asyncio task may be running, on any thread."""
 
 _CACHED_SPANS = 2**12
-_pack = RECORD.pack
+_pack_into = RECORD.pack_into
 _spans: dict[Label, Span] = {}
 _timers: dict[str, int] = {}
 
@@ -34,11 +34,11 @@ def add(operation: int, label: Label | None = None) -> None:
     if (to := journal) is not None:
         track = to.task_track() if in_tasks else to.thread_track()
         code = operation if label is None else to.labels[label] | operation
-        record = _pack(code, track, monotonic_ns())
+        page, free = to.open_page
         try:
-            to.write(record)
-        except ValueError:
-            to.put(record)
+            _pack_into(page, next(free), code, track, monotonic_ns())
+        except StopIteration:
+            to.put_event(RECORD.pack(code, track, monotonic_ns()))
 
 
 class Span:
@@ -63,10 +63,10 @@ class Span:
         if in_tasks:
             add(ENTER, self._label)
             return
-        write = to.write  # looked up as a method, it would take longer
+        page, free = to.open_page
         try:
-            write(_pack(self._code + ENTER, to.thread.track, monotonic_ns()))
-        except (ValueError, AttributeError):
+            _pack_into(page, next(free), self._code + ENTER, to.thread.track, monotonic_ns())
+        except (StopIteration, AttributeError):
             add(ENTER, self._label)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
@@ -76,10 +76,10 @@ class Span:
         if to is not self._journal or in_tasks:
             add(EXIT, self._label)
             return
-        write = to.write
+        page, free = to.open_page
         try:
-            write(_pack(self._code + EXIT, to.thread.track, monotonic_ns()))
-        except (ValueError, AttributeError):
+            _pack_into(page, next(free), self._code + EXIT, to.thread.track, monotonic_ns())
+        except (StopIteration, AttributeError):
             add(EXIT, self._label)
 
     def __call__(self, function: Function) -> Function:
