@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gzip
+import mmap
 import os
 import pickle
 import random
@@ -126,6 +127,19 @@ def test_random_nesting_over_many_pages_and_names(recorded, monkeypatch):
             call("", 6)
     assert paths(result[0]) == expected
     assert not result[0].warnings
+
+
+def test_a_signal_handler_may_record_while_a_page_is_being_turned(recorded, monkeypatch):
+    def interrupted(*args, plain=mmap.mmap, **more):
+        monkeypatch.setattr(mmap, "mmap", plain)
+        with profkit.span("handler"):
+            return plain(*args, **more)
+
+    with recorded() as result:
+        monkeypatch.setattr(mmap, "mmap", interrupted)
+        with profkit.span("main"):
+            pass
+    assert (sorted(paths(result[0])), list(result[0].warnings)) == (["handler", "main"], [])
 
 
 def test_a_forgotten_pop_ends_with_the_span_around_it_and_a_stray_pop_is_reported(recorded):

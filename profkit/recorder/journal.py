@@ -83,6 +83,7 @@ class Journal:
         self._page: Page | None = _FULL  # None once the disk has failed
         self._on_stop, self._lock = on_stop, RLock()
         self._waiting: list[dict[str, object]] = [facts]
+        self._late: list[bytes] | None = None  # what comes while a page is being turned
         self._tasks: dict[int, int] = {}
         self._tracks = count(1)
         self.labels = _Labels(self)
@@ -91,6 +92,9 @@ class Journal:
     def put(self, records: bytes) -> None:
         """Write records side by side, whatever the state of the page."""
         with self._lock:
+            if self._late is not None:  # from a signal handler or a finalizer
+                self._late.append(records)
+                return
             while self._page:
                 page, free = self._page
                 taken = list(islice(free, len(records) // RECORD.size))
@@ -137,25 +141,33 @@ class Journal:
         return self._tasks[key]
 
     def _turn_page(self) -> None:
+        late = self._late = []
         try:
-            with open(self.path, "r+b" if self.size else "x+b") as file:
-                file.seek(self.size)
-                file.write(bytes(PAGE_BYTES))  # a hole would turn a full disk into SIGBUS
-                file.flush()
-                page = mmap.mmap(file.fileno(), PAGE_BYTES, offset=self.size)
+            self._add_page()
         except OSError as error:
             self._give_up(error)
             return
+        finally:
+            self._late = None
+        while self._waiting:
+            self.note(False, **self._waiting.pop(0))
+        for records in late:
+            self.put(records)
+        if self.limit is not None and self.size > self.limit:
+            self._on_stop()
+
+    def _add_page(self) -> None:
+        with open(self.path, "r+b" if self.size else "w+b") as file:
+            file.seek(self.size)
+            file.write(bytes(PAGE_BYTES))  # a hole would turn a full disk into SIGBUS
+            file.flush()
+            page = mmap.mmap(file.fileno(), PAGE_BYTES, offset=self.size)
         if not self.size:
             page.write(HEADER.pack(MAGIC, VERSION, False))
             self._first_page = page
         self.size += PAGE_BYTES
         self._page = page, iter(range(page.tell(), PAGE_BYTES, RECORD.size))
         self.open_page = _FULL if self.sample else self._page
-        while self._waiting:
-            self.note(False, **self._waiting.pop(0))
-        if self.limit is not None and self.size > self.limit:
-            self._on_stop()
 
     def _give_up(self, error: OSError) -> None:
         self._page = None
