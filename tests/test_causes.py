@@ -118,6 +118,21 @@ def test_a_slow_loader_that_the_device_hides_saves_nothing():
     assert not findings(Machine().run(lambda m: (m.load(15_000), train(m))))
 
 
+def test_a_device_whose_events_stop_early_is_not_taken_for_idle():
+    machine = Machine().run(lambda m: (train(m), m.python("log", 15_000)), 8)
+    assert not findings(machine)
+    machine.events = [e for e in machine.events if e["cat"] != "kernel" or e["ts"] < 90_000]
+    result = explain(machine.trace(deviceProperties=A100))
+    assert not list(result.tables[0])
+    assert "launches have no device event" in result.headline[1]
+
+
+def test_launches_still_queued_when_the_recording_ends_are_no_loss():
+    machine = Machine().run(train, 8)
+    machine.events = [e for e in machine.events if e["cat"] != "kernel" or e["ts"] < 90_000]
+    assert len(explain(machine.trace(deviceProperties=A100)).headline) == 1
+
+
 def test_slow_kernels_that_the_host_hides_save_nothing():
     def program(m):
         for _ in range(50):

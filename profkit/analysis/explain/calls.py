@@ -8,6 +8,7 @@ from profkit.model.arrays import Ints, last_not_after, lookup
 from profkit.model.kinds import Kind
 from profkit.model.trace import Trace
 
+LAUNCH = re.compile(r"Launch(?:Cooperative)?Kernel|GraphLaunch")
 SYNC = re.compile(r"Synchronize")
 DEVICE_SYNC = re.compile(r"(?:Device|Ctx|Thread)Synchronize")
 EVENT_SYNC = re.compile(r"EventSynchronize")

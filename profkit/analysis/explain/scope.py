@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from profkit.analysis.explain import calls
 from profkit.model.arrays import Ints, inverse, lookup
 from profkit.model.events import MemoryEvents
 from profkit.model.kinds import LEAF_KINDS, WORK_KINDS, Kind
@@ -14,6 +15,7 @@ from profkit.model.window import cut
 
 MOST_EVENTS = 400_000
 _LEAST_STEPS = 4
+_MOST_LOST_SHARE = 0.1  # of the launches
 
 
 class Scope(NamedTuple):
@@ -28,6 +30,7 @@ class Scope(NamedTuple):
 def scope_of(whole: Trace) -> Scope:
     main = _main_thread(whole)
     trace, about_process = _one_process(whole, main)
+    trace, about_loss = _while_device_recorded(trace, main)
     trace, about_sample = _sample(trace, main)
     host, steps = trace.host, _steps_on(trace, main)
     if len(steps):
@@ -36,7 +39,7 @@ def scope_of(whole: Trace) -> Scope:
         start, end = host.start[timed].min(keepdims=True), host.end[timed].max(keepdims=True)
     else:
         start = end = np.array([trace.device.start.min(initial=trace.span.end)])
-    return Scope(trace, main, steps, start, end, about_process + about_sample)
+    return Scope(trace, main, steps, start, end, about_process + about_loss + about_sample)
 
 
 def _one_process(trace: Trace, main: int) -> tuple[Trace, list[str]]:
@@ -59,6 +62,24 @@ def _one_process(trace: Trace, main: int) -> tuple[Trace, list[str]]:
         whole_span=trace.whole_span or trace.span,
     )
     return part, [f"Several processes use a device. This is about process {pid} alone."]
+
+
+def _while_device_recorded(trace: Trace, main: int) -> tuple[Trace, list[str]]:
+    """A full buffer ends the device's events early, after which the device would seem idle."""
+    host, work = trace.host, trace.device.is_a(*WORK_KINDS)
+    launches = host.start[calls.named(trace, calls.LAUNCH)]
+    lost = launches[launches > trace.launch_time[work].max(initial=trace.span.start)]
+    # Launches that were still queued behind recorded work at the end say nothing of a loss.
+    unserved = np.count_nonzero(lost > trace.device.end[work].max(initial=trace.span.start))
+    if not work.any() or unserved <= _MOST_LOST_SHARE * len(launches):
+        return trace, []
+    ends = host.end[trace.steps[_steps_on(trace, main)]]
+    end = int(max(ends[ends <= lost.min()], default=lost.min()))
+    note = (
+        f"The last {len(lost) / len(launches):.0%} of the launches have no device event, so only "
+        f"the first {time_text(end - trace.origin)} were replayed."
+    )
+    return cut(trace, Window(trace.span.start, end), by_launch=True), [note]
 
 
 def _steps_on(trace: Trace, thread: int) -> Ints:
