@@ -91,6 +91,16 @@ def test_stages_are_inferred_and_get_the_work_of_every_thread(path):
     assert picked(by_step, "step", "host_ns")[5:7] == [(2, 90), (2, 190)]
 
 
+def test_passes_inside_an_optimizers_closure_are_not_optimization(tmp_path):
+    events = [step(1, 0, 100), span("Optimizer.step#LBFGS.step", 5, 90), op("aten::mm", 10, 20)]
+    events += [
+        op("autograd::engine::evaluate_function: MmBackward0", 40, 30),
+        op("aten::add_", 80, 5),
+    ]
+    found = picked(rows(write_trace(tmp_path / "t.json", events), "stages"), "name", "host_ns")
+    assert found == [("Forward", 20), ("Backward", 30), ("Optimization", 25), ("(other)", 25)]
+
+
 def test_a_step_owns_the_work_that_it_launched(path):
     found = picked(rows(path, "steps"), "step", "host_ns", "elapsed_ns", "busy_ns", "kernels")
     assert found == [(1, 1000, 1050, 600, 3), (2, 1000, 1050, 600, 3)]

@@ -64,19 +64,21 @@ def find_stages(trace: Trace) -> Stages:
         later = delay[host.thread]
         host = replace(host, start=host.start + later, end=host.end + later)
         trace = replace(trace, host=host)
-    marks = np.flatnonzero(among(host.role, STAGES))
+    marks, updates = _open_closures(trace, np.flatnonzero(among(host.role, STAGES)))
     marks = marks[tree.outermost(marks, np.zeros_like(marks), trace.stop)]
-    spans = intervals.of(host.start[marks], host.end[marks], host.role[marks])
+    marked = intervals.of(host.start[marks], host.end[marks], host.role[marks])
+    spans = Intervals(*map(np.concatenate, zip(marked, updates, strict=True)))
     if host.is_a(Kind.STAGE).any() or not len(marks):
         return Stages(intervals.merge(spans), marks, False, delay)
 
     # Only single operators are known to be backward. A stage runs from the first of an unbroken
     # series to the last, and what the program calls before it in the step is the forward pass.
-    main = host.thread[trace.steps if len(trace.steps) else marks[np.argmin(spans.group)]]
+    main = host.thread[trace.steps if len(trace.steps) else marks[np.argmin(marked.group)]]
     calls = np.flatnonzero(trace.is_operator & np.isin(host.thread, main))
     calls = calls[lookup(trace.operator_of, host.parent[calls], -1) < 0]
     calls = calls[intervals.covered(spans, host.start[calls], host.start[calls] + 1) == 0]
-    backward = (spans.group == Role.BACKWARD) & trace.is_operator[marks]
+    backward = spans.group == Role.BACKWARD
+    backward[: len(marks)] &= trace.is_operator[marks]
     others = np.concatenate([spans.start[~backward], host.start[calls]])
     parts = [spans, _series(trace, spans.take(backward), others)]
     inferred = not (spans.group == Role.FORWARD).any()
@@ -89,6 +91,18 @@ def find_stages(trace: Trace) -> Stages:
         )
         parts.append(_series(trace, forward, spans.start))
     return Stages(intervals.union(*parts), marks, inferred and len(calls) > 0, delay)
+
+
+def _open_closures(trace: Trace, marks: Ints) -> tuple[Ints, Intervals]:
+    """An optimizer that is given a closure runs both passes, and only then updates the weights."""
+    host = trace.host
+    backward = marks[host.role[marks] == Role.BACKWARD]
+    backward = backward[np.argsort(host.end[backward])]
+    last = lookup(backward, np.searchsorted(host.end[backward], host.end[marks]) - 1, -1)
+    holds = lookup(host.start, last, -INT_MAX) > host.start[marks]
+    holds &= host.role[marks] == Role.OPTIMIZATION
+    rows = marks[holds]
+    return marks[~holds], intervals.of(host.end[last[holds]], host.end[rows], host.role[rows])
 
 
 def _precedes(trace: Trace, time: Ints, later: Ints) -> Mask:
