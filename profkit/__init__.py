@@ -5,10 +5,11 @@ if TYPE_CHECKING:
     from profkit.errors import ProfkitError as ProfkitError
     from profkit.library.costs import Cost as Cost
     from profkit.library.costs import cost as cost
+    from profkit.library.job import Job as Job
+    from profkit.library.loading import load as load
     from profkit.library.tables import Report as Report
     from profkit.library.tables import Table as Table
     from profkit.library.trace import Trace as Trace
-    from profkit.library.trace import load as load
     from profkit.model.node import Node as Node
     from profkit.recorder.entry import record as record
     from profkit.recorder.spans import cancel_timer as cancel_timer
@@ -24,13 +25,14 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Cost": "profkit.library.costs",
+    "Job": "profkit.library.job",
     "Node": "profkit.model.node",
     "ProfkitError": "profkit.errors",
     "Report": "profkit.library.tables",
     "Table": "profkit.library.tables",
     "Trace": "profkit.library.trace",
     "cost": "profkit.library.costs",
-    "load": "profkit.library.trace",
+    "load": "profkit.library.loading",
     "record": "profkit.recorder.entry",
     "cancel_timer": "profkit.recorder.spans",
     "mark": "profkit.recorder.spans",

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import profkit
+from profkit.analysis.ranks import JOB_VIEWS
 from profkit.analysis.views import VIEWS
 from support import SAMPLES, by_name, op, report, tables, write_trace
 
@@ -116,3 +117,12 @@ def test_a_window_may_be_given_in_floats_but_not_backwards():
     assert list(trace.select(window_ns=(5e5, 1e7)).operators) == wanted
     with pytest.raises(profkit.ProfkitError, match="must end after"):
         trace.select(window_ns=(10**6, 10))
+
+
+def test_a_folder_of_ranks_is_a_job():
+    folder = SAMPLES / "late_rank"
+    job = profkit.load(folder)
+    assert {name: list(job[name]) for name in job.tables} == tables(folder, *JOB_VIEWS)
+    assert list(job.explain().findings) == report("explain", folder)["tables"]["findings"]
+    assert ("for rank 1" in job.headline, job.trace(1).metadata.rank) == (True, 1)
+    assert profkit.load(folder / "*-0*").metadata.rank == 0

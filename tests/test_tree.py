@@ -72,7 +72,7 @@ def test_preorder_makes_each_subtree_a_slice(parent):
     depth = tree.depths(parent)
     assert depth.tolist() == [len(ancestors(parent, row)) for row in range(len(parent))]
     order = tree.preorder(parent, depth)
-    position = np.append(np.argsort(order), -1)
+    position = np.array([*np.argsort(order), -1])
     stop = tree.subtree_stops(position[parent[order]].astype(np.int32))
     for row in range(len(parent)):
         below = {other for other in range(len(parent)) if row in ancestors(parent, other)}

@@ -5,7 +5,7 @@ import numpy as np
 from profkit.analysis.groups import percent
 from profkit.analysis.views import Request
 from profkit.model import intervals, tree
-from profkit.model.arrays import MISSING, Array, Ints, Mask, objects
+from profkit.model.arrays import MISSING, Array, Ints, Mask, append, objects
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import Kind, Role
 from profkit.model.table import Table
@@ -43,8 +43,8 @@ def distributed(trace: Trace, request: Request) -> Table:
 
     sent, overlap = total(communication), total(intervals.intersect(communication, compute))
     columns: dict[str, Array] = {
-        "step": np.append(trace.step_numbers, MISSING),
-        "name": np.append(trace.text(host.name[steps]), objects(["(no step)"])),
+        "step": append(trace.step_numbers, MISSING),
+        "name": append(trace.text(host.name[steps]), objects(["(no step)"])),
         "elapsed_ns": total(whole),
         "compute_ns": total(compute),
         "communication_ns": sent,

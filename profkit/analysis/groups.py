@@ -2,7 +2,17 @@
 
 import numpy as np
 
-from profkit.model.arrays import MISSING, Array, Floats, Ints, Mask, pack, sorted_by_group, sum_by
+from profkit.model.arrays import (
+    MISSING,
+    Array,
+    Floats,
+    Ints,
+    Mask,
+    append,
+    pack,
+    sorted_by_group,
+    sum_by,
+)
 
 PERCENTILES = (50, 90, 99)
 
@@ -51,7 +61,7 @@ class Groups:
         if known is not None and not known.all():
             group, values = group[known], values[known]
         sizes = np.bincount(group, minlength=len(self))
-        ordered = np.append(sorted_by_group(group, values), 0)
+        ordered = append(sorted_by_group(group, values), 0)
         first, last = np.cumsum(sizes) - sizes, np.maximum(sizes - 1, 0)
 
         def quantile(percent: int) -> Ints:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from profkit.model import tree
-from profkit.model.arrays import MISSING, Array, Interner, Ints, lookup, objects
+from profkit.model.arrays import MISSING, Array, Interner, Ints, append, lookup, objects
 from profkit.model.kinds import Kind
 from profkit.model.trace import Details, Trace, unnumbered
 
@@ -50,7 +50,7 @@ def by_thread(trace: Trace, rows: Ints) -> Key:
 
 def by_step(trace: Trace, time: Ints, thread: Ints) -> Key:
     note = None if len(trace.steps) else "The trace has no steps to group by."
-    return Key(trace.step_at(time, thread) + 1, np.append(MISSING, trace.step_numbers), note)
+    return Key(trace.step_at(time, thread) + 1, append(MISSING, trace.step_numbers), note)
 
 
 def by_details(trace: Trace, details: Ints, describe: Callable[[Details], str], note: str) -> Key:

@@ -13,6 +13,7 @@ from profkit.model.arrays import (
     Array,
     Ints,
     Mask,
+    append,
     find,
     lookup,
     objects,
@@ -107,7 +108,7 @@ def _open_closures(trace: Trace, marks: Ints) -> tuple[Ints, Intervals]:
 
 def _precedes(trace: Trace, time: Ints, later: Ints) -> Mask:
     """Whether one of the `later` times is still to come in the same step."""
-    later = np.append(np.sort(later), INT_MAX)
+    later = append(np.sort(later), INT_MAX)
     following = later[np.searchsorted(later, time)]
     precedes: Mask = (following < INT_MAX) & (trace.step_at(following) == trace.step_at(time))
     return precedes
@@ -147,7 +148,7 @@ def stages(trace: Trace, request: Request) -> Table:
         start, end = trace.span
         outside = end - start - intervals.length(intervals.of(*found.spans[:2]))
         other = by_step[Role.NONE].sum() if len(step_ns) else outside
-        host_ns = np.append(intervals.total(found.spans, len(Role))[roles[:-1]], other)
+        host_ns = append(intervals.total(found.spans, len(Role))[roles[:-1]], other)
         whole = np.array(step_ns.sum() if len(step_ns) else end - start)
 
     def work(time: Ints) -> Ints:

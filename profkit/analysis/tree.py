@@ -9,7 +9,7 @@ from profkit.analysis.groups import Groups, percent
 from profkit.analysis.views import Request
 from profkit.model import build
 from profkit.model import tree as trees
-from profkit.model.arrays import Array, Ints, inverse, lookup, objects, pack
+from profkit.model.arrays import Array, Ints, append, inverse, lookup, objects, pack
 from profkit.model.events import HostEvents, MemoryEvents
 from profkit.model.kinds import LEAF_KINDS, WORK_KINDS, Kind, Role
 from profkit.model.notices import Notices
@@ -51,9 +51,7 @@ def _merged(
     path = trees.paths(parent, depth, key)
     groups = Groups(path)
     on_host = np.arange(len(path)) < len(rows)
-    counted = np.append(
-        trees.outermost(rows, path[: len(rows)], trace.stop), np.ones_like(work, bool)
-    )
+    counted = append(trees.outermost(rows, path[: len(rows)], trace.stop), np.ones_like(work, bool))
 
     def total(of_host: Ints, of_work: Ints) -> Ints:
         return groups.sum(np.concatenate([of_host[rows], of_work[work]]), counted)

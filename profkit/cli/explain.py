@@ -114,7 +114,7 @@ def _job(
     scheduler: str | None,
 ) -> "_Result":
     from profkit.analysis.explain import job as analysis
-    from profkit.cli import ranks
+    from profkit.cli import output, ranks
     from profkit.formats.keep import Keep
 
     reduce = partial(analysis.of_rank, what_ifs=what_ifs, views=views)
@@ -122,7 +122,8 @@ def _job(
     if found.lone_trace:
         return _trace(found.lone_trace, what_ifs, views, part, style)
     explained = {rank: one.value for rank, one in found.latest_job().items()}
-    job = found.joined({rank: one.digest for rank, one in explained.items()}, part.strict)
+    job = found.joined({rank: one.digest for rank, one in explained.items()})
+    output.warn(found.subject, found.notices, part.strict)
     report = analysis.explain(job, explained, what_ifs, views)
     report.warnings = found.notices
     return report, found.subject, None

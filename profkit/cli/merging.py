@@ -5,22 +5,24 @@ from typing import BinaryIO
 
 from profkit.analysis.ranks.digest import Digest
 from profkit.analysis.selection import select
-from profkit.cli import output, ranks, reading
+from profkit.cli import output, reading
 from profkit.cli.options import Bounds, Part
 from profkit.errors import ProfkitError
 from profkit.formats import files
 from profkit.formats.chrome import merge
 from profkit.formats.keep import Keep
 from profkit.formats.runs import Run
+from profkit.jobs import Found
 from profkit.model.notices import Notice, Notices
 from profkit.model.ranks import listed
 
 
 class Timeline:
-    def __init__(self, found: ranks.Found[Digest], part: Part) -> None:
+    def __init__(self, found: Found[Digest], part: Part) -> None:
         self._run: Run[Digest] = found.latest_job()
         self._subject, self._part = found.subject, part
-        job = found.joined({rank: one.value for rank, one in self._run.items()}, part.strict)
+        job = found.joined({rank: one.value for rank, one in self._run.items()})
+        output.warn(found.subject, found.notices, part.strict)
         # The first rank keeps its clock. Ranks that share no collective have only their own.
         zero = job.digests[0].origin - job.clocks[0].offset
         self._offsets = {

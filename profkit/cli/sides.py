@@ -17,6 +17,7 @@ from profkit.formats import baseline, files, folders
 from profkit.formats.detect import reader_for
 from profkit.formats.keep import Keep
 from profkit.formats.runs import of_job
+from profkit.jobs import warnings_of
 from profkit.model.notices import Notices
 from profkit.model.run import Run
 
@@ -38,7 +39,7 @@ def read(side: str, how: Reading[Run], warnings: Notices) -> list[Run]:
     except ProfkitError as error:
         raise ProfkitError(f"{side}: {error}") from error
     if job:
-        notices.extend(ranks.warnings_of(job))
+        notices.extend(warnings_of(job))
         _warn(side, notices, how.part, warnings)
         return [structs.replace(one.value, rank=one.rank) for one in job]
     for failure in results.damaged:  # to pass a run over could change the verdict

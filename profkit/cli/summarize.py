@@ -117,7 +117,8 @@ def _job(
     if not own_views and (request.group_by or request.kinds):
         raise ProfkitError("the tables of a job cannot be grouped or limited to a kind")
     run = found.latest_job()
-    job = found.joined({rank: one.value[0] for rank, one in run.items()}, part.strict)
+    job = found.joined({rank: one.value[0] for rank, one in run.items()})
+    output.warn(found.subject, found.notices, part.strict)
     report = tables.report(job, {rank: one.value[1] for rank, one in run.items()}, views, request)
     report.warnings = found.notices
     output.emit(report, style, [found.subject])

@@ -1,4 +1,4 @@
-"""`profkit.load`, and the trace that it returns."""
+"""One recording, as `profkit.load` returns it."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,6 @@ from profkit.analysis.selection import Bounds, select
 from profkit.analysis.views import VIEWS, Request
 from profkit.formats import files
 from profkit.formats.files import StrPath
-from profkit.formats.keep import Keep
 from profkit.library.costs import Cost, Program, cost
 from profkit.library.tables import Report, Table
 from profkit.model import trace as model
@@ -22,11 +21,6 @@ from profkit.model.node import DeviceEvent, Node, Walker
 from profkit.model.notices import Notice
 
 _FROM_EXPLAIN = ("findings", "breakdown", "idle", "critical_path")
-
-
-def load(path: StrPath) -> "Trace":
-    """Read a trace in any format. Raises ProfkitError if the file cannot be read."""
-    return Trace(files.read(path, Keep.EVERYTHING))
 
 
 class Trace:

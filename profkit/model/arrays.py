@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Ints = NDArray[np.signedinteger[Any]]
 Floats = NDArray[np.float64]
@@ -33,10 +33,15 @@ def objects(values: Iterable[object]) -> Array:
     return np.fromiter(values, object)
 
 
+def append(first: ArrayLike, second: ArrayLike) -> Array:
+    """Join columns or single values. `np.append` is changing the type that it gives a number."""
+    return np.concatenate((np.ravel(first), np.ravel(second)))
+
+
 def lookup(values: Array, rows: Ints, default: object) -> Array:
     """`values[rows]`, with `default` where a row is -1."""
     if len(rows) > len(values):
-        return np.append(values, np.array(default, values.dtype))[rows]
+        return append(values, np.array(default, values.dtype))[rows]
     found: Array = values[rows]
     found[rows < 0] = default
     return found

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from profkit.model import tree
-from profkit.model.arrays import MISSING, Array, Ints, Mask, last_not_after, objects
+from profkit.model.arrays import MISSING, Array, Ints, Mask, append, last_not_after, objects
 from profkit.model.notices import Notices
 
 Row = dict[str, Any]
@@ -105,7 +105,7 @@ class Table:
         columns = {}
         for key, values in self.columns.items():
             blank = {"f": np.nan, "O": None}.get(values.dtype.kind, np.int64(MISSING))
-            columns[key] = np.append(values, np.array(row.get(key, blank), np.asarray(blank).dtype))
+            columns[key] = append(values, np.array(row.get(key, blank), np.asarray(blank).dtype))
         return replace(self, columns=columns, remainders=self.remainders + 1)
 
     def sort(self, key: str, *, descending: bool = True) -> Self:
@@ -151,7 +151,7 @@ class TreeTable(Table):
 
     def _order(self, key: str, descending: bool) -> Ints:
         order = super()._order(key, descending)
-        position = np.append(np.argsort(order), -1)
+        position = append(np.argsort(order), -1)
         return order[tree.preorder(position[self.parents[order]], self.columns["depth"][order])]
 
     def _with_ancestors(self, keep: Mask) -> Mask:

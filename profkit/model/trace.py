@@ -16,6 +16,7 @@ from profkit.model.arrays import (
     Interner,
     Ints,
     Mask,
+    append,
     last_not_after,
     lookup,
     objects,
@@ -133,7 +134,7 @@ class Trace:
     @cached_property
     def process_of(self) -> Ints:
         """A number for each thread's process, then -1 for no thread."""
-        return np.append(Interner[int | str]().numbers(thread.pid for thread in self.threads), -1)
+        return append(Interner[int | str]().numbers(thread.pid for thread in self.threads), -1)
 
     # One value for each host event
 
@@ -184,7 +185,7 @@ class Trace:
         host = self.host
         uncovered = host.duration
         # Whole top-level subtrees at a time, which bounds the engine's scratch memory.
-        tops = np.append(np.flatnonzero(host.parent < 0), len(host))
+        tops = append(np.flatnonzero(host.parent < 0), len(host))
         cuts = tops[np.searchsorted(tops, [*range(0, len(host), 2**18), len(host)])].tolist()
         for first, last in pairwise(cuts):
             rows = first + np.flatnonzero(parent[first:last] >= 0)
@@ -256,7 +257,7 @@ class Trace:
     def step_ends(self) -> Ints:
         """When each step and the device work launched in it were both over."""
         work = self.device.is_a(*WORK_KINDS)
-        ends = np.append(self.host.end[self.steps], 0)
+        ends = append(self.host.end[self.steps], 0)
         np.maximum.at(ends, self.step_of_device_event[work], self.device.end[work])
         return ends[:-1]
 

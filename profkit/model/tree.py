@@ -7,6 +7,7 @@ from profkit.model.arrays import (
     INT_MIN,
     Ints,
     Mask,
+    append,
     last_not_after,
     pack,
     run_starts,
@@ -42,7 +43,7 @@ def nest(thread: Ints, start: Ints, end: Ints, leaf: Mask) -> Ints:
     A leaf is nobody's parent, and goes under the slice in which it started.
     """
     needed = np.where(leaf, start + 1, np.maximum(start + 1, end - ROUNDING_NS))
-    reach = np.append(np.where(leaf, INT_MIN, end), INT_MAX)
+    reach = append(np.where(leaf, INT_MIN, end), INT_MAX)
     parent = np.arange(-1, len(start) - 1, dtype=np.int32)
     parent[run_starts(thread)] = -1
     open_rows = np.flatnonzero(reach[parent] < needed)
@@ -65,7 +66,7 @@ def enclosing(
 ) -> Ints:
     """The innermost slice that holds each moment, both ends included, or -1."""
     found = last_not_after(thread, start, at_thread, at)
-    reach = np.append(end, INT_MAX)
+    reach = append(end, INT_MAX)
     open_rows = np.flatnonzero(reach[found] < at)
     for _ in range(_PASSES):
         further = found[open_rows] = parent[found[open_rows]]
@@ -83,8 +84,8 @@ def enclosing(
 
 def depths(parent: Ints) -> Ints:
     """The number of ancestors of each row. Raises ValueError if the parents form a cycle."""
-    depth = np.append(parent >= 0, False).astype(np.int32)
-    above = np.append(parent, np.int32(-1))
+    depth = append(parent >= 0, False).astype(np.int32)
+    above = append(parent, np.int32(-1))
     for _ in range(len(parent).bit_length() + 1):
         if above.max() < 0:
             return depth[:-1]
@@ -129,7 +130,7 @@ def subtree_stops(parent: Ints) -> Ints:
 def nearest(parent: Ints, wanted: Mask) -> Ints:
     """Each row itself if it is wanted, else its nearest wanted ancestor, else -1."""
     link = np.where(wanted, np.arange(len(parent), dtype=np.int32), parent)
-    return _follow(np.append(link, np.int32(-1)))[:-1]
+    return _follow(append(link, np.int32(-1)))[:-1]
 
 
 def outermost(rows: Ints, key: Ints, stop: Ints) -> Mask:
@@ -145,7 +146,7 @@ def outermost(rows: Ints, key: Ints, stop: Ints) -> Mask:
 
 def subtree_sums(stop: Ints, rows: Ints, values: Ints) -> Ints:
     """For each row of a tree in pre-order, the sum of the values placed in its subtree."""
-    before = np.append(0, np.cumsum(sum_by(rows, values, len(stop))))
+    before = append(0, np.cumsum(sum_by(rows, values, len(stop))))
     sums: Ints = before[stop] - before[:-1]
     return sums
 

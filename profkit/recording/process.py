@@ -10,7 +10,7 @@ from profkit.formats.journal import events, steps
 from profkit.formats.journal.log import Log
 from profkit.formats.journal.reader import PRODUCER, describe
 from profkit.model import build, window
-from profkit.model.arrays import Ints
+from profkit.model.arrays import Ints, append
 from profkit.model.events import HostEvents
 from profkit.model.kinds import Kind, Role
 from profkit.model.notices import Notices
@@ -134,7 +134,7 @@ def _seen_whole(ends: Ints, found: list[Segment]) -> Ints:
             stretches[-1][1] = one.end
         else:
             stretches.append([one.start, one.end])
-    starts = np.append(stretches[0][0], ends[:-1])
+    starts = append(stretches[0][0], ends[:-1])
     return np.flatnonzero(np.any([(a <= starts) & (ends <= b) for a, b in stretches], axis=0))
 
 

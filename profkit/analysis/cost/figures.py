@@ -4,7 +4,7 @@ import numpy as np
 
 from profkit.analysis.cost.meter import Columns
 from profkit.analysis.groups import percent
-from profkit.model.arrays import MISSING, Ints, Mask, sorted_by_group
+from profkit.model.arrays import MISSING, Ints, Mask, append, sorted_by_group
 from profkit.model.table import measured
 
 
@@ -24,7 +24,7 @@ class OverRuns:
             return [np.full(self._count, MISSING)] * 3
         group = self._group[known]
         sizes = np.bincount(group, minlength=self._count)
-        ordered = np.append(sorted_by_group(group, values[known]), 0)
+        ordered = append(sorted_by_group(group, values[known]), 0)
         first = np.cumsum(sizes) - sizes
         low, high = ordered[first + (sizes - 1) // 2], ordered[first + sizes // 2]
         found = ordered[first], ordered[first + sizes - 1], low + (high - low) // 2

@@ -11,6 +11,7 @@ from profkit.model.arrays import (
     Interner,
     Ints,
     Mask,
+    append,
     find,
     inverse,
     pack,
@@ -50,9 +51,9 @@ def by_runs(run: Ints, name: Ints) -> Ints:
     before = np.full(end + 1, -2)  # a linked list from `end` back to -1; -2 is not in it yet
     before[end] = -1
     for number, sequence in enumerate(sequences):
-        closed = np.append(sequence, end)
+        closed = append(sequence, end)
         if not number:
-            before[closed] = np.append(-1, sequence)
+            before[closed] = append(-1, sequence)
             continue
         for at in np.flatnonzero(before[sequence] == -2)[::-1].tolist():
             new, successor = closed[at : at + 2]

@@ -6,7 +6,7 @@ from profkit.analysis import blocks
 from profkit.analysis.cost.runs import Runs
 from profkit.analysis.memory import allocated_level, rows_by_place
 from profkit.model import intervals, tree
-from profkit.model.arrays import MISSING, Array, Ints, inverse, lookup, sum_by
+from profkit.model.arrays import MISSING, Array, Ints, append, inverse, lookup, sum_by
 from profkit.model.kinds import WORK_KINDS, Kind, Repair, Role
 from profkit.model.table import measured
 from profkit.model.trace import Trace
@@ -27,7 +27,7 @@ class Meter:
         self._popped = self._ops.repair != Repair.OPEN
         is_call = np.zeros(len(host), bool)
         is_call[rows] = self._popped
-        self._call_of = inverse(rows, len(host))[np.append(tree.nearest(host.parent, is_call), -1)]
+        self._call_of = inverse(rows, len(host))[append(tree.nearest(host.parent, is_call), -1)]
 
         device, launched = trace.device, trace.launch_time
         work = device.is_a(*WORK_KINDS)
@@ -71,7 +71,7 @@ class Meter:
 
     def _device_times(self, owner: Ints, start: Ints, end: Ints) -> Columns:
         trace, device = self._trace, self._trace.device
-        over = np.append(end, 0)
+        over = append(end, 0)
         np.maximum.at(over, np.where(device.is_a(Kind.KERNEL), owner, -1), device.end)
         return {
             "gpu_ns": measured(sum_by(owner, trace.kernel_ns, len(end)), trace.has_device_work),
@@ -126,7 +126,7 @@ class Meter:
         before = np.maximum(level - np.where(memory.role == Role.RESERVE, 0, memory.change), 0)
         peaks = np.zeros((len(places), len(runs) + 1), np.int64)
         for peak, rows in zip(peaks, places.values(), strict=True):
-            at_start = np.append(before[rows[0]], level[rows])
+            at_start = append(before[rows[0]], level[rows])
             peak[:-1] = at_start[np.searchsorted(memory.start[rows], runs.start)]
             np.maximum.at(peak, self._memory_run[rows], level[rows])
         return peaks[:, :-1]

@@ -11,6 +11,7 @@ from profkit.model.arrays import (
     MISSING,
     Ints,
     Mask,
+    append,
     find,
     last_not_after,
     lookup,
@@ -79,7 +80,7 @@ def one_run(trace: Trace, source: Source, window: Window, borders: Ints) -> Runs
 def _outermost(trace: Trace, rows: Ints) -> Mask:
     """An event that was never popped hides nothing: what seems to lie inside it came after it."""
     reach = np.where(trace.host.repair[rows] == Repair.OPEN, 0, trace.stop[rows])
-    return np.append(0, np.maximum.accumulate(reach))[:-1] <= rows
+    return append(0, np.maximum.accumulate(reach))[:-1] <= rows
 
 
 def _of_rows(trace: Trace, source: Source, rows: Ints) -> Runs:
@@ -87,7 +88,7 @@ def _of_rows(trace: Trace, source: Source, rows: Ints) -> Runs:
     rows = rows[np.argsort(trace.host.start[rows], kind="stable")]
     events = trace.host.take(rows)
     start, end, finished = events.start, events.end, events.repair != Repair.OPEN
-    end = np.where(finished, end, np.minimum(end, np.append(start[1:], end[-1])))
+    end = np.where(finished, end, np.minimum(end, append(start[1:], end[-1])))
     step = lookup(trace.step_numbers, find(trace.steps, rows), MISSING)
     lane = _lanes(trace, events.thread, start, end)
     return Runs(source, start, end, step, finished, events.thread, lane, rows)
@@ -102,7 +103,7 @@ def _lanes(trace: Trace, thread: Ints, start: Ints, end: Ints) -> Ints:
         same_lane = lane[thread[earlier]] == lane[thread[later]]
         if not (same_lane & (end[earlier] - tree.ROUNDING_NS > start[later])).any():
             return lane
-    return np.append(np.arange(len(trace.threads)), -1)
+    return append(np.arange(len(trace.threads)), -1)
 
 
 def _between_marks(trace: Trace, rows: Ints, notices: Notices) -> Runs:

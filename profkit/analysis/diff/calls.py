@@ -9,7 +9,7 @@ from profkit.analysis.diff import names
 from profkit.analysis.diff.steps import Steps
 from profkit.analysis.groups import Groups
 from profkit.model import intervals, tree
-from profkit.model.arrays import Interner, Ints, Mask, lookup, sum_by
+from profkit.model.arrays import Interner, Ints, Mask, append, lookup, sum_by
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import WORK_KINDS, Kind, Role
 from profkit.model.run import SEPARATOR, UNTRACED, WorkKind
@@ -136,13 +136,13 @@ class Collector:
         total = np.maximum(host.duration, trace.device_total_ns)[rows]
         nothing = np.zeros(count, np.int32)
         return Calls(
-            np.append(self.step[rows], np.arange(count)),
-            np.append(self.name[rows], nothing + self.names[Name(UNTRACED, "range")]),
-            np.append(self.path[rows], nothing),
-            np.append(self.shapes[rows], nothing),
-            np.append(ns[rows], untraced),
-            np.append(total * tree.outermost(rows, self.name[rows], trace.stop), untraced),
-            np.append(background[host.thread[rows]], nothing > 0),
+            append(self.step[rows], np.arange(count)),
+            append(self.name[rows], nothing + self.names[Name(UNTRACED, "range")]),
+            append(self.path[rows], nothing),
+            append(self.shapes[rows], nothing),
+            append(ns[rows], untraced),
+            append(total * tree.outermost(rows, self.name[rows], trace.stop), untraced),
+            append(background[host.thread[rows]], nothing > 0),
         )
 
     def _device(self) -> Calls:

@@ -6,7 +6,7 @@ import numpy as np
 
 from profkit.analysis.diff import names
 from profkit.errors import ProfkitError
-from profkit.model.arrays import Interner, Ints, Mask, lookup, sum_by
+from profkit.model.arrays import Interner, Ints, Mask, append, lookup, sum_by
 from profkit.model.kinds import WORK_KINDS, Kind, Repair, Role
 from profkit.model.run import Marks
 from profkit.model.trace import Trace
@@ -57,10 +57,10 @@ def comparable_steps(trace: Trace) -> Steps:
 
 def _timed(trace: Trace, start: Ints, end: Ints, thread: int, marks: Marks) -> Steps:
     steps = Steps(start, end, end, end - start, thread, marks)
-    work, done = trace.device.is_a(*WORK_KINDS), np.append(end, 0)
+    work, done = trace.device.is_a(*WORK_KINDS), append(end, 0)
     np.maximum.at(done, steps.at(trace.launch_time[work]), trace.device.end[work])
     done = np.maximum.accumulate(done[:-1])
-    return steps._replace(done=done, ns=done - np.maximum(start, np.append(start[0], done[:-1])))
+    return steps._replace(done=done, ns=done - np.maximum(start, append(start[0], done[:-1])))
 
 
 def _loop_borders(trace: Trace) -> Ints:
@@ -83,9 +83,7 @@ def _loop_borders(trace: Trace) -> Ints:
     # What follows the last start is a whole turn only if the loop begins with that call.
     calls = np.bincount(np.searchsorted(starts, host.start[rows], "right"))
     whole = len(starts) > 1 and calls[-1] == calls[-2]
-    return (
-        np.append(starts, host.end[rows[host.start[rows] >= starts[-1]]].max()) if whole else starts
-    )
+    return append(starts, host.end[rows[host.start[rows] >= starts[-1]]].max()) if whole else starts
 
 
 def _common_count(counts: Ints) -> int:

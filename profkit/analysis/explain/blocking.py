@@ -6,7 +6,7 @@ from profkit.analysis.explain import calls
 from profkit.analysis.explain.graph import Builder, Link, end_node
 from profkit.analysis.explain.streams import recorded_waits
 from profkit.analysis.explain.work import SLACK_NS, Work
-from profkit.model.arrays import Ints, find, last_not_after, lookup
+from profkit.model.arrays import Ints, append, find, last_not_after, lookup
 from profkit.model.kinds import Kind
 from profkit.model.trace import Trace
 
@@ -80,7 +80,7 @@ def _synchronisations(trace: Trace, work: Work) -> list[Pairs]:
 def _link_full_queue(builder: Builder, trace: Trace, work: Work, stream: slice) -> None:
     """A launch waits while too many earlier ones have not run. A graph is one launch."""
     host, call = trace.host, work.events.launch[stream]
-    is_last = np.append(call[1:] != call[:-1], True) & (call >= 0) & ~work.blocks[stream]
+    is_last = append(call[1:] != call[:-1], True) & (call >= 0) & ~work.blocks[stream]
     rows, call = stream.start + np.flatnonzero(is_last), call[is_last]
     if len(rows) <= _SHORTEST_QUEUE:
         return

@@ -11,7 +11,7 @@ from profkit.analysis.explain.replay import Replay
 from profkit.analysis.groups import Groups, percent
 from profkit.analysis.stages import OTHER, find_stages
 from profkit.model import intervals
-from profkit.model.arrays import Array, Ints, objects
+from profkit.model.arrays import Array, Ints, append, objects
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import Kind, Role
 from profkit.model.table import Table, as_column
@@ -135,7 +135,7 @@ def _table(
     columns = {key: objects(texts[n] for texts in shares) for n, key in enumerate(keys)}
     # Rounding what is left of the step keeps the rows adding up, here and between tables.
     whole = intervals.length(replay.windows)
-    running = np.cumsum(np.append(whole - total.sum(), total))
+    running = np.cumsum(append(whole - total.sum(), total))
     columns["per_step_ns"] = np.diff(running // replay.count)
     columns["step_pct"] = percent(total, whole)
     return Table(name, title, columns, limit=_ROWS_SHOWN, bar="step_pct")

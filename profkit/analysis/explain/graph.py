@@ -8,7 +8,7 @@ import numpy as np
 from profkit.analysis.explain.work import Work
 from profkit.analysis.groups import Groups
 from profkit.model import intervals
-from profkit.model.arrays import Ints, Mask, inverse, run_starts, runs, stable_order
+from profkit.model.arrays import Ints, Mask, append, inverse, run_starts, runs, stable_order
 from profkit.model.intervals import Intervals
 
 ROOT = 0
@@ -97,7 +97,7 @@ class Builder:
         self.link(ROOT, self.moments(threads, np.full(len(threads), self._origin)), 0, Link.WAITING)
         thread, time = map(np.concatenate, zip(*self._moments, strict=True))
         same = Groups(thread, time)
-        node = np.append(np.arange(self._first_moment), self._first_moment + same.of_row)
+        node = append(np.arange(self._first_moment), self._first_moment + same.of_row)
         edges = [e._replace(source=node[e.source], target=node[e.target]) for e in self._edges]
         thread, time = thread[same.example], time[same.example]
         waits = intervals.union(*self._waits)
@@ -107,7 +107,7 @@ class Builder:
         on_device = np.column_stack([events.start, events.end]).ravel()
         return Graph(
             np.concatenate([[self._origin], on_device, time]),
-            np.append(np.full(self._first_moment, -1), thread),
+            append(np.full(self._first_moment, -1), thread),
             self._in_order(edges, time, thread == main),
             node[steps[0]],
             node[steps[1]],

@@ -21,7 +21,7 @@ from profkit.analysis.explain.streams import link_work
 from profkit.analysis.explain.threads import link_threads
 from profkit.analysis.explain.work import work_of
 from profkit.model import intervals
-from profkit.model.arrays import INT_MAX, Ints, Mask, lookup, sum_by
+from profkit.model.arrays import INT_MAX, Ints, Mask, append, lookup, sum_by
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import Kind, among
 from profkit.model.trace import Trace
@@ -220,7 +220,7 @@ class Replay:
         counted = np.ones(len(took), bool)
         if len(took) < 2:
             return counted
-        starts = np.sort(np.append(host.start[~host.is_a(Kind.STEP)], self.work.turn))
+        starts = np.sort(append(host.start[~host.is_a(Kind.STEP)], self.work.turn))
         events = np.searchsorted(starts, scope.end) - np.searchsorted(starts, scope.start)
         counted[-1] = events[-1] >= _NEARLY_EMPTY * np.median(events[:-1])
         if counted[1:].any():

@@ -5,7 +5,7 @@ import numpy as np
 from profkit.analysis.explain import calls
 from profkit.analysis.explain.graph import ROOT, Builder, Link, end_node, start_node
 from profkit.analysis.explain.work import PAUSE_NS, SLACK_NS, Work
-from profkit.model.arrays import Ints, Mask, find, last_not_after, lookup, run_starts
+from profkit.model.arrays import Ints, Mask, append, find, last_not_after, lookup, run_starts
 from profkit.model.kinds import Kind
 from profkit.model.trace import Trace
 
@@ -122,8 +122,8 @@ def _event_waits(trace: Trace, work: Work) -> list[Pairs]:
     waits = np.setdiff1d(waits, device.launch[rows])
     target = last_not_after(work.thread, -work.issue, host.thread[waits], -host.start[waits] - 1)
     collectives = np.flatnonzero(work.is_collective)
-    time = np.append(host.start[waits][target >= 0], work.turn[collectives])
-    target = np.append(target[target >= 0], collectives)
+    time = append(host.start[waits][target >= 0], work.turn[collectives])
+    target = append(target[target >= 0], collectives)
     for stream in work.streams:
         other = events.stream[target] != events.stream[stream.start]
         other &= work.device[target] == work.device[stream.start]

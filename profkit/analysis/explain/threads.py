@@ -7,7 +7,7 @@ from profkit.analysis.explain.graph import Builder, Link
 from profkit.analysis.explain.scope import Scope
 from profkit.analysis.explain.work import PAUSE_NS, Work
 from profkit.model import intervals
-from profkit.model.arrays import Ints, Mask, lookup, run_starts, runs
+from profkit.model.arrays import Ints, Mask, append, lookup, run_starts, runs
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import Kind, Role
 from profkit.model.trace import Trace
@@ -67,7 +67,7 @@ def _join(builder: Builder, main: int, pauses: Intervals, others: Intervals) -> 
     start, end, _ = pauses
     working = intervals.merge(intervals.of(others.start, others.end))
     following = np.searchsorted(working.end, start, "right")
-    begun = np.maximum(np.append(working.start, end.max(initial=0))[following], start)
+    begun = np.maximum(append(working.start, end.max(initial=0))[following], start)
     over = _last_before(np.sort(others.end), end + 1, start)
     waited = 2 * (over - begun) > end - start
     begun, over = begun[waited], over[waited]
@@ -84,7 +84,7 @@ def _wake(
 ) -> None:
     """Another thread resumed because of the last thing that any thread did in its pause."""
     time = np.concatenate([awake.start, awake.end, others.end])
-    thread = np.append(np.full(2 * len(awake.start), main), others.group)
+    thread = append(np.full(2 * len(awake.start), main), others.group)
     order = np.argsort(time, kind="stable")
     cause = lookup(order, np.searchsorted(time[order], pauses.end) - 1, -1)
     woken = (cause >= 0) & (time[cause] >= pauses.start) & (thread[cause] != pauses.group)

@@ -12,6 +12,7 @@ from profkit.model import intervals
 from profkit.model.arrays import (
     Ints,
     Mask,
+    append,
     last_not_after,
     lookup,
     run_starts,
@@ -120,7 +121,7 @@ def _clock_shift(trace: Trace, events: DeviceEvents) -> int:
     if least < 0:
         return -least
     reads = is_pageable(trace, linked) & (linked.role == Role.DEVICE_TO_HOST)
-    waits = np.append(calls.named(trace, calls.SYNC), linked.launch[reads])
+    waits = append(calls.named(trace, calls.SYNC), linked.launch[reads])
     waits = waits[host.duration[waits] > PAUSE_NS]
     last = last_not_after(thread, launched, host.thread[waits], calls.awaited_until(trace, waits))
     overrun = (linked.end[last] - host.end[waits])[last >= 0]

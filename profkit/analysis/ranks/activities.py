@@ -49,7 +49,7 @@ class Activities(NamedTuple):
     def of(self, activities: list[Activity]) -> Floats:
         """A row of Spent for each, which is all zeros for what the rank never did."""
         rows = find(self.codes, np.array(list(map(_code, activities)), np.int64))
-        return np.append(self.spent, [Spent()], axis=0)[rows]
+        return np.vstack([self.spent, Spent()])[rows]
 
 
 def _code(activity: Activity) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from profkit.analysis.groups import Groups
 from profkit.model import intervals, tree
-from profkit.model.arrays import Interner, Ints, Mask, lookup
+from profkit.model.arrays import Interner, Ints, Mask, append, lookup
 from profkit.model.events import Slices
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import WORK_KINDS, Kind, Repair, Role
@@ -95,15 +95,15 @@ def calls_of(trace: Trace, compute: Intervals) -> Calls:
     transfers = transfers[_is_whole(trace, trace.host.take(transfers))]
     device, host = trace.device.take(kernels), trace.host.take(transfers)
     start, end, name, details = (
-        np.append(vars(device)[key], vars(host)[key]) for key in ("start", "end", "name", "details")
+        append(vars(device)[key], vars(host)[key]) for key in ("start", "end", "name", "details")
     )
-    step = trace.step_at(np.append(trace.launch_time[kernels], host.start))
+    step = trace.step_at(append(trace.launch_time[kernels], host.start))
     signatures, signature, size = _describe(
-        trace, name, details, np.append(device.launch, host.parent)
+        trace, name, details, append(device.launch, host.parent)
     )
     order = np.argsort(start, kind="stable")
     start, end = start[order], end[order]
-    alone_from = np.clip(np.append(start[:1], np.maximum.accumulate(end)[:-1]), start, end)
+    alone_from = np.clip(append(start[:1], np.maximum.accumulate(end)[:-1]), start, end)
     exposed = end - alone_from - intervals.covered(compute, alone_from, end)
     return Calls(
         signatures,

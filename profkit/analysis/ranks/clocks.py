@@ -14,6 +14,7 @@ from profkit.model.arrays import (
     Floats,
     Ints,
     Mask,
+    append,
     find,
     last_not_after,
     run_starts,
@@ -118,7 +119,7 @@ def _fit(own: Ends, peer: Ends) -> tuple[float, Clock]:
     if not len(own.key):
         return 0, Clock()
     by_order = _offsets_by_order(own, peer)
-    offsets = np.append(by_order, _offsets_by_rhythm(own, peer))
+    offsets = append(by_order, _offsets_by_rhythm(own, peer))
     sample = own.take(_evenly(np.argsort(own.time, kind="stable"), _SAMPLES))
     agreement = _agreement(sample, peer, offsets)
     # Every offset was made to fit one call, so its best hit proves nothing.
@@ -146,8 +147,8 @@ def _offsets_by_order(own: Ends, peer: Ends) -> Ints:
     """Those that follow if the nth call of a step is the same call on both ranks."""
     by_step = np.isin(own.step[own.step != MISSING], peer.step).any()
     steps = [ends.step * by_step for ends in (own, peer)]
-    key, step = np.append(own.key, peer.key), np.concatenate(steps)
-    position = np.append(ordinals(own.key, steps[0]), ordinals(peer.key, steps[1]))
+    key, step = append(own.key, peer.key), np.concatenate(steps)
+    position = append(ordinals(own.key, steps[0]), ordinals(peer.key, steps[1]))
     slot = Groups(key, np.maximum(step, -1), position).of_row
     same = find(slot[len(own.key) :], slot[: len(own.key)])
     offsets = (peer.time[same] - own.time)[same >= 0]

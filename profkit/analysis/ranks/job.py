@@ -9,7 +9,7 @@ from profkit.analysis.groups import Groups
 from profkit.analysis.ranks import clocks, matching
 from profkit.analysis.ranks.calls import POINT_TO_POINT, ROOTED, Signature
 from profkit.analysis.ranks.digest import Digest
-from profkit.model.arrays import MISSING, Interner, Ints, Mask, lookup
+from profkit.model.arrays import MISSING, Interner, Ints, Mask, append, lookup
 from profkit.model.notices import Notices
 from profkit.model.ranks import listed
 from profkit.model.units import counted
@@ -153,7 +153,7 @@ class Job:
 def _ends(one: Digest, key: Ints) -> clocks.Ends:
     steps = len(one.step_numbers)
     return clocks.Ends(
-        np.append(key, np.full(steps, clocks.STEP_KEY)),
-        np.append(one.calls.end, one.end[:steps]),
-        np.append(lookup(one.step_numbers, one.calls.step, MISSING), one.step_numbers),
+        append(key, np.full(steps, clocks.STEP_KEY)),
+        append(one.calls.end, one.end[:steps]),
+        append(lookup(one.step_numbers, one.calls.step, MISSING), one.step_numbers),
     )

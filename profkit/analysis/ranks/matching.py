@@ -12,6 +12,7 @@ from profkit.model.arrays import (
     MISSING,
     Ints,
     Mask,
+    append,
     find,
     last_not_after,
     pack,
@@ -45,7 +46,7 @@ def match(calls: Timed) -> Ints:
     leader = np.arange(len(calls.key))
     order = np.argsort(calls.key, kind="stable")
     keys = calls.key[order]
-    cuts = np.append(np.unique(np.searchsorted(keys, keys[::_CHUNK])), len(keys))
+    cuts = append(np.unique(np.searchsorted(keys, keys[::_CHUNK])), len(keys))
     for first, last in pairwise(cuts.tolist()):
         chunk = order[first:last]
         is_pair = calls.direction[chunk] > 0

@@ -8,7 +8,7 @@ import numpy as np
 from profkit.analysis.ranks.differences import Difference, causes, differences, total
 from profkit.analysis.ranks.job import Job
 from profkit.analysis.ranks.lateness import Lateness
-from profkit.model.arrays import Floats
+from profkit.model.arrays import Floats, append
 
 ENOUGH_STEPS = 3
 """To tell a habit from an accident."""
@@ -121,6 +121,6 @@ def _chance(hits: int, tries: int, expected: float) -> float:
     if hits <= expected:
         return 1
     rate, count = expected / tries, np.arange(hits, tries + 1)
-    log_factorial = np.append(0, np.cumsum(np.log(np.arange(1, tries + 1))))
+    log_factorial = append(0, np.cumsum(np.log(np.arange(1, tries + 1))))
     ways = log_factorial[tries] - log_factorial[count] - log_factorial[tries - count]
     return float(np.exp(ways + count * math.log(rate) + (tries - count) * math.log1p(-rate)).sum())

@@ -142,9 +142,12 @@ def report(
         return Report(arrange(tables, request))
     ranks, calls, late = analysis.ranks(), collectives(job), analysis.straggler()
     calls.limit, late.limit, late.notes = 8, 5, []
+    return Report(arrange([ranks, calls, late], request), headline(analysis), hint=_HINT)
+
+
+def headline(analysis: Analysis) -> list[str]:
     verdict = [one.evidence for one in analysis.verdicts[:3]] or [analysis.no_straggler()]
-    tables = arrange([ranks, calls, late], request)
-    return Report(tables, [analysis.headline(), *verdict], hint=_HINT)
+    return [analysis.headline(), *verdict]
 
 
 def by_rank(own_tables: Mapping[int, list[Table]], name: str) -> Table:

@@ -9,7 +9,7 @@ from profkit.analysis.groups import Groups
 from profkit.analysis.ranks.calls import host_transfers
 from profkit.analysis.stages import find_stages
 from profkit.model import intervals, tree
-from profkit.model.arrays import INT_MIN, Interner, Ints, lookup
+from profkit.model.arrays import INT_MIN, Interner, Ints, append, lookup
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import LEAF_KINDS, Kind, Role
 from profkit.model.trace import Trace
@@ -35,7 +35,7 @@ def untraced(trace: Trace) -> tuple[Callable[[int], str], Ints, Ints, Ints]:
     by_end, by_start = np.argsort(end, kind="stable"), np.argsort(start, kind="stable")
     before = lookup(rows[by_end], np.searchsorted(end[by_end], gaps.start, "right") - 1, -1)
     following = np.searchsorted(start[by_start], gaps.end)
-    after, after_that = (np.append(rows[by_start], [-1, -1])[following + n] for n in (0, 1))
+    after, after_that = (append(rows[by_start], [-1, -1])[following + n] for n in (0, 1))
     before, after = (np.where(side == inside, -1, side) for side in (before, after))
 
     stages = find_stages(trace)
@@ -65,7 +65,7 @@ def _borders(trace: Trace, main: int) -> tuple[Ints, Ints, Ints]:
     is_call = host.is_a(Kind.OPERATOR, Kind.RUNTIME)
     call = tree.nearest(host.parent, is_call)
     outside_calls = lookup(call, host.parent, -1) < 0
-    threads = np.append(np.unique(host.thread[host.role == Role.BACKWARD]), main)
+    threads = append(np.unique(host.thread[host.role == Role.BACKWARD]), main)
     calls = np.flatnonzero(is_call & outside_calls & np.isin(host.thread, threads))
     is_range = host.is_a(Kind.STEP, Kind.STAGE, Kind.RANGE, Kind.INTERNAL)
     ranges = np.flatnonzero(is_range & outside_calls & (host.thread == main))

@@ -18,7 +18,7 @@ from profkit.formats.chrome.source import BASE_KEY, FORMAT_VERSION, Source, Trac
 from profkit.formats.keep import Keep
 from profkit.formats.piles import Pile
 from profkit.model import build
-from profkit.model.arrays import Array, Interner, Ints, Mask, lookup, pack
+from profkit.model.arrays import Array, Interner, Ints, Mask, append, lookup, pack
 from profkit.model.events import Columns, CounterSamples, DeviceEvents, HostEvents, MemoryEvents
 from profkit.model.kinds import DEVICE_KINDS, HOST_KINDS, Kind, Repair, among
 from profkit.model.notices import Notice, Notices
@@ -133,7 +133,7 @@ class _Builder:
         events, memory, counters = (
             self._timed(pile.drain()) for pile in (found.events, found.memory, found.counters)
         )
-        table = self._interpret(events["label"], np.append(memory["label"], counters["label"]))
+        table = self._interpret(events["label"], append(memory["label"], counters["label"]))
         self._set_ends(events, table)
         links = self._split(events, table)
         for columns in (memory, counters):
@@ -264,7 +264,7 @@ class _Builder:
         events["repair"][rows[is_begin & ~closed]] = Repair.OPEN
         source_row = events["source_row"][rows]
         found = np.stack([source_row[closed], source_row[pairs.end[closed]]])
-        self.pair_rows = np.append(self.pair_rows, found, axis=1)
+        self.pair_rows = np.hstack([self.pair_rows, found])
         table.kind[label[~is_begin]] = _LEFT_OUT
         message = "an end event has no begin and was left out"
         self.trace.warnings.add("unmatched_end", message, pairs.stray_ends)

@@ -8,7 +8,7 @@ from profkit.formats.chrome import times
 from profkit.formats.chrome.batch import Batch
 from profkit.formats.chrome.chunks import unpack
 from profkit.formats.chrome.source import Source, is_launch_flow
-from profkit.model.arrays import Ints, find, run_starts, sort_order
+from profkit.model.arrays import Ints, append, find, run_starts, sort_order
 from profkit.model.kinds import Repair
 from profkit.model.trace import Trace, Window
 
@@ -20,8 +20,8 @@ def cut(trace: Trace, source: Source, window: Window) -> Iterator[Batch]:
     start = np.concatenate([*(part.start for part in slices), trace.memory.start]) - source.base
     end = np.concatenate([*(part.end for part in slices), trace.memory.start]) - source.base
     begun = find(row, source.begin_rows)
-    row = np.append(row, source.end_rows[begun >= 0])
-    start, end = (np.append(column, end[begun[begun >= 0]]) for column in (start, end))
+    row = append(row, source.end_rows[begun >= 0])
+    start, end = (append(column, end[begun[begun >= 0]]) for column in (start, end))
     order = np.argsort(row)
     row, start, end = row[order], start[order], end[order]
     low, high = window.start - source.base, window.end - source.base

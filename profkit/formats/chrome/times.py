@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from profkit.model.arrays import INT_MAX, INT_MIN, Ints
+from profkit.model.arrays import INT_MAX, INT_MIN, Ints, append
 
 ABSENT, NOT_A_TIME = INT_MIN, INT_MIN + 1
 NO_TEXT = Raw(b"00")
@@ -35,7 +35,7 @@ def _parse_plain(joined: bytes) -> Ints:
     marks = np.flatnonzero(text <= _DOT)
     commas = np.flatnonzero(text[marks] == _COMMA)
     ends, previous = marks[commas], marks[commas - 1]
-    starts = np.append(0, ends[:-1] + 1)
+    starts = append(0, ends[:-1] + 1)
     has_dot = text[previous] == _DOT
     decimals = np.where(has_dot, ends - previous - 1, 0)
     times = np.fromstring(joined.replace(b".", b""), np.int64, len(ends), sep=",")

@@ -12,6 +12,7 @@ from profkit.model.arrays import (
     Interner,
     Ints,
     Mask,
+    append,
     find,
     lookup,
     run_starts,
@@ -134,7 +135,7 @@ class _Part:
         rows, marks = rows[is_begin], log.rows(journal.MARK)
         spans = self._closed(rows, end[is_begin], outer_end[is_begin])
         events = HostEvents.join([spans, self._events(marks, kind=Kind.MARK)])
-        self._give_tasks_lanes(events, log.track[np.append(rows, marks)])
+        self._give_tasks_lanes(events, log.track[append(rows, marks)])
         left_out = events.kind == _LEFT_OUT
         return events.take(~left_out) if left_out.any() else events
 
@@ -224,8 +225,8 @@ def _by_name(log: Log, key: Ints) -> Ints:
 
 def _lanes(start: Ints, end: Ints) -> Ints:
     """A lane for each of the sorted intervals, or -1 for one that overlaps no other."""
-    after_all = start >= np.append(0, np.maximum.accumulate(end)[:-1])
-    shared = np.flatnonzero(~(after_all & np.append(after_all[1:], True)))
+    after_all = start >= append(0, np.maximum.accumulate(end)[:-1])
+    shared = np.flatnonzero(~(after_all & append(after_all[1:], True)))
     lanes = np.full(len(start), -1)
     busy: list[tuple[int, int]] = []
     for row, since, until in zip(shared, start[shared].tolist(), end[shared].tolist(), strict=True):

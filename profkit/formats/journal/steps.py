@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from profkit.model.arrays import Interner, Ints
+from profkit.model.arrays import Interner, Ints, append
 from profkit.model.events import HostEvents
 from profkit.model.kinds import Kind
 from profkit.model.trace import Trace
@@ -15,7 +15,7 @@ def place(first_start: int, ends: Ints, start: Ints, end: Ints) -> tuple[Ints, I
     # A range around one iteration, or around the optimizer, belongs to the step that ends in it.
     once = stop == first + 1
     np.maximum.at(ends, first[once], end[once] + 1)
-    starts = np.append(first_start, ends[:-1])
+    starts = append(first_start, ends[:-1])
     early = (start <= first_start) & (first_start <= end) & (end < ends[0])
     starts[0] = start[early].min(initial=first_start) - 1
     # A range around several, such as an epoch, holds its steps whole.

@@ -10,7 +10,7 @@ import numpy as np
 from profkit.formats.chrome.batch import Label
 from profkit.formats.chrome.dialects.base import Meaning, TrackNames
 from profkit.formats.chrome.dialects.kineto import Kineto
-from profkit.model.arrays import Mask
+from profkit.model.arrays import Mask, append
 from profkit.model.events import HostEvents
 from profkit.model.kinds import Kind, Role
 from profkit.model.trace import Details
@@ -71,8 +71,8 @@ def _details(added: dict[str, str]) -> Details:
 def crossing(ranges: HostEvents) -> Mask:
     """Which ranges hold just one end of another range on their thread."""
     count, rows = len(ranges), np.arange(len(ranges))
-    times, opens = np.append(ranges.start, ranges.end), np.repeat([True, False], count)
-    outer_first = (np.append(rows, -rows), -np.append(ranges.end, ranges.start))
+    times, opens = append(ranges.start, ranges.end), np.repeat([True, False], count)
+    outer_first = (append(rows, -rows), -append(ranges.end, ranges.start))
     order = np.lexsort((*outer_first, opens, times, np.tile(ranges.thread, 2)))
     # A token that is met twice cancels out.
     tokens = np.random.default_rng(0).integers(0, 2**62, count) * (ranges.end > ranges.start)

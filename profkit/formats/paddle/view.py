@@ -8,7 +8,7 @@ import numpy as np
 
 from profkit.formats import schemas
 from profkit.formats.paddle import details, terms
-from profkit.model.arrays import Ints, runs, sort_order
+from profkit.model.arrays import Ints, append, runs, sort_order
 from profkit.model.kinds import LEAF_KINDS, STAGES, WORK_KINDS, Kind, Role
 from profkit.model.trace import Trace
 
@@ -101,7 +101,7 @@ class View:
                 at = details.unsigned(trace.details[detail].get("recorded_at"), 64)
                 supplement = supplement | track | {"timestamp_ns": at or event["start_ns"]}
                 node.op_supplement_nodes.add(op_supplement_event=supplement)
-        owners = rows if job.first else np.append(-1 - job.thread, rows)
+        owners = rows if job.first else append(-1 - job.thread, rows)
         self._add_calls(tree.host_nodes, owners, track)
         self._add_memory(tree.host_nodes, owners, track)
         encoded: bytes = tree.SerializeToString()
@@ -145,7 +145,7 @@ class View:
         events = self._timed(trace.host.take(rows))
         for event in self._timed(trace.host.take(owners[direct])):
             events.append(event | {"name": "(launch)", "end_ns": event["start_ns"]})
-        rows, positions = np.append(rows, owners[direct]), positions + direct.tolist()
+        rows, positions = append(rows, owners[direct]), positions + direct.tolist()
         calls = []
         for event, position, row in zip(events, positions, rows.tolist(), strict=True):
             callback = trace.details[trace.host.details[row]].get("callback_id")

@@ -11,7 +11,7 @@ from msgspec import Raw
 from profkit.formats import schemas
 from profkit.formats.chrome.batch import EMPTY, Batch, Label
 from profkit.formats.chrome.times import ABSENT
-from profkit.model.arrays import INT_MIN, Ints, objects
+from profkit.model.arrays import INT_MIN, Ints, append, objects
 
 _Plane, _Line, _Events, _Stat = (
     schemas.message("xplane", name) for name in ("Plane", "Line", "Events", "Stat")
@@ -126,7 +126,7 @@ class Plane:
 
 def _column(merged: Any, count: int) -> Ints:
     """The value before each end mark, or 0 where the event left the field out."""
-    values = np.append(_END_NUMBER, np.asarray(merged, np.int64))
+    values = append(_END_NUMBER, np.asarray(merged, np.int64))
     ends = np.flatnonzero(values == _END_NUMBER)[1:]
     if len(ends) != count:
         raise DecodeError("an event runs into the next")

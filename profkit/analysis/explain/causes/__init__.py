@@ -7,7 +7,7 @@ import numpy as np
 from profkit.analysis.explain.owners import owners
 from profkit.analysis.explain.replay import Change, Replay
 from profkit.analysis.groups import Groups
-from profkit.model.arrays import Ints, Mask
+from profkit.model.arrays import Ints, Mask, append
 from profkit.model.kinds import Kind
 from profkit.model.units import counted, time_text
 
@@ -94,7 +94,7 @@ def work_example(replay: Replay, which: Mask) -> str:
 def overhead(replay: Replay) -> str:
     """For causes that the profiler makes worse, since it slows the host at every event."""
     trace = replay.trace
-    events = int(replay.in_steps(np.append(trace.host.start, trace.frames.start)).sum())
+    events = int(replay.in_steps(append(trace.host.start, trace.frames.start)).sum())
     stacks = ", Python calls among them" if len(trace.frames) else ""
     return (
         "The profiler's own overhead may be much of this: it recorded "

@@ -6,6 +6,7 @@ from profkit.analysis.explain.causes import Suspect, a_step, number, overhead, t
 from profkit.analysis.explain.causes.allocator_churn import allocator_calls
 from profkit.analysis.explain.replay import Change, Replay
 from profkit.model import intervals
+from profkit.model.arrays import append
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import Role
 from profkit.model.units import time_text
@@ -31,7 +32,7 @@ def find(replay: Replay) -> Suspect | None:
     if len(launches) < _LEAST_LAUNCHES * replay.count:
         return None
     starved = intervals.intersect(launching(replay), replay.idle)
-    other_causes = np.append(allocator_calls(replay), np.flatnonzero(host.role == Role.DATALOADER))
+    other_causes = append(allocator_calls(replay), np.flatnonzero(host.role == Role.DATALOADER))
     spans = intervals.subtract(replay.on_all_threads(starved), replay.host_spans(other_causes))
     if not len(spans.start):
         return None

@@ -6,7 +6,7 @@ from profkit.analysis.explain import calls
 from profkit.analysis.explain.causes import Suspect, time_a_step, work_example
 from profkit.analysis.explain.replay import Change, Replay
 from profkit.analysis.explain.work import is_pageable
-from profkit.model.arrays import Ints, Mask
+from profkit.model.arrays import Ints, Mask, append
 from profkit.model.kinds import Kind, Role, among
 from profkit.model.units import size_text
 
@@ -33,7 +33,7 @@ def blocked_calls(replay: Replay, copies: Mask) -> Ints:
     together = (host.parent[after] == host.parent[after - 1]) & (
         replay.trace.operator_of[after] >= 0
     )
-    return np.append(rows, after[together])
+    return append(rows, after[together])
 
 
 def find(replay: Replay) -> Suspect | None:

@@ -14,7 +14,7 @@ from profkit.analysis.explain.causes import (
 from profkit.analysis.explain.owners import owners
 from profkit.analysis.explain.replay import Change, Replay
 from profkit.model import intervals
-from profkit.model.arrays import run_starts
+from profkit.model.arrays import append, run_starts
 from profkit.model.kinds import Kind
 
 _SMALL_NS = 50_000  # from one operator's start to the next
@@ -30,7 +30,7 @@ def find(replay: Replay) -> Suspect | None:
     calls = intervals.of(host.start[rows], np.roll(host.start[rows], -1), host.thread[rows])
     small = (calls.end - calls.start <= _SMALL_NS) & ~np.roll(run_starts(calls.group), -1)
     # An interruption now and then does not end a series.
-    counts = np.append(0, np.cumsum(small))
+    counts = append(0, np.cumsum(small))
     dense = counts[_SHORTEST_SERIES:] - counts[:-_SHORTEST_SERIES] >= 0.95 * _SHORTEST_SERIES
     first, every = np.flatnonzero(dense), np.arange(len(rows))
     small &= intervals.covered(intervals.of(first, first + _SHORTEST_SERIES), every, every + 1) > 0

@@ -21,7 +21,7 @@ from profkit.formats.chrome.dialects.base import (
     text_keys,
     text_number,
 )
-from profkit.model.arrays import Array, Ints, last_not_after, runs, sort_order
+from profkit.model.arrays import Array, Ints, append, last_not_after, runs, sort_order
 from profkit.model.events import MemoryEvents
 from profkit.model.kinds import Kind, Role
 from profkit.model.trace import Details, Trace
@@ -138,7 +138,7 @@ def _memory_events(trace: Trace, levels: dict[str, Array]) -> MemoryEvents:
     for rows in (nodes[run] for run in runs(levels["on_gpu"][nodes])):
         after, growth = levels["in_use"][rows], levels["growth"][rows]
         growth = np.clip(growth, -MAX_BYTES, after)
-        later = np.append((after - growth)[1:], after[-1])
+        later = append((after - growth)[1:], after[-1])
         each = np.repeat(rows, 2)
         time = np.maximum(host.end[each] - 1, host.start[each])
         # A node's inputs are released when it is done. Growth prepares for the next.
