@@ -28,6 +28,7 @@ STEP_KEY = 0
 _SAMPLES, _PROBES, _CANDIDATES = 48, 6, 48
 _OFTEN = 4  # calls of one key, so that their agreeing is no luck
 _EXACT_NS = 2000  # ends that are closer than this agree no better
+_CLOSE_NS = 100_000
 _CONVINCING_NS = 10_000  # a peer whose ends are this close is in the same collectives
 # Step numbers and order are believed unless ends agree about twice as well without them, and
 # overall by more than a few lucky hits can bring. These are natural logarithms.
@@ -176,7 +177,13 @@ def _agreement(sample: Ends, peer: Ends, offsets: Ints) -> Floats:
     count = np.searchsorted(peer.key, key, "right") - np.searchsorted(peer.key, key)
     spacing = max(np.ptp(peer.time), np.ptp(sample.time)) / count
     agreement: Floats = np.log(np.maximum(spacing / (distance + _EXACT_NS), 1))
-    agreement[distance <= _EXACT_NS] *= 3  # ranks that merely keep the same pace do not do that
+    # Ranks that merely keep the same pace end together exactly only by luck. Among the many
+    # offsets some are lucky, but they have few exact hits, and more that are merely close.
+    exact, close = (
+        (distance <= most).reshape(len(offsets), -1).sum(1) for most in (_EXACT_NS, _CLOSE_NS)
+    )
+    if ((exact >= _OFTEN) & (2 * exact > close)).any():
+        agreement[distance <= _EXACT_NS] *= 3
     return agreement.reshape(len(offsets), -1)
 
 
