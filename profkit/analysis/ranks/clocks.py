@@ -32,7 +32,7 @@ _CLOSE_NS = 100_000
 _CONVINCING_NS = 10_000  # a peer whose ends are this close is in the same collectives
 # Step numbers and order are believed unless ends agree about twice as well without them, and
 # overall by more than a few lucky hits can bring. These are natural logarithms.
-_GAIN_EACH, _GAIN_IN_ALL = 0.7, 12
+_GAIN_EACH, _GAIN_IN_ALL = 0.7, 16
 
 
 class Ends(NamedTuple):
