@@ -133,7 +133,7 @@ def warnings_of(traces: Sequence[Reduced[Value]]) -> Notices:
     notices = Notices()
     for code, found in by_code.items():
         message = f"{listed(list(dict(found)))}: {min(found)[1].message}"
-        notices.add(code, message, sum(notice.times for _, notice in found))
+        notices.add(code, message, sum(notice.count for _, notice in found))
     present = {one.rank or 0 for one in traces}
     missing = sorted(set(range(_world_size(traces) or max(present))) - present)
     if missing and len(present) > 1:

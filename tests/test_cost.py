@@ -177,7 +177,7 @@ def test_marks_out_of_turn():
     events += [mark(START, 21, tid=2), op("a", 22, 3), mark(STOP, 30), mark(STOP, 31, tid=2)]
     cost = cost_of(events)
     assert (rows(cost, "runs", "cpu_ns"), cost.time_ns()) == ([(1, 3)], 10_000)
-    assert {n.code: n.times for n in cost.warnings} == {"unmatched_mark": 2, "partial_run": 2}
+    assert {n.code: n.count for n in cost.warnings} == {"unmatched_mark": 2, "partial_run": 2}
 
 
 def test_a_run_that_lost_its_operators_with_the_files_end_is_left_out(tmp_path):

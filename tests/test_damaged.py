@@ -58,7 +58,7 @@ def test_damage_is_mended_wherever_a_batch_border_falls(code, keep, monkeypatch)
         trace = read_bytes(text, keep)
         names = [meant if n in damaged else "sound" for n in range(8)]
         assert trace.text(trace.host.name).tolist() == names, size
-        assert [(notice.code, notice.times) for notice in trace.warnings] == [(code, 4)], size
+        assert [(notice.code, notice.count) for notice in trace.warnings] == [(code, 4)], size
 
 
 def test_text_that_looks_like_a_border_is_not_cut_at(monkeypatch):

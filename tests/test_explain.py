@@ -221,3 +221,25 @@ def test_real_steps_are_reproduced_and_add_up(folder):
         tables = tables_of(files.read(str(path), Keep.DETAILS))
         assert_sound(tables)
         assert all((error or 0) < 1 for error in tables["steps"]["error_pct"]), path
+
+
+def test_a_collective_that_outlasts_its_stage_is_charged_to_it_no_further(tmp_path):
+    events = [step(0, 0, 10_000), op("aten::mm", 0, 1000), op("MmBackward0", 1000, 1000)]
+    events += [op("c10d::allreduce_", 1700, 50), span("gloo:all_reduce", 1800, 7200, tid=2)]
+    events += [span("Optimizer.step#SGD.step", 9000, 1000)]
+    path = write_trace(tmp_path / "t.json", events)
+    explained = report("explain", path)["tables"]["breakdown"]
+    summarized = report("summarize", path, "--view=stages")["tables"]["stages"]
+    times = [{row["name"]: row["per_step_ns"] for row in rows} for rows in (explained, summarized)]
+    assert times[0] == times[1]
+    assert times[0]["Backward"] == 10**6
+
+
+def test_the_what_if_view_needs_a_question():
+    assert "--what-if" in run("explain", SAMPLES / "run.pb", "--view=what_if", status=2).err
+
+
+def test_the_ranks_view_is_for_a_job():
+    job = report("explain", SAMPLES / "late_rank", "--view=ranks")["tables"]
+    assert job == report("summarize", SAMPLES / "late_rank", "--view=ranks")["tables"]
+    assert "job" in run("explain", SAMPLES / "run.pb", "--view=ranks", status=2).err

@@ -1,5 +1,6 @@
 """`profkit.load` and what it returns."""
 
+import shutil
 import subprocess
 import sys
 
@@ -126,3 +127,50 @@ def test_a_folder_of_ranks_is_a_job():
     assert list(job.explain().findings) == report("explain", folder)["tables"]["findings"]
     assert ("for rank 1" in job.headline, job.trace(1).metadata.rank) == (True, 1)
     assert profkit.load(folder / "*-0*").metadata.rank == 0
+
+
+@pytest.fixture
+def ranks(tmp_path):
+    return shutil.copytree(SAMPLES / "late_rank", tmp_path / "ranks")
+
+
+def test_a_job_answers_only_from_the_files_that_it_loaded(ranks, monkeypatch):
+    monkeypatch.chdir(ranks.parent)
+    job = profkit.load("ranks")
+    monkeypatch.chdir(ranks)
+    assert job.explain().findings[0]["rank"] == 1
+    shutil.copy(SAMPLES / "step_before.json.gz", max(ranks.iterdir()))
+    with pytest.raises(profkit.ProfkitError, match="has changed"):
+        job.explain()
+    with pytest.raises(profkit.ProfkitError, match="no trace of rank 9"):
+        job.trace(9)
+
+
+def test_damage_is_told_without_being_asked_for(ranks):
+    cut = max(ranks.iterdir())
+    cut.write_bytes(cut.read_bytes()[:-900])
+    for call, path in (profkit.cost, cut), (profkit.load, cut), (profkit.load, ranks):
+        with pytest.warns(UserWarning, match="cut short") as told:
+            loaded = call(path)
+        assert told[0].filename == __file__
+    stated = report("explain", ranks)["warnings"]
+    assert [one._asdict() for one in loaded.explain().warnings] == stated
+
+
+def test_a_job_is_no_trace(trace):
+    job = profkit.load(SAMPLES / "late_rank")
+    assert list(job) == list(JOB_VIEWS)
+    for call in trace.diff, profkit.cost:
+        with pytest.raises(TypeError, match="not a Job"):
+            call(job)
+
+
+def test_the_cost_of_a_folder():
+    folder = SAMPLES / "late_rank"
+    assert list(profkit.cost(folder)) == report("cost", folder)["tables"]["ops"]
+
+
+def test_reserved_memory_below_the_allocated_is_noted(trace):
+    (note,) = profkit.load(SAMPLES / "cnn_p331.pb").peaks.notes
+    assert "less reserved than allocated" in note
+    assert not trace.peaks.notes

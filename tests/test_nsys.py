@@ -218,7 +218,7 @@ def test_the_profilers_own_complaints_are_passed_on(tmp_path):
         "DIAGNOSTIC_EVENT", severity=2, text="Not all CUDA events might have been collected."
     )
     (warning,) = read(export, tmp_path).warnings
-    assert (warning.times, "Not all CUDA" in warning.message) == (1, True)
+    assert (warning.count, "Not all CUDA" in warning.message) == (1, True)
 
 
 def test_reading_leaves_nothing_behind(path, tmp_path, monkeypatch):

@@ -5,7 +5,8 @@ import json
 import pytest
 from jobs import Collective, Pause, Simulation, Work, data_parallel
 
-from support import by_name, refusal, report, run
+from profkit.analysis.ranks.untraced import untraced
+from support import by_name, op, refusal, report, run, span, step, trace_of
 
 
 def job_with(tmp_path, **extra):
@@ -102,3 +103,10 @@ def test_every_format(tmp_path):
     for name in ("table", "csv", "markdown", "html"):
         assert "straggler" in run("explain", folder, f"--format={name}").out.lower()
     assert "Critical path" in run("explain", folder / "rank0*", "--view=critical_path").out
+
+
+def test_a_pause_before_zero_grad_is_placed_by_its_neighbours():
+    events = [step(0, 0, 5000), op("aten::randn", 0, 10), span("Optimizer.zero_grad#SGD", 3000, 10)]
+    events += [op("aten::mm", 3020, 900), op("MmBackward0", 4000, 1000)]
+    words, place, _, time = untraced(trace_of(events))
+    assert words(place[time.argmax()]) == "between aten::randn and Optimizer.zero_grad#SGD"

@@ -228,3 +228,8 @@ def test_options_of_a_job(folder):
 def test_the_collectives_of_one_rank(folder):
     rows = tables(folder / "rank0.json", "collectives")["collectives"]
     assert [(row["calls"], row["wait_ns"]) for row in rows] == [(4, None)] * 2
+
+
+def test_a_folder_in_which_nothing_is_a_trace_names_a_file(tmp_path):
+    (tmp_path / "rank0.json").write_text("x")
+    assert "rank0.json: not a trace" in run("summarize", tmp_path, status=2).err

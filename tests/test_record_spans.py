@@ -152,7 +152,7 @@ def test_a_forgotten_pop_ends_with_the_span_around_it_and_a_stray_pop_is_reporte
     (trace,) = result
     assert paths(trace) == ["outer", "outer/forgotten", "next"]
     assert trace.host.repair.tolist() == [Repair.NONE, Repair.OPEN, Repair.NONE]
-    assert {(one.code, one.times) for one in trace.warnings} == {
+    assert {(one.code, one.count) for one in trace.warnings} == {
         ("unmatched_end", 1),
         ("open_slice", 1),
     }

@@ -91,6 +91,25 @@ def test_the_main_thread_waits_for_a_collective_on_another(question, time):
     assert predicted(trace_of(GLOO), question) == about(time)
 
 
+@pytest.mark.parametrize(
+    ("end", "time"),
+    [
+        (21_500, 12_005),  # its end was recorded late
+        (28_000, 30_000),  # too late for that: it ran beside untraced work
+    ],
+)
+def test_a_collective_that_ends_after_its_waiter_woke(end, time):
+    events = [step(0, 0, 30_000), op("first", 0, 2000), op("update", 20_000, 10_000)]
+    events.append(span("gloo:all_reduce", 2005, end - 2005, tid=2))
+    assert predicted(trace_of(events), "communication=0") == about(time)
+
+
+def test_a_collective_that_is_waited_for_later_did_not_end_an_earlier_pause():
+    events = [step(0, 0, 30_000), op("first", 0, 2000), op("second", 20_000, 500)]
+    events += [span("gloo:all_reduce", 2005, 19_995, tid=2), op("update", 22_000, 8000)]
+    assert predicted(trace_of(events), "communication=0") == about(28_500)
+
+
 def test_a_polling_thread_holds_nothing_up():
     polls = [launch(n, 1000 * n, 2, "cudaEventQuery", tid=5) for n in range(1, 10)]
     trace = trace_of([step(0, 0, 10_000), span("sleep", 0, 9500), op("a", 9500, 500), *polls])

@@ -135,6 +135,9 @@ def peaks(trace: Trace, request: Request) -> Table:
         )
     if (events.allocated < 0).any():
         notes.append("The file has no running totals: these are the least that fit its events.")
+    for place, at in rows_by_place(trace).items():
+        if 0 <= events.reserved[at].max() < level[at].max():
+            notes.append(f"{place} has less reserved than allocated: not every pool reports.")
     for number, place in device_places(trace).items():
         if place != f"gpu:{number}":
             notes.append(f"{place} here is gpu:{number} in the device's own events.")

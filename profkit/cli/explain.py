@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     _Result = tuple[Report, str, Trace | None]  # with what it is about, by name and for a page
 
 _HINT = "Try a change with --what-if 'NAME=2x' or --what-if 'NAME=0'."
-VIEWS = ("findings", "what_if", "breakdown", "idle", "operators", "critical_path", "steps")
+VIEWS = ("findings", "what_if", "breakdown", "idle", "operators", "critical_path", "steps", "ranks")
 
 
 @click.command()
@@ -71,6 +71,8 @@ def explain(
         if len(views) > 1:
             raise click.UsageError("CSV holds one table: give one --view.")
         views = views or ("what_if" if what_ifs else "findings",)
+    if "what_if" in views and not what_ifs:
+        raise click.UsageError("The what_if view needs a question: give --what-if 'NAME=2x'.")
     for text in what_ifs:
         parse(text)  # before a long read
     output.refuse_to_overwrite(style.output, traces)
@@ -94,6 +96,8 @@ def _trace(
     from profkit.cli import reading
     from profkit.formats.keep import Keep
 
+    if "ranks" in views:
+        raise click.UsageError("The ranks view is for a job: name the folder of its traces.")
     trace = reading.read(path, Keep.DETAILS, part)
     report = analysis.explain(trace, what_ifs)
     tables = {table.name: table for table in report.tables}

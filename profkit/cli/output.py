@@ -27,7 +27,7 @@ def say(message: str) -> None:
 
 def warn(subject: str, notices: Notices, strict: bool = False) -> None:
     for notice in notices:
-        times = f" ({notice.times:,} times)" if notice.times > 1 else ""
+        times = f" ({notice.count:,} times)" if notice.count > 1 else ""
         say(f"warning: {subject}: {notice.message}{times}")
     if strict and notices:
         raise ProfkitError(f"{subject}: stopped, because --strict allows no warning")

@@ -142,5 +142,5 @@ def _worth_naming(failures: Sequence[Failure], traces: Sequence[str]) -> list[Fa
         one
         for one in sorted(failures)
         if form(one.path) in forms
-        or (_TRACE_SUFFIX.search(one.path) and not _SOMETHING_ELSE.match(one.cause))
+        or (_TRACE_SUFFIX.search(one.path) and not (traces and _SOMETHING_ELSE.match(one.cause)))
     ]

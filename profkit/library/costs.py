@@ -9,8 +9,10 @@ from profkit.analysis.cost.samples import Samples
 from profkit.analysis.views import Request
 from profkit.formats import files
 from profkit.formats.files import StrPath
+from profkit.formats.folders import traces_in
 from profkit.formats.keep import Keep
 from profkit.formats.program import read_program
+from profkit.library.notices import warn
 from profkit.library.tables import Table
 from profkit.model.notices import Notices
 from profkit.model.table import Report, Row
@@ -28,7 +30,7 @@ def cost(
     program: Program | None = None,
     run: str | None = None,
 ) -> "Cost":
-    """The cost of each operator over all runs of some traces or files.
+    """The cost of each operator over all runs of some traces, files or folders.
 
     `program` is a file or a list of operator types, and `run` names the range that is one run.
     """
@@ -36,12 +38,16 @@ def cost(
     samples, notices = Samples(run, listed), Notices()
     for one in (trace, *more):
         if isinstance(one, str | os.PathLike):
-            events = files.read(one, Keep.TIMES)
-            samples.add(events, os.path.basename(one))
+            for path in traces_in(os.fspath(one)):
+                events = files.read(path, Keep.TIMES)
+                samples.add(events, os.path.basename(path))
+                notices.extend(events.warnings)
+                warn(path, events.warnings)
+        elif hasattr(one, "_uncut"):
+            samples.add(one._uncut, None, one._parts)
+            notices.extend(one._uncut.warnings)
         else:
-            events = one._uncut
-            samples.add(events, None, one._parts)
-        notices.extend(events.warnings)
+            raise TypeError(f"cost takes Traces, files and folders, not a {type(one).__name__}")
     return Cost(Costs(samples).report((), Request(), notices, for_people=False))
 
 

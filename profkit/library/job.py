@@ -1,47 +1,64 @@
 """The ranks of a job, as `profkit.load` returns them for a folder or a pattern."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import TypeVar
+import os
 
 from profkit import jobs
 from profkit.analysis.explain import job as explaining
 from profkit.analysis.ranks import JOB_VIEWS, tables
+from profkit.analysis.ranks import job as joining
 from profkit.analysis.ranks.digest import digest
 from profkit.analysis.views import Request
+from profkit.errors import ProfkitError
 from profkit.formats import files
 from profkit.formats.keep import Keep
 from profkit.library.tables import Report
 from profkit.library.trace import Trace
 from profkit.model import trace as model
-
-Value = TypeVar("Value")
+from profkit.model.notices import Notices
+from profkit.model.ranks import listed
 
 
 class Job(Report):
     """The tables of a job, such as `job.collectives`. No trace is kept in memory."""
 
     def __init__(self, path: str) -> None:
-        self._path = path
-        found = self._each(digest)
+        found = jobs.gather(
+            [path], lambda paths: [jobs.reduced(one, digest, Keep.DETAILS) for one in paths]
+        ).as_runs()
         run = found.latest_job()
-        self._files = {rank: one.path for rank, one in run.items()}
+        self._files = {rank: os.path.abspath(one.path) for rank, one in run.items()}
+        self._stamps = {rank: _stamp(file) for rank, file in self._files.items()}
         job = found.joined({rank: one.value for rank, one in run.items()})
+        self._world_size = job.world_size
         report = tables.report(job, {}, list(JOB_VIEWS), Request())
         report.headline, report.warnings = tables.headline(tables.Analysis(job)), found.notices
         super().__init__(report)
 
     def trace(self, rank: int) -> Trace:
-        return Trace(files.read(self._files[rank], Keep.EVERYTHING))
+        return Trace(self._read(rank, Keep.EVERYTHING))
 
     def explain(self, *what_ifs: str) -> Report:
         """The job's `findings` and `what_if`. This reads every trace again."""
-        found = self._each(partial(explaining.of_rank, what_ifs=what_ifs, views=()))
-        ranks = {rank: one.value for rank, one in found.latest_job().items()}
-        job = found.joined({rank: one.digest for rank, one in ranks.items()})
-        return Report(explaining.explain(job, ranks, what_ifs, ()))
+        ranks = {
+            rank: explaining.of_rank(self._read(rank, Keep.DETAILS), what_ifs, ())
+            for rank in self._files
+        }
+        job = joining.Job({rank: one.digest for rank, one in ranks.items()}, self._world_size)
+        report = explaining.explain(job, ranks, what_ifs, ())
+        report.warnings = Notices(self.warnings)
+        return Report(report)
 
-    def _each(self, reduce: Callable[[model.Trace], Value]) -> jobs.Found[Value]:
-        return jobs.gather(
-            [self._path], lambda paths: [jobs.reduced(path, reduce, Keep.DETAILS) for path in paths]
-        ).as_runs()
+    def _read(self, rank: int, keep: Keep) -> model.Trace:
+        if rank not in self._files:
+            raise ProfkitError(
+                f"no trace of rank {rank!r}: the job has {listed(list(self._files))}"
+            )
+        trace = files.read(path := self._files[rank], keep)
+        if _stamp(path) != self._stamps[rank]:
+            raise ProfkitError(f"{path}: it has changed since the job was loaded")
+        return trace
+
+
+def _stamp(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns

@@ -102,6 +102,9 @@ class Report:
     def __getitem__(self, name: str) -> Table:
         return self.tables[name]
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.tables)
+
     def __getattr__(self, name: str) -> Table:
         if name not in vars(self).get("tables", ()):
             raise AttributeError(f"this report has no table {name!r}")

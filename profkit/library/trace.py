@@ -1,6 +1,5 @@
 """One recording, as `profkit.load` returns it."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -14,6 +13,7 @@ from profkit.analysis.views import VIEWS, Request
 from profkit.formats import files
 from profkit.formats.files import StrPath
 from profkit.library.costs import Cost, Program, cost
+from profkit.library.notices import warn
 from profkit.library.tables import Report, Table
 from profkit.model import trace as model
 from profkit.model.limits import Gates
@@ -102,13 +102,14 @@ class Trace:
 
     def diff(self, new: "Trace") -> Report:
         """The tables of `profkit diff`, with this trace as the base."""
+        if not isinstance(new, Trace):
+            raise TypeError(f"diff takes one loaded Trace, not a {type(new).__name__}")
         base_runs, new_runs = [reduce(self._events)], [reduce(new._events)]
         return Report(against_base(base_runs, new_runs, Gates(), Listing()).report)
 
     def save(self, path: StrPath, format: str | None = None) -> None:
         """Write the trace whole or not at all, as `format` or else the suffix says."""
-        for notice in files.write(self._events, path, format):
-            warnings.warn(f"{path}: {notice.message}", stacklevel=2)
+        warn(path, files.write(self._events, path, format))
 
 
 def _several(words: str | Sequence[str]) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ INCOMPLETE = ("cut_short", "events_lost", "unreadable_event")
 
 class Notice(NamedTuple):
     code: str
-    times: int
+    count: int  # type: ignore[assignment]  # as in JSON, though a tuple has a method so named
     message: str
 
 
@@ -22,7 +22,7 @@ class Notices:
         """Count under `code`, which keeps its first message. Zero times add nothing."""
         if times:
             known = self._by_code.get(code, Notice(code, 0, message))
-            self._by_code[code] = known._replace(times=known.times + int(times))
+            self._by_code[code] = known._replace(count=known.count + int(times))
 
     def extend(self, notices: Iterable[Notice]) -> None:
         for code, times, message in notices:

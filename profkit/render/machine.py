@@ -14,7 +14,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 def json_lines(report: Report) -> Iterator[str]:
     """One row a line. The text is ASCII, so no name can reach a terminal as a control code."""
-    warnings = [{"code": w.code, "count": w.times, "message": w.message} for w in report.warnings]
+    warnings = [{"code": w.code, "count": w.count, "message": w.message} for w in report.warnings]
     notes = {table.name: table.notes for table in report.tables if table.notes}
     head = {"schema": SCHEMA, "warnings": warnings, "headline": report.headline, "notes": notes}
     yield json.dumps(head)[:-1] + ', "tables": {'

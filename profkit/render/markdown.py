@@ -34,7 +34,7 @@ def lines(report: Report, unit: str | None = None) -> Iterator[str]:
     for line in report.headline:
         yield from (_prose(line), "")
     for notice in report.warnings:
-        yield from (f"> **Warning** ({notice.times:,}×): {_prose(notice.message)}", "")
+        yield from (f"> **Warning** ({notice.count:,}×): {_prose(notice.message)}", "")
     for table in report.tables:
         if len(table) or table.notes:
             # A report with a headline is for reading. Tables asked for by name come whole.

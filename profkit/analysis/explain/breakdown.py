@@ -13,7 +13,7 @@ from profkit.analysis.stages import OTHER, find_stages
 from profkit.model import intervals
 from profkit.model.arrays import Array, Ints, append, objects
 from profkit.model.intervals import Intervals
-from profkit.model.kinds import Kind, Role
+from profkit.model.kinds import STAGES, Kind, Role
 from profkit.model.table import Table, as_column
 
 Shares = Counter[tuple[str | None, ...]]
@@ -97,12 +97,17 @@ def _on_path(replay: Replay, within: Intervals) -> Shares:
 def _by_stage(replay: Replay) -> Shares:
     trace, shares = replay.trace, Shares()
     stages = find_stages(trace)
-    # An inferred stage starts and ends with an operator, so no piece lies in two.
-    owned = charge(trace, replay.host_path(replay.idle))
-    stage = stages.at(trace, owned.row, owned.spans.start)
     names = [role.name.title() if role else OTHER for role in Role]
-    _add(shares, owned.duration, (owned.name.number, owned.name.values), (stage, names))
-    shares[_UNEXPLAINED, OTHER] = intervals.length(replay.idle) - int(owned.duration.sum())
+    # Stage by stage, since an event on another thread may run on past the one that it began in.
+    rest, parts = replay.idle, []
+    for spans in (intervals.of(*stages.of(role)[:2]) for role in STAGES):
+        parts.append(intervals.intersect(rest, spans))
+        rest = intervals.subtract(rest, spans)
+    for part in (*parts, rest):
+        owned = charge(trace, replay.host_path(part))
+        stage = stages.at(trace, owned.row, owned.spans.start)
+        _add(shares, owned.duration, (owned.name.number, owned.name.values), (stage, names))
+    shares[_UNEXPLAINED, OTHER] = intervals.length(replay.idle) - shares.total()
     return shares
 
 

@@ -22,7 +22,7 @@ from profkit.model.ranks import listed
 from profkit.model.table import Report, Table
 from profkit.model.trace import Trace
 
-_OF_THE_JOB = ("findings", "what_if")  # any other view has each rank's own rows
+_OF_THE_JOB = ("findings", "what_if", "ranks")  # any other view has each rank's own rows
 
 
 class Explained(NamedTuple):
@@ -66,11 +66,10 @@ def explain(
     tables = {
         "findings": _findings(analysis, fit, slack, step_ns),
         "what_if": _what_if(fit, what_ifs, slack, step_ns),
+        "ranks": analysis.ranks(),
     }
-    if not views:
-        return Report([*tables.values(), analysis.ranks()], [analysis.headline()])
     own = {rank: one.tables for rank, one in ranks.items()}
-    chosen = [tables[view] if view in tables else by_rank(own, view) for view in views]
+    chosen = [tables[view] if view in tables else by_rank(own, view) for view in views or tables]
     return Report(chosen, [analysis.headline()])
 
 

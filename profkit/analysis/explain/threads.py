@@ -12,19 +12,22 @@ from profkit.model.intervals import Intervals
 from profkit.model.kinds import Kind, Role
 from profkit.model.trace import Trace
 
+_TIME_SLICE_NS = 5_000_000  # for which a scheduler may leave a thread without a core
+
 
 def link_threads(builder: Builder, scope: Scope, work: Work, origin: int) -> Intervals:
     """Returns the times at which the main thread waited for others."""
     trace, host = scope.trace, scope.trace.host
     is_task = _tasks(trace, work) | host.is_a(Kind.INTERNAL) & (host.thread != scope.main)
-    tasks = intervals.of(host.start, np.maximum(host.end, host.start + 1), host.thread)
-    tasks = intervals.merge(tasks.take(is_task))
-    others = tasks.take(tasks.group != scope.main)
-    if not len(others.start):
-        return others
+    rows = np.flatnonzero(is_task & (host.thread != scope.main))
+    tasks = intervals.of(host.start, np.maximum(host.end, host.start + 1), host.thread).take(rows)
+    if not len(rows):
+        return tasks
     awake = _awake(scope, is_task)
+    pauses = _pauses(awake, origin)
+    others = intervals.merge(_ended_in_time(tasks, host.is_a(Kind.COMMUNICATION)[rows], pauses))
     _wake(builder, scope.main, _pauses(others, origin), awake, others)
-    return _join(builder, scope.main, _pauses(awake, origin), others)
+    return _join(builder, scope.main, pauses, others)
 
 
 def _tasks(trace: Trace, work: Work) -> Mask:
@@ -60,6 +63,24 @@ def _pauses(busy: Intervals, origin: int) -> Intervals:
 def _last_before(times: Ints, limit: Ints, default: Ints) -> Ints:
     found = np.searchsorted(times, limit) - 1
     return np.where(found >= 0, lookup(times, found, 0), default)
+
+
+def _ended_in_time(tasks: Intervals, is_collective: Mask, pauses: Intervals) -> Intervals:
+    """A collective wakes its waiter before its end is recorded, and may lose its core in between.
+
+    So one that outlasts an unexplained pause by a little, and ends no other, ended that pause.
+    """
+    finished = _last_before(np.sort(tasks.end), pauses.end + 1, pauses.start)
+    quiet_from = np.maximum(finished, pauses.start)
+    is_explained = quiet_from - pauses.start > pauses.end - quiet_from
+    rows = np.flatnonzero(is_collective & ~np.isin(tasks.end, finished[is_explained]))
+    rows = rows[np.argsort(tasks.end[rows])]
+    row = append(rows, -1)[np.searchsorted(tasks.end[rows], pauses.end, "right")]
+    waited = pauses.end - np.maximum(quiet_from, tasks.start[row])
+    is_late = (row >= 0) & (tasks.end[row] - pauses.end < np.minimum(waited, _TIME_SLICE_NS))
+    end = tasks.end.copy()
+    np.minimum.at(end, row[is_late], pauses.end[is_late])
+    return tasks._replace(end=end)
 
 
 def _join(builder: Builder, main: int, pauses: Intervals, others: Intervals) -> Intervals:

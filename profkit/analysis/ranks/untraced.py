@@ -15,6 +15,8 @@ from profkit.model.kinds import LEAF_KINDS, Kind, Role
 from profkit.model.trace import Trace
 
 _LONG_GAP_NS = 10**6
+# Clearing the gradients counts as optimization, and these would pass for the weights' update.
+_AROUND_ZERO_GRAD = ((Role.FORWARD, Role.OPTIMIZATION), (Role.OPTIMIZATION, Role.BACKWARD))
 
 
 def untraced(trace: Trace) -> tuple[Callable[[int], str], Ints, Ints, Ints]:
@@ -95,7 +97,7 @@ def _in_frame(name: str) -> str:
 
 
 def _words(names: list[str], inside: int, before: int, after: int, left: int, entered: int) -> str:
-    if left and entered and left != entered:
+    if left and entered and left != entered and (left, entered) not in _AROUND_ZERO_GRAD:
         return f"between {Role(left).name.lower()} and {Role(entered).name.lower()}"
     if before and after:
         within = f" in {names[inside]}" if inside else ""

@@ -61,7 +61,7 @@ def _header(report: Report) -> str:
     command, _, names = report.subject.partition(" ")
     lead = _VERDICTS.get("".join(report.headline[:1]).partition(":")[0], "headline")
     warnings = (
-        f"Warning: {notice.message}" + f" ({notice.times:,} times)" * (notice.times > 1)
+        f"Warning: {notice.message}" + f" ({notice.count:,} times)" * (notice.count > 1)
         for notice in report.warnings
     )
     return (
