@@ -86,7 +86,7 @@ def main() -> None:
     )
     parser.add_argument("names", nargs="*", help="workloads or causes; by default all")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=30)
     parser.add_argument("--smoke", action="store_true")
     options = parser.parse_args()
     chosen = [w for w in WORKLOADS if not options.names or {w.name, w.cause} & set(options.names)]
