@@ -121,3 +121,7 @@ def blamed(base, new, limit="3%"):
 
 def changed(model, name, **fields):
     return tuple(one._replace(**fields) if one.name == name else one for one in model)
+
+
+def doubts(base, new):
+    return {row["name"]: row["doubt"] for row in judged(base, new)["changes"]}
