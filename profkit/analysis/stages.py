@@ -68,7 +68,7 @@ def find_stages(trace: Trace) -> Stages:
     marks, updates = _open_closures(trace, np.flatnonzero(among(host.role, STAGES)))
     marks = marks[tree.outermost(marks, np.zeros_like(marks), trace.stop)]
     marked = intervals.of(host.start[marks], host.end[marks], host.role[marks])
-    spans = Intervals(*map(np.concatenate, zip(marked, updates, strict=True)))
+    spans = intervals.join(marked, updates)
     if host.is_a(Kind.STAGE).any() or not len(marks):
         return Stages(intervals.merge(spans), marks, False, delay)
 

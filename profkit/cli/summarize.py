@@ -119,6 +119,7 @@ def _job(
     run = found.latest_job()
     job = found.joined({rank: one.value[0] for rank, one in run.items()})
     output.warn(found.subject, found.notices, part.strict)
-    report = tables.report(job, {rank: one.value[1] for rank, one in run.items()}, views, request)
+    own_tables = {rank: one.value[1] for rank, one in run.items()}
+    report = tables.report(tables.Analysis(job), own_tables, views, request)
     report.warnings = found.notices
     output.emit(report, style, [found.subject])

@@ -30,8 +30,9 @@ class Job(Report):
         self._stamps = {rank: _stamp(file) for rank, file in self._files.items()}
         job = found.joined({rank: one.value for rank, one in run.items()})
         self._world_size = job.world_size
-        report = tables.report(job, {}, list(JOB_VIEWS), Request())
-        report.headline, report.warnings = tables.headline(tables.Analysis(job)), found.notices
+        analysis = tables.Analysis(job)
+        report = tables.report(analysis, {}, list(JOB_VIEWS), Request())
+        report.headline, report.warnings = tables.headline(analysis), found.notices
         super().__init__(report)
 
     def trace(self, rank: int) -> Trace:

@@ -32,8 +32,13 @@ def merge(spans: Intervals) -> Intervals:
     return Intervals(start[opens], end[np.roll(opens, -1)], group[opens])
 
 
+def join(*spans: Intervals) -> Intervals:
+    """One after the other, not merged."""
+    return Intervals(*(np.concatenate(column) for column in zip(*spans, strict=True)))
+
+
 def union(*spans: Intervals) -> Intervals:
-    return merge(Intervals(*(np.concatenate(column) for column in zip(*spans, strict=True))))
+    return merge(join(*spans))
 
 
 def intersect(a: Intervals, b: Intervals) -> Intervals:

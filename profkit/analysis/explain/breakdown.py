@@ -103,10 +103,9 @@ def _by_stage(replay: Replay) -> Shares:
     for spans in (intervals.of(*stages.of(role)[:2]) for role in STAGES):
         parts.append(intervals.intersect(rest, spans))
         rest = intervals.subtract(rest, spans)
-    for part in (*parts, rest):
-        owned = charge(trace, replay.host_path(part))
-        stage = stages.at(trace, owned.row, owned.spans.start)
-        _add(shares, owned.duration, (owned.name.number, owned.name.values), (stage, names))
+    owned = charge(trace, *map(replay.host_path, (*parts, rest)))
+    stage = stages.at(trace, owned.row, owned.spans.start)
+    _add(shares, owned.duration, (owned.name.number, owned.name.values), (stage, names))
     shares[_UNEXPLAINED, OTHER] = intervals.length(replay.idle) - shares.total()
     return shares
 

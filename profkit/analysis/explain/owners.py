@@ -40,12 +40,16 @@ def owners(trace: Trace) -> Ints:
     return np.where(whole >= 0, whole, np.arange(len(host)))
 
 
-def charge(trace: Trace, spans: Intervals) -> Owned:
-    """Time outside operators goes to the innermost range or Python frame."""
+def charge(trace: Trace, *parts: Intervals) -> Owned:
+    """Time outside operators goes to the innermost range or Python frame.
+
+    The parts must not overlap, and no piece lies in two of them.
+    """
     host, frames, owner = trace.host, trace.frames, owners(trace)
     is_owner = (owner == np.arange(len(host))) & ~host.is_a(Kind.MARK)
     is_line = ~trace.name_matches(frames.name, _BUILT_IN.match)
-    pieces = _split(intervals.merge(spans), host.take(is_owner), frames.take(is_line))
+    spans = intervals.join(*map(intervals.merge, parts))
+    pieces = _split(spans, host.take(is_owner), frames.take(is_line))
     row = lookup(owner, _innermost(host, pieces), -1)
     frame = lookup(tree.nearest(frames.parent, is_line), _innermost(frames, pieces), -1)
 
@@ -69,7 +73,7 @@ def _innermost(events: HostEvents, at: Intervals) -> Ints:
 
 
 def _split(spans: Intervals, *tables: HostEvents) -> Intervals:
-    """Cut merged spans wherever an event of their thread starts or ends."""
+    """Cut disjoint spans wherever an event of their thread starts or ends."""
     time = np.concatenate([*spans[:2], *(t.start for t in tables), *(t.end for t in tables)])
     thread = np.concatenate([spans.group, spans.group, *(t.thread for t in tables * 2)])
     opens = np.repeat([1, -1, 0], [len(spans.start)] * 2 + [len(time) - 2 * len(spans.start)])

@@ -128,9 +128,12 @@ class Analysis:
 
 
 def report(
-    job: Job, own_tables: Mapping[int, list[Table]], names: Sequence[str], request: Request
+    analysis: Analysis,
+    own_tables: Mapping[int, list[Table]],
+    names: Sequence[str],
+    request: Request,
 ) -> Report:
-    analysis = Analysis(job)
+    job = analysis.job
     makers: dict[str, Callable[[], Table]] = {
         "ranks": analysis.ranks,
         "collectives": lambda: collectives(job),
