@@ -12,8 +12,8 @@ from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
 
 import profkit
-from profkit.recorder.options import Options
-from profkit.recorder.session import Session
+from profkit.agent.options import Options
+from profkit.agent.session import Session
 
 CALLS, ROUNDS, MANY = 50_000, 21, 10_000_000
 MOST_RATIOS = {"span, not recording": 2, "span, recording": 7}

@@ -2,6 +2,15 @@
 
 TYPE_CHECKING = False  # importing typing would double the time that `import profkit` takes
 if TYPE_CHECKING:
+    from profkit.agent.entry import record as record
+    from profkit.agent.spans import cancel_timer as cancel_timer
+    from profkit.agent.spans import mark as mark
+    from profkit.agent.spans import pop as pop
+    from profkit.agent.spans import push as push
+    from profkit.agent.spans import span as span
+    from profkit.agent.spans import start_timer as start_timer
+    from profkit.agent.spans import step as step
+    from profkit.agent.spans import stop_timer as stop_timer
     from profkit.errors import ProfkitError as ProfkitError
     from profkit.library.costs import Cost as Cost
     from profkit.library.costs import cost as cost
@@ -11,15 +20,6 @@ if TYPE_CHECKING:
     from profkit.library.tables import Table as Table
     from profkit.library.trace import Trace as Trace
     from profkit.model.node import Node as Node
-    from profkit.recorder.entry import record as record
-    from profkit.recorder.spans import cancel_timer as cancel_timer
-    from profkit.recorder.spans import mark as mark
-    from profkit.recorder.spans import pop as pop
-    from profkit.recorder.spans import push as push
-    from profkit.recorder.spans import span as span
-    from profkit.recorder.spans import start_timer as start_timer
-    from profkit.recorder.spans import step as step
-    from profkit.recorder.spans import stop_timer as stop_timer
 
 __version__ = "0.1.0"
 
@@ -33,15 +33,15 @@ _HOMES = {
     "Trace": "profkit.library.trace",
     "cost": "profkit.library.costs",
     "load": "profkit.library.loading",
-    "record": "profkit.recorder.entry",
-    "cancel_timer": "profkit.recorder.spans",
-    "mark": "profkit.recorder.spans",
-    "pop": "profkit.recorder.spans",
-    "push": "profkit.recorder.spans",
-    "span": "profkit.recorder.spans",
-    "start_timer": "profkit.recorder.spans",
-    "step": "profkit.recorder.spans",
-    "stop_timer": "profkit.recorder.spans",
+    "record": "profkit.agent.entry",
+    "cancel_timer": "profkit.agent.spans",
+    "mark": "profkit.agent.spans",
+    "pop": "profkit.agent.spans",
+    "push": "profkit.agent.spans",
+    "span": "profkit.agent.spans",
+    "start_timer": "profkit.agent.spans",
+    "step": "profkit.agent.spans",
+    "stop_timer": "profkit.agent.spans",
 }
 
 

@@ -13,14 +13,14 @@ import numpy as np
 import pytest
 
 import profkit
+from profkit.agent import profilers
+from profkit.agent.profilers import TICK
+from profkit.collector import segments
 from profkit.formats import files
 from profkit.formats.keep import Keep
 from profkit.model.events import HostEvents
 from profkit.model.kinds import Kind
 from profkit.model.trace import Thread, Trace
-from profkit.recorder import profilers
-from profkit.recorder.profilers import TICK
-from profkit.recording import segments
 from support import SHARED, by_name, tables
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -158,7 +158,7 @@ torch_train.train(*torch_train.build(), after_step)
 @frameworks
 def test_steps_whose_operators_were_lost_are_not_called_cold(tmp_path):
     program = """
-import os, torch, profkit, profkit.recorder.session as session
+import os, torch, profkit, profkit.agent.session as session
 session.current.profilers.restart()
 for _ in range(6):
     profkit.step()
@@ -186,7 +186,7 @@ torch.zeros(1)
 @frameworks
 def test_a_flood_of_operators_stops_long_before_the_time_is_up(tmp_path):
     program = """
-import torch, profkit.recorder.session as session, profkit.recorder.watch as watch
+import torch, profkit.agent.session as session, profkit.agent.watch as watch
 session._STEPLESS_BYTES, watch._GROWTH_BYTES = 2**16, 2**20
 x = torch.ones(1)
 while torch.autograd._profiler_enabled():
@@ -266,7 +266,7 @@ def test_the_recorders_own_calls_do_not_say_where_profkit_is_installed():
     host = HostEvents.of(start=[0], end=[10], name=0, kind=Kind.RANGE)
     theirs = Trace(names=[f"{profilers.__file__}(1): stop"], threads=[Thread(1, 1)], host=host)
     merged = segments.merge(Trace(), [theirs])
-    assert list(merged.text(merged.host.name)) == ["profkit/recorder/profilers.py(1): stop"]
+    assert list(merged.text(merged.host.name)) == ["profkit/agent/profilers.py(1): stop"]
 
 
 @pytest.mark.shared

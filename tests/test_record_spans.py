@@ -20,12 +20,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import profkit
+from profkit.agent import journal, session
 from profkit.errors import ProfkitError
 from profkit.formats import files
 from profkit.formats.journal import steps
 from profkit.formats.keep import Keep
 from profkit.model.kinds import Kind, Repair, Role
-from profkit.recorder import journal, session
 from support import read_bytes
 
 JOURNAL = Path(__file__).parent / "data" / "spans_v1.journal.gz"

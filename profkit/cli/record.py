@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
+from profkit.agent.options import CALL, MODEL, OPTIMIZER, STEP_SOURCES, Options
 from profkit.cli import start_numpy
 from profkit.errors import ProfkitError
-from profkit.recorder.options import CALL, MODEL, OPTIMIZER, STEP_SOURCES, Options
 
 if TYPE_CHECKING:
-    from profkit.recording.files import Written
+    from profkit.collector.files import Written
 
 _STEP_ENDS = {MODEL: "a model call", OPTIMIZER: "the optimizer", CALL: "profkit.step()"}
 _NOT_FOUND, _CANNOT_RUN = 127, 126  # as a shell has them
@@ -118,7 +118,7 @@ def run_recorded(command: Sequence[str], output: str) -> tuple[int, list[str]]:
 def _run(command: Sequence[str], output: str, options: Options) -> tuple[int, list["Written"]]:
     start_numpy()
     from profkit.cli.output import clean_termination, refuse_to_overwrite, say
-    from profkit.recording import files, program
+    from profkit.collector import files, program
 
     program.check_command(command)
     refuse_to_overwrite(output, [word.rpartition("=")[2] for word in command if word != "-"])
@@ -175,8 +175,8 @@ def _what_was_recorded(written: list["Written"], options: Options, status: int) 
 
 def _files_and_advice(output: str, written: list["Written"]) -> Iterator[str]:
     from profkit.cli.output import warn
+    from profkit.collector.files import split_suffix
     from profkit.model.units import size_text
-    from profkit.recording.files import split_suffix
 
     paths = [one.path for one in written]
     for one in written:

@@ -1,1 +1,1 @@
-"""The journals that `recorder/` writes."""
+"""The journals that `agent/` writes."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from profkit.agent import journal
 from profkit.formats.chrome.pairs import pair
 from profkit.formats.journal.log import Log
 from profkit.model.arrays import (
@@ -23,7 +24,6 @@ from profkit.model.arrays import (
 from profkit.model.events import HostEvents, MemoryEvents
 from profkit.model.kinds import Kind, Repair, Role
 from profkit.model.trace import Thread, Trace
-from profkit.recorder import journal
 
 _STAGES = {
     Role.DATALOADER: re.compile(r"(?i)data|load"),

@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from profkit.agent import journal
+from profkit.agent.options import AUTO, Options
 from profkit.errors import ProfkitError
 from profkit.model.arrays import Ints
-from profkit.recorder import journal
-from profkit.recorder.options import AUTO, Options
 
 _RECORD = np.dtype([("code", "<u4"), ("track", "<u4"), ("value", "<i8")])
 _OPERATIONS = 2**journal.OPERATION_BITS

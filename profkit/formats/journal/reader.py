@@ -3,6 +3,7 @@
 import msgspec
 import numpy as np
 
+from profkit.agent.options import MODEL
 from profkit.errors import ProfkitError
 from profkit.formats.inputs import Input
 from profkit.formats.journal import events, steps
@@ -10,7 +11,6 @@ from profkit.formats.journal.log import Log
 from profkit.formats.keep import Keep
 from profkit.model import build
 from profkit.model.trace import Info, Trace
-from profkit.recorder.options import MODEL
 
 PRODUCER = "profkit"
 _BLOCK_BYTES = 2**24

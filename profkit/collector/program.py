@@ -11,10 +11,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from profkit import recorder
+from profkit import agent
+from profkit.agent.options import OPTIONS_FILE, VARIABLE, Options
+from profkit.agent.profilers import LIVE_SUFFIX
 from profkit.errors import ProfkitError
-from profkit.recorder.options import OPTIONS_FILE, VARIABLE, Options
-from profkit.recorder.profilers import LIVE_SUFFIX
 
 _RELAYED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM")
 _GROUP_SECONDS = 0.2  # schedulers signal a job's processes one by one
@@ -43,7 +43,7 @@ def check_command(command: Sequence[str]) -> None:
 def run(command: Sequence[str], folder: str, options: Options) -> int:
     """Returns the exit status as a shell gives it."""
     Path(folder, OPTIONS_FILE).write_text(json.dumps(vars(options)))
-    path = [str(Path(recorder.__file__).with_name("boot")), os.environ.get("PYTHONPATH")]
+    path = [str(Path(agent.__file__).with_name("boot")), os.environ.get("PYTHONPATH")]
     ours = {VARIABLE: folder, "PYTHONPATH": os.pathsep.join(filter(None, path))}
     children: list[subprocess.Popen[bytes]] = []
     with _relaying_signals(children):

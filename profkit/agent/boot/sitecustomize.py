@@ -30,9 +30,9 @@ def _record():
     installed = next(filter(None, (finder.find_spec("profkit", None) for finder in finders)), None)
     search = list(installed.submodule_search_locations or ()) if installed else []
     package = _load("profkit", _PACKAGE, search)
-    recorder = os.path.join(_PACKAGE, "recorder")
-    package.recorder = _load("profkit.recorder", recorder, [recorder])
-    __import__("profkit.recorder.entry", fromlist=["_"]).record_this_process()
+    agent = os.path.join(_PACKAGE, "agent")
+    package.agent = _load("profkit.agent", agent, [agent])
+    __import__("profkit.agent.entry", fromlist=["_"]).record_this_process()
 
 
 def _run_their_sitecustomize():

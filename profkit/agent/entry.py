@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
-from profkit.recorder import session
-from profkit.recorder.journal import say
-from profkit.recorder.options import OPTIONS_FILE, STEP_SOURCES, VARIABLE, Options
+from profkit.agent import session
+from profkit.agent.journal import say
+from profkit.agent.options import OPTIONS_FILE, STEP_SOURCES, VARIABLE, Options
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class record:
             raise RuntimeError("a recording is already under way in this process")
         try:
             # Imported by name, since the layers above need NumPy and are not always there.
-            self._files = __import__("profkit.recording.files", fromlist=["_"])
+            self._files = __import__("profkit.collector.files", fromlist=["_"])
         except ImportError:
             say(f"{self._path} is not written: the spans go to the trace of `profkit record`")
             return

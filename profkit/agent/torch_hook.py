@@ -10,10 +10,10 @@ from traceback import walk_stack
 from types import CodeType
 from typing import Any
 
-from profkit.recorder import session, spans, wrappers
-from profkit.recorder.imports import after_import
-from profkit.recorder.journal import ENTER, EXIT, MODEL_KIND, say
-from profkit.recorder.options import Options
+from profkit.agent import session, spans, wrappers
+from profkit.agent.imports import after_import
+from profkit.agent.journal import ENTER, EXIT, MODEL_KIND, say
+from profkit.agent.options import Options
 
 NAME, SUFFIX = "PyTorch", ".json"
 

@@ -11,6 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from profkit.agent.journal import CALL, JOURNAL_SUFFIX, MODEL_KIND
+from profkit.collector.process import Process
+from profkit.collector.segments import has_operators
 from profkit.errors import ProfkitError
 from profkit.formats import files
 from profkit.formats.detect import reader_for
@@ -19,9 +22,6 @@ from profkit.formats.paddle import reader as paddle_reader
 from profkit.model.kinds import Kind
 from profkit.model.notices import Notices
 from profkit.model.trace import Trace
-from profkit.recorder.journal import CALL, JOURNAL_SUFFIX, MODEL_KIND
-from profkit.recording.process import Process
-from profkit.recording.segments import has_operators
 
 
 class Written(NamedTuple):

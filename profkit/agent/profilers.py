@@ -7,17 +7,17 @@ import sys
 from itertools import count
 from time import monotonic_ns
 
-from profkit.recorder.home import undisturbed
-from profkit.recorder.journal import say
+from profkit.agent.home import undisturbed
+from profkit.agent.journal import say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import BinaryIO, Protocol
 
-    from profkit.recorder.journal import Journal
-    from profkit.recorder.options import Options
-    from profkit.recorder.watch import Watch
+    from profkit.agent.journal import Journal
+    from profkit.agent.options import Options
+    from profkit.agent.watch import Watch
 
     class Hook(Protocol):
         """What a module such as `torch_hook` provides."""

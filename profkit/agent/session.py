@@ -6,23 +6,23 @@ import os
 import sys
 from time import monotonic_ns, time_ns
 
-from profkit.recorder import spans
-from profkit.recorder.home import Home, hide_handlers, hold_endings, release_endings
-from profkit.recorder.imports import after_import
-from profkit.recorder.journal import JOURNAL_SUFFIX, Journal, say
-from profkit.recorder.options import AUTO, CALL, OPTIMIZER
-from profkit.recorder.profilers import Profilers
-from profkit.recorder.schedule import Schedule
-from profkit.recorder.watch import Watch
+from profkit.agent import spans
+from profkit.agent.home import Home, hide_handlers, hold_endings, release_endings
+from profkit.agent.imports import after_import
+from profkit.agent.journal import JOURNAL_SUFFIX, Journal, say
+from profkit.agent.options import AUTO, CALL, OPTIMIZER
+from profkit.agent.profilers import Profilers
+from profkit.agent.schedule import Schedule
+from profkit.agent.watch import Watch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from profkit.recorder.options import Options
-    from profkit.recorder.probes import Calls, HostMemory
-    from profkit.recorder.profilers import Hook
+    from profkit.agent.options import Options
+    from profkit.agent.probes import Calls, HostMemory
+    from profkit.agent.profilers import Hook
 
 _HOOKS = {"torch": "torch_hook", "paddle": "paddle_hook"}
 _OWN_PYTHON_TRACER = "PyTorch"
@@ -196,7 +196,7 @@ class Session:
 
     def _start_probes(self) -> None:
         if self.options.host_memory or self.options.stacks:
-            from profkit.recorder import probes
+            from profkit.agent import probes
 
             if self.options.host_memory:
                 self._memory = probes.HostMemory()
@@ -219,7 +219,7 @@ def _follow_tasks(asyncio: Any) -> None:
 def _framework_imported(framework: Any) -> None:
     name = framework.__name__
     if current and name not in _attached:
-        module = f"profkit.recorder.{_HOOKS[name]}"
+        module = f"profkit.agent.{_HOOKS[name]}"
         try:
             __import__(module)
             sys.modules[module].attach()

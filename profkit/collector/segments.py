@@ -11,7 +11,8 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from profkit import recorder
+from profkit import agent
+from profkit.agent.profilers import TICK
 from profkit.errors import ProfkitError
 from profkit.formats import files
 from profkit.formats.chrome import generate, times
@@ -25,10 +26,9 @@ from profkit.model.arrays import Ints
 from profkit.model.kinds import Kind, Role
 from profkit.model.notices import INCOMPLETE, Notices
 from profkit.model.trace import Trace
-from profkit.recorder.profilers import TICK
 
 _NODE = re.compile(rb'^\{"node":\d+,?')
-_OUR_FOLDER = f"{Path(recorder.__file__).parents[2]}{os.sep}"
+_OUR_FOLDER = f"{Path(agent.__file__).parents[2]}{os.sep}"
 _EAGER = re.compile(r" dygraph$|GradNode")
 _STATIC_ROLES = {
     Role.BACKWARD: re.compile(r"_grad\b"),

@@ -10,8 +10,8 @@ from importlib import import_module
 from time import monotonic_ns
 from typing import Any
 
-from profkit.recorder import session, wrappers
-from profkit.recorder.options import Options
+from profkit.agent import session, wrappers
+from profkit.agent.options import Options
 
 NAME, SUFFIX = "Paddle", ".pb"
 

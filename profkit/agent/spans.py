@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from time import monotonic_ns
 
-from profkit.recorder import journal as operations
-from profkit.recorder.journal import ENTER, EXIT, RECORD
+from profkit.agent import journal as operations
+from profkit.agent.journal import ENTER, EXIT, RECORD
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, Literal, TypeVar
 
-    from profkit.recorder.journal import Journal, Label
+    from profkit.agent.journal import Journal, Label
 
     Function = TypeVar("Function", bound=Callable[..., Any])
     SpanKind = Literal["range", "operator", "phase", "stage", "communication"]
@@ -83,7 +83,7 @@ class Span:
             add(EXIT, self._label)
 
     def __call__(self, function: Function) -> Function:
-        from profkit.recorder.decorators import timed
+        from profkit.agent.decorators import timed
 
         return timed(function, self)
 

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from time import monotonic_ns
 
-from profkit.recorder.journal import OPERATION_BITS, RECORD, STEP
-from profkit.recorder.options import AUTO, CALL, MODEL, OPTIMIZER, STEP_SOURCES
+from profkit.agent.journal import OPERATION_BITS, RECORD, STEP
+from profkit.agent.options import AUTO, CALL, MODEL, OPTIMIZER, STEP_SOURCES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from profkit.recorder.journal import Journal
-    from profkit.recorder.options import Options
-    from profkit.recorder.profilers import Profilers
+    from profkit.agent.journal import Journal
+    from profkit.agent.options import Options
+    from profkit.agent.profilers import Profilers
 
 WARM_UP_STEPS_KEPT = 10
 _LONG_STEP_FACTOR = 3  # a program whose steps outlast the cap is waited for this many steps

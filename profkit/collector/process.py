@@ -6,6 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from profkit.agent.options import MODEL
+from profkit.collector import segments
+from profkit.collector.segments import Clock, Segment
 from profkit.formats.journal import events, steps
 from profkit.formats.journal.log import Log
 from profkit.formats.journal.reader import PRODUCER, describe
@@ -15,9 +18,6 @@ from profkit.model.events import HostEvents
 from profkit.model.kinds import Kind, Role
 from profkit.model.notices import Notices
 from profkit.model.trace import Info, Trace, Window
-from profkit.recorder.options import MODEL
-from profkit.recording import segments
-from profkit.recording.segments import Clock, Segment
 
 
 @dataclass(eq=False)

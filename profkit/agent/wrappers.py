@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from profkit.recorder import session
-from profkit.recorder.options import MODEL, OPTIMIZER
+from profkit.agent import session
+from profkit.agent.options import MODEL, OPTIMIZER
 
 
 class _Thread(threading.local):

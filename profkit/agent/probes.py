@@ -10,8 +10,8 @@ from functools import lru_cache
 from time import monotonic_ns
 from types import FrameType
 
-from profkit.recorder import spans
-from profkit.recorder.journal import CALL, LEVEL, PEAK, RECORD, RETURN
+from profkit.agent import spans
+from profkit.agent.journal import CALL, LEVEL, PEAK, RECORD, RETURN
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LEAST_CHANGE_BYTES = 4096  # below this, the recorder would mostly see its own objects
