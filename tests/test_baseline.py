@@ -106,7 +106,7 @@ def test_a_damaged_baseline_is_refused(tmp_path, damage, cause):
 def test_saving_replaces_only_a_baseline(tmp_path):
     for name in ("a.json", "b.json"):
         write_trace(name, loop(MODEL))
-    assert "not a baseline" in refusal("diff", "--save", "a.json", "b.json")
+    assert "--force" in refusal("diff", "--save", "a.json", "b.json")
     assert "never overwritten" in refusal("diff", "a.json", "--save", "a.json")
     for _ in range(2):
         run("diff", "a.json", "--save", "baseline.json")

@@ -78,7 +78,9 @@ def test_a_folder_is_repeated_runs(tmp_path):
     run("diff", runs, "--save", runs / "baseline.json")
     assert report("diff", runs, "base.json")["tables"]["summary"][0]["base_runs"] == 3
     assert report("diff", runs / "run[01].json", runs)["tables"]["summary"][0]["base_runs"] == 2
-    assert "never overwritten" in refusal("diff", runs, "base.json", "-o", runs / "run0.json")
+    assert "never overwritten" in refusal(
+        "diff", runs, "base.json", "-o", runs / "run0.json", "--force"
+    )
     (runs / "run1.json").write_text("")
     assert "run1.json: the file is empty" in refusal("diff", runs, "base.json")
 

@@ -73,8 +73,10 @@ def test_no_gate_passes_without_a_rank(tmp_path, damage):
 
 def test_no_baseline_is_saved_without_a_rank_or_over_one(tmp_path):
     ranks = job(tmp_path) / "run0"
-    assert "not replaced" in refusal("diff", ranks, "--save", ranks / "rank0.json")
-    assert "never overwritten" in refusal("diff", ranks, ranks, "-o", ranks / "rank0.json")
+    assert "--force" in refusal("diff", ranks, "--save", ranks / "rank0.json")
+    assert "never overwritten" in refusal(
+        "diff", ranks, ranks, "-o", ranks / "rank0.json", "--force"
+    )
     (ranks / "rank1.json").write_text("")
     run("diff", ranks, "--save", tmp_path / "base.json", status=2)
     assert not (tmp_path / "base.json").exists()

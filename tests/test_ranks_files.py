@@ -200,7 +200,9 @@ def test_nothing_to_read(tmp_path):
 
 def test_a_report_never_replaces_a_rank(folder):
     before = (folder / "rank1.json").read_bytes()
-    assert "never overwritten" in refusal("summarize", folder, "-o", folder / "rank1.json")
+    assert "never overwritten" in refusal(
+        "summarize", folder, "-o", folder / "rank1.json", "--force"
+    )
     assert (folder / "rank1.json").read_bytes() == before
 
 

@@ -19,7 +19,7 @@ _PATH = click.Path(readable=False, allow_dash=True)
     type=click.Choice(("json", "pb", "parquet", "folded")),
     help="The format, if not OUT's suffix.",
 )
-@click.option("--force", is_flag=True, help="Replace OUT if it exists.")
+@options.force_option
 @options.part_options
 @rank_options.scheduler
 def convert(
@@ -69,17 +69,14 @@ def _check_target(sources: tuple[str, ...], target: str, to: str | None, force: 
             raise ProfkitError(f"{to} is binary, and stdout is a terminal: name a file")
         return
     files.output_format(target, to)
-    if not folders.names_many(sources):
-        output.refuse_to_overwrite(target, sources)
-    elif os.path.isfile(target) and not folders.is_merged(target):
+    is_job = folders.names_many(sources)
+    if is_job and os.path.isfile(target) and not folders.is_merged(target):
         # After `convert *.json`, the last rank stands where the output should.
         raise ProfkitError(
             f"{target}: the file exists and is no merged timeline, so even --force does not "
             "replace it; end the command with the name of a new file"
         )
-    output.check_writable(target)
-    if os.path.isfile(target) and not force:
-        raise ProfkitError(f"{target}: the file exists; --force replaces it")
+    output.check_target(target, () if is_job else sources, force=force)
 
 
 def _trace(source: str, target: str, to: str | None, part: options.Part) -> None:

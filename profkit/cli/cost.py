@@ -105,9 +105,7 @@ def cost(
 
     named, traces = traces or command[:1], [file for path in traces for file in traces_in(path)]
     arguments = [word.rpartition("=")[2] for word in command]
-    output.refuse_to_overwrite(style.output, [*traces, *filter(None, [program]), *arguments])
-    if style.output and style.output != "-":
-        output.check_writable(style.output)
+    output.check_report_target(style, [*traces, *filter(None, [program]), *arguments])
     samples = Samples(run_name, None if program is None else read_program(program))
     status = 0
     with ExitStack() as stack:

@@ -1,4 +1,3 @@
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -96,7 +95,7 @@ def diff(first: str, second: str | None, save: str | None, **given: Any) -> None
         raise click.UsageError("Only one side can come from standard input.")
     start_numpy()
     if save:
-        return _save(first, save, part, given["scheduler"])
+        return _save(first, save, part, given["scheduler"], style.force)
     gates = _with_settings(flags, given["config"], given["no_config"])
     if not second and not gates.budgets:
         raise click.UsageError("Name a second side to compare with, or give --budget or --save.")
@@ -106,9 +105,7 @@ def diff(first: str, second: str | None, save: str | None, **given: Any) -> None
     from profkit.model.notices import Notices
 
     named = [first, second] if second else [first]
-    if style.output and style.output != "-":
-        output.refuse_to_overwrite(style.output, named)
-        output.check_writable(style.output)
+    output.check_report_target(style, named)
     warnings = Notices()
     how = sides.reading_of(part, given["scheduler"], style.output)
     runs = [sides.read(side, how, warnings) for side in named]
@@ -156,18 +153,15 @@ def _with_settings(flags: Gates, config: str | None, no_config: bool) -> Gates:
     return Gates(flags.time or stored.time, flags.memory or stored.memory, tuple(budgets.values()))
 
 
-def _save(side: str, path: str, part: options.Part, scheduler: str | None) -> None:
+def _save(side: str, path: str, part: options.Part, scheduler: str | None, force: bool) -> None:
     from profkit.analysis.diff.report import described
     from profkit.cli import output, sides
     from profkit.formats import baseline
+    from profkit.formats.existing import Content
     from profkit.formats.outputs import whole_file
     from profkit.model.notices import Notices
 
-    if path != "-":
-        output.refuse_to_overwrite(path, [side])
-        output.check_writable(path)
-        if os.path.isfile(path) and os.path.getsize(path) and not sides.is_baseline(path):
-            raise ProfkitError(f"{path}: this file is not a baseline, so it is not replaced")
+    output.check_target(path, [side], Content.BASELINE, force=force)
     warnings = Notices()
     runs = sides.read(side, sides.reading_of(part, scheduler, path), warnings)
     if "unreadable_rank" in warnings:

@@ -75,7 +75,7 @@ def explain(
         raise click.UsageError("The what_if view needs a question: give --what-if 'NAME=2x'.")
     for text in what_ifs:
         parse(text)  # before a long read
-    output.refuse_to_overwrite(style.output, traces)
+    output.check_report_target(style, traces)
     if folders.names_many(traces):
         report, name, trace = _job(traces, what_ifs, views, part, style, scheduler)
     else:

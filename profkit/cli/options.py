@@ -26,6 +26,7 @@ class Style(NamedTuple):
     format: str = "table"
     unit: str | None = None
     output: str | None = None
+    force: bool = False
 
 
 def _bounds(text: str, parse: Callable[[str], int]) -> Bounds:
@@ -110,8 +111,13 @@ def _output(ctx: click.Context, _param: click.Parameter, path: str | None) -> st
     return path
 
 
+force_option = click.option(
+    "--force", is_flag=True, help="Replace the output file, whatever it holds."
+)
+
+
 def style_options(command: Command) -> Command:
-    """Adds `format`, `unit` and `output`."""
+    """Adds `format`, `unit`, `output` and `force`."""
     return _all_of(
         click.option("--format", type=click.Choice(FORMATS), default="table", help="How to print."),
         click.option(
@@ -127,6 +133,7 @@ def style_options(command: Command) -> Command:
             callback=_output,
             help="Write here, not to stdout.",
         ),
+        force_option,
     )(command)
 
 

@@ -13,12 +13,15 @@ import click
 
 from profkit.cli.options import Style
 from profkit.errors import ProfkitError
+from profkit.formats.existing import Content, refuse_to_replace
 from profkit.formats.outputs import whole_file
 from profkit.model.notices import Notices
 from profkit.model.table import Report
 from profkit.model.trace import Trace
 from profkit.render.bars import AS_ASCII
 from profkit.render.cells import printable
+
+_ENDING_SIGNALS = ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
 
 
 def say(message: str) -> None:
@@ -52,14 +55,39 @@ def check_writable(path: str) -> None:
         raise ProfkitError(f"{path}: cannot write: {cause}")
 
 
+def check_target(
+    path: str | None, inputs: Iterable[str], *replaceable: Content, force: bool
+) -> None:
+    """All that can be checked of an output before the work."""
+    if path and path != "-":
+        refuse_to_overwrite(path, inputs)
+        check_writable(path)
+        refuse_to_replace(path, *replaceable, force=force)
+
+
+def check_report_target(style: Style, inputs: Iterable[str]) -> None:
+    check_target(style.output, inputs, Content.TEXT, force=style.force)
+
+
 @contextmanager
 def clean_termination() -> Iterator[None]:
-    """Let SIGTERM unwind as Ctrl-C does, so that no partial file stays behind."""
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    """Let a request to end unwind as Ctrl-C does, so that no partial file stays behind."""
+    numbers = [getattr(signal, name) for name in _ENDING_SIGNALS if hasattr(signal, name)]
+    # What is ignored stays so, as SIGHUP is under nohup.
+    previous = {n: signal.getsignal(n) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
+
+    def unwind(number: int, _frame: object) -> None:
+        for one in previous:  # a closing terminal and its shell each send one
+            signal.signal(one, signal.SIG_IGN)
+        sys.exit(128 + number)
+
     try:
+        for number in previous:
+            signal.signal(number, unwind)
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 @contextmanager
@@ -111,6 +139,7 @@ def emit(report: Report, style: Style, inputs: Iterable[str], trace: Trace | Non
     encoding = sys.stdout.encoding if on_terminal else "utf-8"
     if not encoding.lower().startswith("utf"):
         lines = (line.translate(AS_ASCII) for line in lines)
+    check_report_target(style, ())  # again, since a recorded program may have written there
     with clean_termination(), whole_file(path) if path else standard_output() as file:
         while block := list(islice(lines, 1000)):
             file.write("\n".join([*block, ""]).encode(encoding, "replace"))

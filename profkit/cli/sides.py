@@ -14,17 +14,12 @@ from profkit.cli.output import refuse_to_overwrite, warn
 from profkit.cli.ranks import Reading
 from profkit.errors import ProfkitError
 from profkit.formats import baseline, files, folders
-from profkit.formats.detect import reader_for
+from profkit.formats.detect import is_baseline, reader_for
 from profkit.formats.keep import Keep
 from profkit.formats.runs import of_job
 from profkit.jobs import warnings_of
 from profkit.model.notices import Notices
 from profkit.model.run import Run
-
-
-def is_baseline(path: str) -> bool:
-    with files.opened(path) as source:
-        return baseline.is_baseline(source)
 
 
 def read(side: str, how: Reading[Run], warnings: Notices) -> list[Run]:
@@ -63,7 +58,7 @@ def read_file(path: str, part: Part, warnings: Notices) -> list[Run]:
     if os.path.isfile(path) and folders.is_merged(path):
         raise ProfkitError(f"{name}: this is a merged timeline: name the folder of its ranks")
     with reading.progress_bar(path) as progress, files.opened(path, progress) as source:
-        if baseline.is_baseline(source):
+        if is_baseline(source):
             return baseline.read(source)
         trace = reader_for(source)(source, Keep.DETAILS)
     _warn(name, trace.warnings, part, warnings)

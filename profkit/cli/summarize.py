@@ -64,7 +64,7 @@ def summarize(
     views = tuple(dict.fromkeys(views))
     if style.format == "csv" and len(views) > 1:
         raise click.UsageError("CSV holds one table: give one --view.")
-    output.refuse_to_overwrite(style.output, traces)
+    output.check_report_target(style, traces)
     if folders.names_many(traces) or JOB_VIEWS.keys() & views:
         _job(traces, views, request, part, style, scheduler)
     else:

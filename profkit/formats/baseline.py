@@ -23,10 +23,6 @@ _WORK_KEYS, _LINE_KEYS = ("name", "kind", "owner"), ("path", "shapes")
 Row = dict[str, Any]
 
 
-def is_baseline(source: Input) -> bool:
-    return f'"{_MARK}"'.encode() in source.head[:400].replace(b"\0", b"")  # also as UTF-16
-
-
 def text(runs: Sequence[Run]) -> str:
     plain = [msgspec.to_builtins(run) for run in runs]
     work = [run.pop("work") for run in plain]

@@ -59,7 +59,6 @@ _NOT_READ = (
         rb"\x08[\x03-\x10]\x12.(?:pytorch|onnx|tf2onnx|skl2onnx|optimum|PaddlePaddle)",
         "an ONNX model; run it with SessionOptions.enable_profiling and read the JSON it writes",
     ),
-    (rb'.{0,8}"profkit_baseline"', "a profkit baseline, which only `profkit diff` reads"),
     (
         rb"\x80[\x02-\x05]",
         "a Python pickle, such as a PyTorch memory snapshot, which profkit never loads; "
@@ -76,11 +75,24 @@ _NOT_READ = (
     ),
 )
 
+# A formatter may have put the mark last, far beyond the head.
+_BASELINE = re.compile(
+    rb'"profkit_baseline"\s*:|\A\s*\{\s*"(?:runs|work)"\s*:\s*\[.*"(?:skipped_steps|lines)"\s*:',
+    re.DOTALL,
+)
+
+
+def is_baseline(source: Input) -> bool:
+    text = source.head_text
+    return bool(_BASELINE.search(text)) and not re.search(rb'"(?:traceEvents|ph)"\s*:', text)
+
 
 def reader_for(source: Input) -> Reader:
     if not source.head.strip():
         cause = "the compressed data is cut short" if source.cut_short else "the file is empty"
         raise ProfkitError(cause)
+    if is_baseline(source):
+        raise ProfkitError("this is a profkit baseline, which only `profkit diff` reads")
     for pattern, description in _NOT_READ:
         if re.match(pattern, source.head, re.DOTALL):
             raise ProfkitError(f"this is {description}")

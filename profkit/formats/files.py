@@ -63,8 +63,13 @@ def write_stream(trace: Trace, file: BinaryIO, file_format: str) -> Notices:
     return notices
 
 
-def write(trace: Trace, path: StrPath, chosen: str | None = None) -> Notices:
+def write(
+    trace: Trace, path: StrPath, chosen: str | None = None, *, replace: bool = True
+) -> Notices:
     """Write a trace whole or not at all. Returns what the user should know about the file."""
     file_format, codec = output_format(path, chosen)
-    with whole_file(path) as file, codec.open(file, "wb") if codec else nullcontext(file) as out:
+    with (
+        whole_file(path, replace=replace) as file,
+        codec.open(file, "wb") if codec else nullcontext(file) as out,
+    ):
         return write_stream(trace, out, file_format)

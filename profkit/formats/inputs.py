@@ -1,5 +1,6 @@
 """A file or pipe as a stream of plain bytes, whatever it was compressed with."""
 
+import json
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,7 +13,7 @@ from profkit.formats.compression import CODECS
 MAX_BYTES = 2**37
 # Real traces shrink 5 to 50 times. The ratio is judged only past a size that is quick to read.
 MAX_RATIO, RATIO_FROM_BYTES = 500, 2**28
-_HEAD_BYTES = 2**16
+HEAD_BYTES = 2**16
 _MAX_LAYERS = 2  # browsers and artifact stores gzip a file a second time
 
 Progress = Callable[[int], None]
@@ -31,8 +32,13 @@ class Input:
         """The file that holds just these bytes, for a reader that cannot work from a stream."""
         self.progress: Progress | None = None
         """What such a reader tells how far it has come."""
-        self.head = self._fill(_HEAD_BYTES)
+        self.head = self._fill(HEAD_BYTES)
         self._unread = BytesIO(self.head)
+
+    @property
+    def head_text(self) -> bytes:
+        """The head as UTF-8 with no byte-order mark, for recognising text."""
+        return self.head.decode(json.detect_encoding(self.head), "replace").encode()
 
     def read(self, size: int, /) -> bytes:
         """Exactly `size` bytes, unless the input ends first."""

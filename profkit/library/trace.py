@@ -107,9 +107,12 @@ class Trace:
         base_runs, new_runs = [reduce(self._events)], [reduce(new._events)]
         return Report(against_base(base_runs, new_runs, Gates(), Listing()).report)
 
-    def save(self, path: StrPath, format: str | None = None) -> None:
-        """Write the trace whole or not at all, as `format` or else the suffix says."""
-        warn(path, files.write(self._events, path, format))
+    def save(self, path: StrPath, format: str | None = None, *, force: bool = False) -> None:
+        """Write the trace whole or not at all, as `format` or else the suffix says.
+
+        A file that holds something else is replaced only with `force`.
+        """
+        warn(path, files.write(self._events, path, format, replace=force))
 
 
 def _several(words: str | Sequence[str]) -> tuple[str, ...]:

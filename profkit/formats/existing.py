@@ -1,0 +1,61 @@
+"""What lies where profkit is about to write, and whether it may be replaced."""
+
+import os
+import re
+from enum import Enum
+
+from profkit.errors import ProfkitError
+from profkit.formats import files
+from profkit.formats.detect import is_baseline
+from profkit.formats.files import StrPath
+from profkit.formats.inputs import HEAD_BYTES, Input
+
+
+class Content(Enum):
+    """Each value is what a refusal calls such a file."""
+
+    NOTHING = "nothing"  # no file, an empty one, a pipe or a device
+    TEXT = "text"  # such as an earlier report
+    BASELINE = "a baseline"
+    OWN_TRACE = "a trace that profkit wrote"
+    DATA = "a trace or other data"  # also one that is damaged, or that profkit cannot read
+
+
+# A version, perhaps a span index, and then the tag of the manifest.
+_OWN_PROTOBUF = re.compile(rb"\n\x05\d\.\d\.\d(?:\x10[\x80-\xff]{0,9}[\x00-\x7f])?\xc2\x3e")
+_OWN_JSON = re.compile(rb'\{".*"profkit":\{', re.DOTALL)
+_REPORT = re.compile(rb'\{\s*"(?:schema"\s*:\s*\d+\s*,\s*"warnings|headline)"')
+_TRACE_KEY = re.compile(rb'"(?:traceEvents|ph)"\s*:')
+_BINARY = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+
+
+def content_of(path: StrPath) -> Content:
+    if not os.path.isfile(path) or not os.path.getsize(path):
+        return Content.NOTHING
+    try:
+        with files.opened(os.path.abspath(path)) as source:
+            return _content(source)
+    except ProfkitError:
+        return Content.DATA
+
+
+def _content(source: Input) -> Content:
+    if is_baseline(source):
+        return Content.BASELINE
+    if _OWN_PROTOBUF.match(source.head) or _OWN_JSON.match(source.head):
+        return Content.OWN_TRACE
+    text = source.head_text
+    if _REPORT.match(text):
+        return Content.TEXT
+    # The events of a long file can start after its head.
+    is_json = text.lstrip().startswith((b"{", b"["))
+    may_be_trace = is_json and (_TRACE_KEY.search(text) or len(source.head) == HEAD_BYTES)
+    is_data = may_be_trace or source.cut_short or _BINARY.search(text)
+    return Content.DATA if is_data else Content.TEXT
+
+
+def refuse_to_replace(path: StrPath, *replaceable: Content, force: bool) -> None:
+    """Raise unless `path` holds nothing, or one of `replaceable`, or the user gave --force."""
+    if not force and (content := content_of(path)) not in (Content.NOTHING, *replaceable):
+        what = f" and holds {content.value}" if replaceable else ""
+        raise ProfkitError(f"{path}: the file exists{what}; --force replaces it")
