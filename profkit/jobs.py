@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
+from profkit.analysis.ranks.aligned import AlignedRanks
 from profkit.analysis.ranks.digest import Digest
-from profkit.analysis.ranks.job import Job
-from profkit.analysis.selection import Bounds, select
+from profkit.enrich.selection import Bounds, select
 from profkit.errors import ProfkitError
 from profkit.formats import files, folders
 from profkit.formats.folders import Failure
@@ -48,9 +48,9 @@ class Found(NamedTuple, Generic[Value]):
         self.notices.extend(warnings_of(list(run.values())))
         return run
 
-    def joined(self, digests: dict[int, Digest]) -> Job:
+    def joined(self, digests: dict[int, Digest]) -> AlignedRanks:
         """The job of the latest run. After this, `notices` has all the warnings."""
-        job = Job(digests, _world_size(list(self.runs[-1].values())))
+        job = AlignedRanks(digests, _world_size(list(self.runs[-1].values())))
         self.notices.extend(job.doubts())
         return job
 

@@ -18,9 +18,9 @@ from jobs import (
 )
 
 from profkit.analysis.ranks import tables as job_tables
+from profkit.analysis.ranks.aligned import AlignedRanks
 from profkit.analysis.ranks.collectives import collectives
 from profkit.analysis.ranks.digest import digest
-from profkit.analysis.ranks.job import Job
 from profkit.analysis.ranks.lateness import over_peers
 from support import (
     SAMPLES,
@@ -46,7 +46,7 @@ def analysed(job, ranks=None, each=lambda rank: {}, change=lambda rank, events: 
         rank: digest(trace_of(change(rank, job.events(rank, **options | each(rank)))))
         for rank in ranks or range(job.size)
     }
-    return job_tables.Analysis(Job(digests, job.size))
+    return job_tables.Analysis(AlignedRanks(digests, job.size))
 
 
 def only(late_rank, *actions, when=lambda number: True):
@@ -219,7 +219,7 @@ def test_gloo_threads_may_start_calls_out_of_order():
         ]
         return digest(trace_of([step(1, 0, 1000), op("aten::mm", 0, 100), *calls]))
 
-    job = Job({0: rank((100, 700), (110, 900)), 1: rank((620, 700), (600, 900))})
+    job = AlignedRanks({0: rank((100, 700), (110, 900)), 1: rank((620, 700), (600, 900))})
     rows = by_name(collectives(job), "size_bytes")
     assert (rows[8]["transfer_ns"], rows[12]["transfer_ns"]) == (80_000, 300_000)
 
@@ -309,7 +309,7 @@ def test_waiting_that_computation_hides_is_no_saving():
                 )
         return digest(trace_of(events))
 
-    analysis = job_tables.Analysis(Job({0: rank(0), 1: rank(4000)}))
+    analysis = job_tables.Analysis(AlignedRanks({0: rank(0), 1: rank(4000)}))
     assert analysis.ranks()["wait_ns"] == [16e6, 0]
     assert [(one.rank, one.saving_ns) for one in analysis.verdicts] == [(1, 4e6)]
 

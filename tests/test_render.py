@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from profkit.analysis.views import VIEWS
+from profkit.enrich.names import shorten, width_of
 from profkit.model.units import parse_size, parse_time, size_text, time_text
 from profkit.render.bars import AS_ASCII, bars, sparkline
-from profkit.render.names import shorten, width_of
 from support import SAMPLES, kernel, launch, op, run, span, write_trace
 
 NAMES = ["\x1b[2Jwipe\x07", "[bold red]x[/]", "a|b`c", "=cmd()", "<img src=x>", "@all", "名前" * 40]

@@ -7,7 +7,7 @@ import numpy as np
 from profkit.analysis import keys
 from profkit.analysis.groups import Groups, percent
 from profkit.analysis.views import Request
-from profkit.model import build
+from profkit.enrich import build
 from profkit.model import tree as trees
 from profkit.model.arrays import Array, Ints, append, inverse, lookup, objects, pack
 from profkit.model.events import HostEvents, MemoryEvents

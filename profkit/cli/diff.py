@@ -99,7 +99,7 @@ def diff(first: str, second: str | None, save: str | None, **given: Any) -> None
     gates = _with_settings(flags, given["config"], given["no_config"])
     if not second and not gates.budgets:
         raise click.UsageError("Name a second side to compare with, or give --budget or --save.")
-    from profkit.analysis.diff import jobs, report
+    from profkit.analysis.diff import rank_by_rank, report
     from profkit.cli import output, sides
     from profkit.formats.folders import names_many
     from profkit.model.notices import Notices
@@ -112,11 +112,11 @@ def diff(first: str, second: str | None, save: str | None, **given: Any) -> None
     listing = report.Listing(style.format, given["top"], given["filter"])
     result, status = _judged(runs, gates, listing)
     is_one_trace = not names_many(named[-1:]) and len(runs[-1]) == 1
-    lost = [] if is_one_trace else jobs.lost_ranks(runs[0], runs[-1])
+    lost = [] if is_one_trace else rank_by_rank.lost_ranks(runs[0], runs[-1])
     if any(gates) and not status and (lost or "unreadable_rank" in warnings):
         # The rank that is not there may be the one that would fail.
         cause = f"the new side has no {listed(lost)}" if lost else "a rank could not be read"
-        jobs.withhold(result, cause)
+        rank_by_rank.withhold(result, cause)
         status = 2
     output.warn("diff", result.warnings, part.strict)
     result.warnings.extend(warnings)
@@ -129,15 +129,15 @@ def diff(first: str, second: str | None, save: str | None, **given: Any) -> None
 
 
 def _judged(sides: "list[list[Run]]", gates: Gates, listing: "Listing") -> "Verdict":
-    from profkit.analysis.diff import jobs, report
+    from profkit.analysis.diff import rank_by_rank, report
 
-    ranks = list(map(jobs.by_rank, sides))
+    ranks = list(map(rank_by_rank.by_rank, sides))
     if len(sides) == 2:
         if max(map(len, ranks)) > 1:
-            return jobs.against_base(ranks[0], ranks[1], gates, listing)
+            return rank_by_rank.against_base(ranks[0], ranks[1], gates, listing)
         return report.against_base(sides[0], sides[1], gates, listing)
     if len(ranks[0]) > 1:
-        return jobs.against_budgets(ranks[0], gates, listing)
+        return rank_by_rank.against_budgets(ranks[0], gates, listing)
     return report.against_budgets(sides[0], gates, listing)
 
 

@@ -117,7 +117,7 @@ def _job(
     style: options.Style,
     scheduler: str | None,
 ) -> "_Result":
-    from profkit.analysis.explain import job as analysis
+    from profkit.analysis.explain import across_ranks as analysis
     from profkit.cli import output, ranks
     from profkit.formats.keep import Keep
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from profkit.analysis.ranks.digest import Digest
-from profkit.analysis.selection import select
 from profkit.cli import output, reading
 from profkit.cli.options import Bounds, Part
+from profkit.enrich.selection import select
 from profkit.errors import ProfkitError
 from profkit.formats import files
 from profkit.formats.chrome import merge

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
-from profkit.analysis.selection import select
 from profkit.cli.options import Part
 from profkit.cli.output import warn
+from profkit.enrich.selection import select
 from profkit.errors import ProfkitError
 from profkit.formats import files
 from profkit.formats.inputs import Progress

@@ -7,11 +7,11 @@ from msgspec import structs
 
 from profkit.analysis.diff.names import without_private
 from profkit.analysis.diff.reduce import reduce
-from profkit.analysis.selection import select
 from profkit.cli import ranks, reading
 from profkit.cli.options import Part
 from profkit.cli.output import refuse_to_overwrite, warn
 from profkit.cli.ranks import Reading
+from profkit.enrich.selection import select
 from profkit.errors import ProfkitError
 from profkit.formats import baseline, files, folders
 from profkit.formats.detect import is_baseline, reader_for

@@ -9,10 +9,10 @@ import numpy as np
 from profkit.agent.options import MODEL
 from profkit.collector import segments
 from profkit.collector.segments import Clock, Segment
+from profkit.enrich import build, window
 from profkit.formats.journal import events, steps
 from profkit.formats.journal.log import Log
 from profkit.formats.journal.reader import PRODUCER, describe
-from profkit.model import build, window
 from profkit.model.arrays import Ints, append
 from profkit.model.events import HostEvents
 from profkit.model.kinds import Kind, Role

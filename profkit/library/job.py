@@ -3,9 +3,9 @@
 import os
 
 from profkit import jobs
-from profkit.analysis.explain import job as explaining
+from profkit.analysis.explain import across_ranks as explaining
 from profkit.analysis.ranks import JOB_VIEWS, tables
-from profkit.analysis.ranks import job as joining
+from profkit.analysis.ranks.aligned import AlignedRanks
 from profkit.analysis.ranks.digest import digest
 from profkit.analysis.views import Request
 from profkit.errors import ProfkitError
@@ -44,7 +44,7 @@ class Job(Report):
             rank: explaining.of_rank(self._read(rank, Keep.DETAILS), what_ifs, ())
             for rank in self._files
         }
-        job = joining.Job({rank: one.digest for rank, one in ranks.items()}, self._world_size)
+        job = AlignedRanks({rank: one.digest for rank, one in ranks.items()}, self._world_size)
         report = explaining.explain(job, ranks, what_ifs, ())
         report.warnings = Notices(self.warnings)
         return Report(report)

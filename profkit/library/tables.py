@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from profkit.enrich.names import shorten
 from profkit.model import table as model
 from profkit.model.arrays import Array
 from profkit.model.units import counted
 from profkit.render import cells
-from profkit.render.names import shorten
 from profkit.render.terminal import Terminal
 
 _NAME_WIDTH = 80

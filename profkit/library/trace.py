@@ -8,8 +8,8 @@ from profkit.analysis.cost.samples import Part
 from profkit.analysis.diff.reduce import reduce
 from profkit.analysis.diff.report import Listing, against_base
 from profkit.analysis.explain import explain
-from profkit.analysis.selection import Bounds, select
 from profkit.analysis.views import VIEWS, Request
+from profkit.enrich.selection import Bounds, select
 from profkit.formats import files
 from profkit.formats.files import StrPath
 from profkit.library.costs import Cost, Program, cost

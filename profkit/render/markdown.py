@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from profkit.enrich.names import shorten
 from profkit.model.privacy import anonymous
 from profkit.model.table import Report, Table, TreeTable
 from profkit.model.units import counted
 from profkit.render import cells
-from profkit.render.names import shorten
 
 _NAME_WIDTH = 100
 _MAX_INDENT = 32

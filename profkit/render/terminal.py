@@ -4,11 +4,11 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from profkit.enrich.names import clip, shorten, width_of
 from profkit.model.table import Report, Table, TreeTable, Trend
 from profkit.model.units import counted
 from profkit.render import cells
 from profkit.render.bars import bars, sparkline
-from profkit.render.names import clip, shorten, width_of
 
 _GAP = 2
 _LEAST_NAME_WIDTH, _LEAST_TEXT_WIDTH = 26, 16

@@ -10,7 +10,7 @@ from profkit.analysis.cost.match import Program
 from profkit.analysis.cost.meter import Columns, Meter
 from profkit.analysis.cost.runs import Runs, Source
 from profkit.analysis.cost.timers import find_timers
-from profkit.analysis.selection import Bounds, select
+from profkit.enrich.selection import Bounds, select
 from profkit.errors import ProfkitError
 from profkit.model import tree
 from profkit.model.arrays import Interner, Ints, sum_by

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from profkit.analysis.explain import calls
+from profkit.enrich.window import cut
 from profkit.model.arrays import Ints, inverse, lookup
 from profkit.model.events import MemoryEvents
 from profkit.model.kinds import LEAF_KINDS, WORK_KINDS, Kind
 from profkit.model.trace import Trace, Window
 from profkit.model.units import time_text
-from profkit.model.window import cut
 
 MOST_EVENTS = 400_000
 _LEAST_STEPS = 4

@@ -1,4 +1,4 @@
-"""A job of many ranks. Each trace is reduced to a `Digest` alone, and a `Job` joins the digests.
+"""A job of many ranks. Each trace is reduced to a `Digest`, and `AlignedRanks` joins the digests.
 
 The command line imports this to print its help, so it must stay free of NumPy.
 """

@@ -3,8 +3,8 @@
 import numpy as np
 
 from profkit.analysis.groups import Groups, percent, ratio
+from profkit.analysis.ranks.aligned import AlignedRanks
 from profkit.analysis.ranks.calls import POINT_TO_POINT
-from profkit.analysis.ranks.job import Job
 from profkit.model.arrays import MISSING, Array, Floats, Interner, Ints, objects, sort_order
 from profkit.model.table import Table, measured
 
@@ -20,7 +20,7 @@ _CARRIES_ALL = ("broadcast", "reduce", *POINT_TO_POINT)
 class _Each:
     """One value for each collective."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: AlignedRanks) -> None:
         groups, calls = job.collectives, job.calls
         self.present, self.example = groups.sizes, groups.example
         self.matched = self.present > 1
@@ -52,14 +52,14 @@ class _Each:
         self.last = groups.max(np.where(job.is_last, np.array(job.ranks)[calls.rank], MISSING))
 
 
-def _unstated_size(job: Job, present: Ints) -> Ints:
+def _unstated_size(job: AlignedRanks, present: Ints) -> Ints:
     """All ranks, where the job has one group, or does not say and all that are here took part."""
     counts = {one.group_count for one in job.digests}
     is_everyone = counts == {1} or (counts == {None} and present == len(job.ranks))
     return np.where(is_everyone, job.world_size or len(job.ranks), 0 * present)
 
 
-def collectives(job: Job) -> Table:
+def collectives(job: AlignedRanks) -> Table:
     each = _Each(job)
     rows = Groups(each.kind, each.ranks, each.size)
     matched, example = rows.sum(each.matched), rows.example
@@ -90,7 +90,7 @@ def collectives(job: Job) -> Table:
     return Table("collectives", "Collectives", columns, shown, _notes(job, each)).sort("total_ns")
 
 
-def matches(job: Job) -> Table:
+def matches(job: AlignedRanks) -> Table:
     each, calls = _Each(job), job.calls
     start = -job.collectives.max(-calls.start)
     columns: dict[str, Array] = {
@@ -129,7 +129,7 @@ def _most_often(rows: Groups, rank: Ints) -> tuple[Ints, Ints]:
     return commonest, times
 
 
-def _notes(job: Job, each: _Each) -> list[str]:
+def _notes(job: AlignedRanks, each: _Each) -> list[str]:
     if not len(each.kind):
         return [job.why_no_calls]
     if len(job.ranks) == 1:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from profkit.analysis.ranks.activities import ALL_KERNELS, Activity, Spent
-from profkit.analysis.ranks.job import Job
+from profkit.analysis.ranks.aligned import AlignedRanks
 from profkit.model.arrays import Floats
 
 _PEERS = 32
@@ -65,7 +65,9 @@ class Difference(NamedTuple):
         return is_even and own.low > (_FAR_MORE**2 if own.elements else _FAR_MORE) * peers.high
 
 
-def differences(job: Job, position: int, step_ns: float, is_steady: bool) -> list[Difference]:
+def differences(
+    job: AlignedRanks, position: int, step_ns: float, is_steady: bool
+) -> list[Difference]:
     """The activities that took the rank longer than its peers, the largest excess first."""
 
     activities = job.digests[position].activities.largest

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profkit.analysis.ranks.job import Job
+from profkit.analysis.ranks.aligned import AlignedRanks
 from profkit.model.arrays import MISSING, Floats, Ints, Mask
 
 
@@ -40,7 +40,7 @@ def over_peers(values: Floats) -> Floats:
     return np.where(others > 0, values - (low + high) / 2, np.nan)
 
 
-def lateness(job: Job) -> Lateness:
+def lateness(job: AlignedRanks) -> Lateness:
     step, duration = _steps(job) if job.has_steps else _common_time(job)
     counted = step >= 0
 
@@ -60,7 +60,7 @@ def lateness(job: Job) -> Lateness:
     return Lateness(excess, counted, float(np.nanmedian(duration)), own.max() - own)
 
 
-def _steps(job: Job) -> tuple[Ints, Floats]:
+def _steps(job: AlignedRanks) -> tuple[Ints, Floats]:
     """Each call's column, and how long each rank took over each step."""
     own = [d.step_numbers + c.step_shift for d, c in zip(job.digests, job.clocks, strict=True)]
     numbers = np.unique(np.concatenate(own))
@@ -72,7 +72,7 @@ def _steps(job: Job) -> tuple[Ints, Floats]:
     return np.where(step == MISSING, -1, np.searchsorted(numbers, step)), duration
 
 
-def _common_time(job: Job) -> tuple[Ints, Floats]:
+def _common_time(job: AlignedRanks) -> tuple[Ints, Floats]:
     """One step, from when the last rank left its first collective to the first rank's last."""
     calls, count = job.calls, len(job.ranks)
     first, last = np.full(count, np.inf), np.full(count, -np.inf)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from profkit.analysis.ranks.aligned import AlignedRanks
 from profkit.analysis.ranks.differences import Difference, causes, differences, total
-from profkit.analysis.ranks.job import Job
 from profkit.analysis.ranks.lateness import Lateness
 from profkit.model.arrays import Floats, append
 
@@ -47,7 +47,7 @@ class Straggler(NamedTuple):
         return round(min(self.late_ns, max(total(self.causes), least)))
 
 
-def stragglers(job: Job, late: Lateness) -> list[Straggler]:
+def stragglers(job: AlignedRanks, late: Lateness) -> list[Straggler]:
     """The latest first."""
     counted = late.counted & job.needs_all
     size = job.collectives.sizes[job.collectives.of_row]

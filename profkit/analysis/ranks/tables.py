@@ -8,9 +8,9 @@ import numpy as np
 from profkit.analysis import summarize
 from profkit.analysis.arrange import arrange
 from profkit.analysis.groups import percent
+from profkit.analysis.ranks.aligned import AlignedRanks
 from profkit.analysis.ranks.collectives import collectives, matches
 from profkit.analysis.ranks.digest import Digest, digest
-from profkit.analysis.ranks.job import Job
 from profkit.analysis.ranks.lateness import lateness
 from profkit.analysis.ranks.straggler import ENOUGH_STEPS, Straggler, stragglers
 from profkit.analysis.ranks.verdict import Verdict, verdicts
@@ -35,7 +35,7 @@ def summary(trace: Trace, names: Sequence[str], request: Request) -> Summary:
 
 
 class Analysis:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: AlignedRanks) -> None:
         self.job, self.late = job, lateness(job)
 
     @cached_property

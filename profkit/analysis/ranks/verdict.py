@@ -4,8 +4,8 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from profkit.analysis.ranks.activities import ALL_KERNELS, Activity
+from profkit.analysis.ranks.aligned import AlignedRanks
 from profkit.analysis.ranks.differences import Difference, range_around
-from profkit.analysis.ranks.job import Job
 from profkit.analysis.ranks.straggler import ENOUGH_STEPS, Straggler
 from profkit.model.ranks import listed
 from profkit.model.units import counted, time_text
@@ -33,7 +33,7 @@ class Verdict(NamedTuple):
     advice: str
 
 
-def verdicts(job: Job, found: list[Straggler], step_ns: float) -> list[Verdict]:
+def verdicts(job: AlignedRanks, found: list[Straggler], step_ns: float) -> list[Verdict]:
     """Ranks that are late for the same reason, as those of one host may be, share one."""
     alike: dict[Activity | None, list[Straggler]] = defaultdict(list)
     for one in found:
@@ -57,11 +57,11 @@ def verdicts(job: Job, found: list[Straggler], step_ns: float) -> list[Verdict]:
     return result
 
 
-def _per(job: Job) -> str:
+def _per(job: AlignedRanks) -> str:
     return " a step" if job.has_steps else ""
 
 
-def _waiting(job: Job, one: Straggler, step_ns: float) -> str:
+def _waiting(job: AlignedRanks, one: Straggler, step_ns: float) -> str:
     whole = "the step" if job.has_steps else "the recording"
     facts = [f"late in {one.late_steps:,} of {one.steps:,} steps"] if one.steps > 1 else []
     if 2 * one.last > one.collectives:
@@ -73,7 +73,7 @@ def _waiting(job: Job, one: Straggler, step_ns: float) -> str:
     ) + (f" It was {' and '.join(facts)}." if facts else "")
 
 
-def _doing(job: Job, one: Straggler) -> str:
+def _doing(job: AlignedRanks, one: Straggler) -> str:
     if not one.causes:
         single = [d for d in one.differences if d.activity.kind not in ("range", ALL_KERNELS.kind)]
         most = f"; it spends {_words(single[0], _per(job))}" if single else ""

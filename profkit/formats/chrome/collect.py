@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
+from profkit.enrich import build
 from profkit.errors import ProfkitError
 from profkit.formats.chrome import times
 from profkit.formats.chrome.batch import Label, Scalar, read_objects, text_of, track_id
@@ -17,7 +18,6 @@ from profkit.formats.chrome.rows import Phase, Rows, phase_of
 from profkit.formats.chrome.source import BASE_KEY, FORMAT_VERSION, Source, Track, is_launch_flow
 from profkit.formats.keep import Keep
 from profkit.formats.piles import Pile
-from profkit.model import build
 from profkit.model.arrays import Array, Interner, Ints, Mask, append, lookup, pack
 from profkit.model.events import Columns, CounterSamples, DeviceEvents, HostEvents, MemoryEvents
 from profkit.model.kinds import DEVICE_KINDS, HOST_KINDS, Kind, Repair, among

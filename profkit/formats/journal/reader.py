@@ -4,12 +4,12 @@ import msgspec
 import numpy as np
 
 from profkit.agent.options import MODEL
+from profkit.enrich import build
 from profkit.errors import ProfkitError
 from profkit.formats.inputs import Input
 from profkit.formats.journal import events, steps
 from profkit.formats.journal.log import Log
 from profkit.formats.keep import Keep
-from profkit.model import build
 from profkit.model.trace import Info, Trace
 
 PRODUCER = "profkit"

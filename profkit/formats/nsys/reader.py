@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from profkit.enrich import build
 from profkit.errors import ProfkitError
 from profkit.formats.chrome.dialects.base import MAX_BYTES, Meaning
 from profkit.formats.inputs import Input, Progress
@@ -18,7 +19,7 @@ from profkit.formats.nsys.session import Session, process_of
 from profkit.formats.nsys.tables import DEVICE_TABLES, HOST_TABLES
 from profkit.formats.piles import Pile
 from profkit.formats.pool import ordered_map
-from profkit.model import build, intervals
+from profkit.model import intervals
 from profkit.model.arrays import Array, Interner, Ints, find, lookup
 from profkit.model.events import DeviceEvents, HostEvents, MemoryEvents
 from profkit.model.kinds import LEAF_KINDS, Kind

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from profkit.enrich import build
 from profkit.errors import ProfkitError
 from profkit.formats import schemas, wire
 from profkit.formats.inputs import Input
 from profkit.formats.keep import Keep
 from profkit.formats.paddle import terms
 from profkit.formats.paddle.details import text
-from profkit.model import build
 from profkit.model.arrays import (
     Interner,
     Ints,

@@ -9,13 +9,13 @@ from itertools import pairwise
 import msgspec
 import numpy as np
 
+from profkit.enrich import build
 from profkit.errors import ProfkitError
 from profkit.formats import wire
 from profkit.formats.keep import Keep
 from profkit.formats.paddle import nodes, terms
 from profkit.formats.piles import Pile
 from profkit.formats.pool import ordered_map
-from profkit.model import build
 from profkit.model.arrays import Array, Interner, Ints, find, lookup, pack, run_starts
 from profkit.model.events import DeviceEvents, HostEvents, MemoryEvents
 from profkit.model.kinds import HOST_KINDS, Kind, Role

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from profkit.enrich.names import shorten
 from profkit.model.arrays import Array, run_starts
 from profkit.model.table import Table, is_missing
 from profkit.model.units import SIZE_UNITS, TIME_UNITS
 from profkit.render import cells
 from profkit.render.html.text import public
-from profkit.render.names import shorten
 
 Drawing = dict[str, Any]
 Colors = dict[str, str]

@@ -5,12 +5,12 @@ from html import escape
 
 import numpy as np
 
+from profkit.enrich.names import shorten
 from profkit.model.arrays import Ints
 from profkit.model.table import Table, TreeTable, is_missing
 from profkit.model.units import counted
 from profkit.render import cells
 from profkit.render.html.text import markup, public, size_of
-from profkit.render.names import shorten
 
 MAX_ROWS = 2000
 _FIRST_ROWS = (10, 50)  # the least and most that show before anyone asks for more

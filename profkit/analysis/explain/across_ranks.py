@@ -12,9 +12,9 @@ from profkit.analysis.explain.causes.exposed_communication import ASK_ALL_RANKS
 from profkit.analysis.explain.findings import Finding, findings, findings_table
 from profkit.analysis.explain.limits import limits
 from profkit.analysis.explain.what_if import ALL_TOGETHER, change_for, parse, what_if
+from profkit.analysis.ranks.aligned import AlignedRanks
 from profkit.analysis.ranks.differences import total
 from profkit.analysis.ranks.digest import Digest, digest
-from profkit.analysis.ranks.job import Job
 from profkit.analysis.ranks.tables import Analysis, by_rank
 from profkit.errors import ProfkitError
 from profkit.model.notices import INCOMPLETE
@@ -55,7 +55,7 @@ def of_rank(trace: Trace, what_ifs: Sequence[str], views: Sequence[str]) -> Expl
 
 
 def explain(
-    job: Job, ranks: Mapping[int, Explained], what_ifs: Sequence[str], views: Sequence[str]
+    job: AlignedRanks, ranks: Mapping[int, Explained], what_ifs: Sequence[str], views: Sequence[str]
 ) -> Report:
     analysis = Analysis(job)
     fit = _fit(job, ranks)
@@ -73,7 +73,7 @@ def explain(
     return Report(chosen, [analysis.headline()])
 
 
-def _fit(job: Job, ranks: Mapping[int, Explained]) -> Mapping[int, Explained]:
+def _fit(job: AlignedRanks, ranks: Mapping[int, Explained]) -> Mapping[int, Explained]:
     """The ranks whose own findings count. In a trace that is cut short, waits look like work."""
     if not job.has_steps:  # the job's figures are then for the whole recording
         ranks = {rank: _for_all_steps(one) for rank, one in ranks.items()}

@@ -1,9 +1,9 @@
 """The part of a trace that the user asked for."""
 
+from profkit.enrich.window import cut
 from profkit.errors import ProfkitError
 from profkit.model.trace import Trace, Window
 from profkit.model.units import time_text
-from profkit.model.window import cut
 
 Bounds = tuple[int | None, int | None]
 

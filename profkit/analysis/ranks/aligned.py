@@ -20,7 +20,7 @@ _LEAST_SLACK_NS = 20_000
 _DRIFT = 25e-6  # how much faster than true time an ordinary quartz clock may run
 
 
-class Job:
+class AlignedRanks:
     """Arrays have one value for each call of each rank, in the order of `calls`."""
 
     def __init__(self, digests: Mapping[int, Digest], world_size: int | None = None) -> None:

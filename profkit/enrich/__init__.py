@@ -1,0 +1,1 @@
+"""Facts that are derived from a Trace once, on first use, and that every command shares."""
