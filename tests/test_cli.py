@@ -90,3 +90,40 @@ def test_output_to_a_file(tmp_path):
 @pytest.mark.parametrize("option", ["--steps=x", "--steps=3:1", "--window=5", "--window=1:2"])
 def test_bad_usage_is_status_2(option):
     assert option.partition("=")[0] in run("summarize", SAMPLE, option, status=2).err
+
+
+@pytest.mark.parametrize("command", [("summarize",), ("explain",), ("cost",), ("diff", SAMPLE)])
+def test_a_closed_stdin_matters_only_when_it_is_read(command):
+    closed = {"preexec_fn": lambda: os.close(0)}
+    assert run_process(*command, SAMPLE, **closed).out
+    done = run_process(*command, "-", status=2, **closed)
+    assert done.err == "profkit: error: standard input: Bad file descriptor\n"
+
+
+def _into_a_closed_pipe():
+    reading, writing = os.pipe()
+    os.dup2(writing, 2)
+    os.close(reading)
+
+
+@pytest.mark.parametrize("harm", [lambda: os.close(2), _into_a_closed_pipe])
+def test_a_closed_stderr_changes_neither_result_nor_status(harm, tmp_path):
+    (cut := tmp_path / "cut.gz").write_bytes((SAMPLES / "mem_spike.json.gz").read_bytes()[:9000])
+    assert run_process("summarize", cut, preexec_fn=harm).out == run_process("summarize", cut).out
+    for wrong in ("absent.pb", "--no-such-option"):
+        assert not run_process("summarize", wrong, status=2, preexec_fn=harm).out
+
+
+def test_help_into_a_closed_stdout_is_one_line():
+    assert run_process("--help", status=2, preexec_fn=lambda: os.close(1)).err.count("\n") == 1
+
+
+def test_a_rank_whose_reader_dies_is_named_where_there_is_no_sigkill():
+    program = (
+        "import os, signal; del signal.SIGKILL, signal.SIGHUP, signal.SIGQUIT\n"
+        "from profkit.cli.output import clean_termination\n"
+        "from profkit.formats import processes\n"
+        "with clean_termination(): print(*processes.each(lambda path: os._exit(3), ['a']))"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "the process that read it died" in done.stdout, done.stderr

@@ -9,6 +9,7 @@ from typing import NoReturn
 import click
 
 from profkit import __version__
+from profkit.cli import streams
 from profkit.errors import ProfkitError
 
 COMMANDS = {
@@ -49,19 +50,21 @@ def profkit() -> None:
 
 
 def main() -> NoReturn:
-    if sys.stdout is None:  # closed by the shell; writing to this fails as it should
-        sys.stdout = open(os.open(os.devnull, os.O_RDONLY), "w")  # noqa: SIM115
+    streams.stand_in_for_closed()
     try:
         sys.exit(profkit.main(prog_name="profkit", standalone_mode=False))
     except click.ClickException as error:
-        error.show()
+        with streams.standard_error():
+            error.show()
         sys.exit(error.exit_code)
     except click.Abort:
         sys.exit(130)
-    except (ProfkitError, MemoryError) as error:
+    except (ProfkitError, MemoryError, OSError) as error:
         from profkit.cli.output import say
 
-        say(f"error: {error}" if isinstance(error, ProfkitError) else "error: out of memory")
+        if isinstance(error, OSError):  # such as --help into a full disk
+            streams.discard(sys.stdout)
+        say("error: out of memory" if isinstance(error, MemoryError) else f"error: {error}")
         sys.exit(2)
     finally:
         gc.freeze()  # spares the interpreter a last walk over everything

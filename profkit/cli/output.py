@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 import click
 
+from profkit.cli import streams
 from profkit.cli.options import Style
 from profkit.errors import ProfkitError
 from profkit.formats.existing import Content, refuse_to_replace
@@ -25,7 +26,8 @@ _ENDING_SIGNALS = ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
 
 
 def say(message: str) -> None:
-    print(f"profkit: {printable(message)}", file=sys.stderr)
+    with streams.standard_error():
+        print(f"profkit: {printable(message)}", file=sys.stderr, flush=True)
 
 
 def warn(subject: str, notices: Notices, strict: bool = False) -> None:
@@ -97,7 +99,7 @@ def standard_output() -> Iterator[BinaryIO]:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python fails again when it exits
+        streams.discard(sys.stdout)
         if not isinstance(error, BrokenPipeError):
             raise ProfkitError(f"standard output: cannot write: {error.strerror}") from error
 

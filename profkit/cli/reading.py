@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from profkit.cli.options import Part
-from profkit.cli.output import warn
+from profkit.cli.output import clean_termination, warn
 from profkit.enrich.selection import select
 from profkit.errors import ProfkitError
 from profkit.formats import files
@@ -23,7 +23,7 @@ def read(path: str, keep: Keep, part: Part) -> Trace:
     name = files.display_name(path)
     if path == "-" and sys.stdin.isatty():
         raise ProfkitError("standard input is a terminal: pipe a trace in, or name a file")
-    with progress_bar(path) as progress:
+    with clean_termination(), progress_bar(path) as progress:  # a reader may have scratch files
         trace = files.read(path, keep, progress)
     warn(name, trace.warnings, part.strict)
     try:

@@ -9,7 +9,7 @@ from profkit.analysis.diff.names import without_private
 from profkit.analysis.diff.reduce import reduce
 from profkit.cli import ranks, reading
 from profkit.cli.options import Part
-from profkit.cli.output import refuse_to_overwrite, warn
+from profkit.cli.output import clean_termination, refuse_to_overwrite, warn
 from profkit.cli.ranks import Reading
 from profkit.enrich.selection import select
 from profkit.errors import ProfkitError
@@ -57,7 +57,11 @@ def read_file(path: str, part: Part, warnings: Notices) -> list[Run]:
         raise ProfkitError("standard input is a terminal: pipe a trace in, or name a file")
     if os.path.isfile(path) and folders.is_merged(path):
         raise ProfkitError(f"{name}: this is a merged timeline: name the folder of its ranks")
-    with reading.progress_bar(path) as progress, files.opened(path, progress) as source:
+    with (
+        clean_termination(),
+        reading.progress_bar(path) as progress,
+        files.opened(path, progress) as source,
+    ):
         if is_baseline(source):
             return baseline.read(source)
         trace = reader_for(source)(source, Keep.DETAILS)

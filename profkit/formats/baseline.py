@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from profkit.errors import ProfkitError
-from profkit.formats.inputs import Input
+from profkit.formats.inputs import DENSE_RATIO_FROM_BYTES, Input
 from profkit.model.run import Run
 
 VERSION = 1
@@ -71,6 +71,7 @@ class _Document(msgspec.Struct):
 
 
 def read(source: Input) -> list[Run]:
+    source.ratio_from = DENSE_RATIO_FROM_BYTES
     data = source.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise ProfkitError(f"the baseline is over the limit of {MAX_BYTES >> 20} MiB")

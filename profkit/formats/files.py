@@ -38,6 +38,8 @@ def read(path: StrPath, keep: Keep, progress: Progress | None = None) -> Trace:
 def opened(path: StrPath, progress: Progress | None = None) -> Iterator[Input]:
     """A file's plain bytes; "-" is standard input. Errors in the block name the file."""
     try:
+        if path == "-" and sys.stdin is None:
+            raise ProfkitError("it is closed")
         with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
             yield open_input(cast(BufferedIOBase, file), progress)
     except ProfkitError as error:

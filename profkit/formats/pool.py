@@ -24,6 +24,9 @@ _SLOTS = 3  # jobs in flight for each worker
 _SLOT_BYTES = 2**25  # only the pages that are touched take memory
 _DONE, _FAILED = b"d", b"f"
 
+KILLED: int = getattr(signal, "SIGKILL", signal.SIGTERM)
+"""The signal that ends a process for certain. Windows has no SIGKILL."""
+
 allowance = ContextVar("allowance", default=_MAX_WORKERS)
 """The most workers that a map may start. Ranks that are read side by side share the cores."""
 
@@ -120,7 +123,7 @@ class _Worker(Generic[Job, Result]):
         return job, self._function(job)
 
     def stop(self) -> None:
-        os.kill(self._pid, signal.SIGKILL)
+        os.kill(self._pid, KILLED)
         os.waitpid(self._pid, 0)
         os.close(self._orders)
         os.close(self._answers)

@@ -129,7 +129,7 @@ def _collect(answer: Any, one: _Running) -> Any:
         return answer.recv()
     except (EOFError, OSError):
         one.process.join()
-        killed = one.process.exitcode == -signal.SIGKILL
+        killed = one.process.exitcode == -pool.KILLED
         cause = "was killed, perhaps for want of memory" if killed else "died"
         return Failure(one.path, f"the process that read it {cause}")
     finally:

@@ -26,5 +26,7 @@ def read_program(path: StrPath) -> list[str]:
             raise ProfkitError("a program must be UTF-8 or UTF-16 text") from None
         if _NOT_NAMES.search(text):
             raise ProfkitError("not a program, which is text with one operator type a line")
-    lines = (_COMMENT.sub("", line).strip() for line in text.splitlines())
-    return list(filter(None, lines))
+        lines = (_COMMENT.sub("", line).strip() for line in text.splitlines())
+        if not (names := list(filter(None, lines))):
+            raise ProfkitError("the program is empty: it needs one operator type a line")
+    return names

@@ -8,6 +8,9 @@ from profkit.errors import ProfkitError
 VARINT, LENGTH = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 _BLOCK = 2**24
+MAX_EMPTY_FIELDS = 1000  # a real file has two or three
+MESSAGE_COST = 64
+"""Setting up for a thread or a plane takes at least as long as reading this many events."""
 
 CUT_SHORT = "the protobuf file is cut short"
 CORRUPT = "the protobuf file is corrupt"
@@ -44,14 +47,21 @@ def _read_varint(stream: Readable, byte: bytes) -> int:
 
 def fields(stream: Readable) -> Iterator[tuple[int, int, int]]:
     """Yield (number, wire type, value). For LENGTH the value is a size that the caller reads."""
+    empty = 0
     while byte := stream.read(1):
         number, wire_type = divmod(_read_varint(stream, byte), 8)
         if number and wire_type in (VARINT, LENGTH):
-            yield number, wire_type, _read_varint(stream, stream.read(1))
+            yield number, wire_type, (value := _read_varint(stream, stream.read(1)))
+            empty += wire_type == VARINT or not value
         elif number and wire_type in _FIXED_SIZES:
             skip(stream, _FIXED_SIZES[wire_type])
+            empty += 1
         else:
             raise ProfkitError(CORRUPT)
+        if empty > MAX_EMPTY_FIELDS:
+            raise ProfkitError(
+                f"{CORRUPT}: more than the limit of {MAX_EMPTY_FIELDS:,} fields hold no events"
+            )
 
 
 def _blocks(stream: Readable, size: int) -> Iterator[bytes]:

@@ -3,7 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-INCOMPLETE = ("cut_short", "events_lost", "unreadable_event")
+INCOMPLETE = (
+    "cut_short",
+    "events_lost",
+    "unreadable_event",
+    "unreadable_header",
+    "unread_text",
+    "event_without_time",
+)
 """The codes that say that a trace holds less than was recorded."""
 
 

@@ -19,6 +19,7 @@ from profkit.formats.compression import ZSTD
 _zstd = import_module(ZSTD)
 _EventChunk = schemas.message("profkit_extension", "EventChunk")
 _MAX_FRAME_BYTES = 2**30 + 2**26
+_MAX_FRAME_EVENTS = 2**21  # more than fit in the text that one chunk is made from
 _IN_MEMORY_BYTES = 2**25
 
 
@@ -27,6 +28,15 @@ def compress(data: bytes) -> bytes:
     options = {settings.compression_level: 1, settings.checksum_flag: 1}
     frame: bytes = _zstd.compress(data, options=options)
     return frame
+
+
+def plain_size(frame: bytes) -> int:
+    """As the frame states it. Decompressing fails if that is not true."""
+    try:
+        size: int | None = _zstd.get_frame_info(frame).decompressed_size
+    except _zstd.ZstdError as error:
+        raise ProfkitError(wire.CORRUPT) from error
+    return _MAX_FRAME_BYTES if size is None else size
 
 
 def decompress(frame: bytes) -> bytes:
@@ -56,6 +66,8 @@ def pack(batch: Batch) -> bytes:
 def unpack(frame: bytes) -> Batch:
     try:
         chunk = _EventChunk.FromString(decompress(frame))
+        if len(chunk.label) > 4 * _MAX_FRAME_EVENTS:
+            raise ProfkitError(wire.CORRUPT)
         rest = msgspec.json.decode(chunk.rest, type=list[Raw])
         batch = Batch(
             msgspec.json.decode(chunk.labels, type=list[Label]),

@@ -15,13 +15,20 @@ from profkit.formats.chrome.dialects.base import Dialect, HeaderValues, Links, T
 from profkit.formats.chrome.document import Header
 from profkit.formats.chrome.pairs import pair
 from profkit.formats.chrome.rows import Phase, Rows, phase_of
-from profkit.formats.chrome.source import BASE_KEY, FORMAT_VERSION, Source, Track, is_launch_flow
+from profkit.formats.chrome.source import (
+    BASE_KEY,
+    FORMAT_VERSION,
+    Source,
+    Track,
+    is_launch_flow,
+    stated_warnings,
+)
 from profkit.formats.keep import Keep
 from profkit.formats.piles import Pile
 from profkit.model.arrays import Array, Interner, Ints, Mask, append, lookup, pack
 from profkit.model.events import Columns, CounterSamples, DeviceEvents, HostEvents, MemoryEvents
 from profkit.model.kinds import DEVICE_KINDS, HOST_KINDS, Kind, Repair, among
-from profkit.model.notices import Notice, Notices
+from profkit.model.notices import Notices
 from profkit.model.repair import NO_END
 from profkit.model.trace import Stream, Thread, Trace
 
@@ -38,7 +45,6 @@ _LEFT_OUT = -1
 
 class _Stated(msgspec.Struct):
     version: int = FORMAT_VERSION
-    warnings: list[Notice] = []
     children_first: bool | None = None  # a small part has too few events to tell by
 
 
@@ -130,6 +136,7 @@ class _Builder:
         stated = self.values.get("profkit", _Stated, _Stated())
         if stated.version > FORMAT_VERSION:
             raise ProfkitError("written by a later profkit; upgrade to read it")
+        warnings = stated_warnings(self.header)
         events, memory, counters = (
             self._timed(pile.drain()) for pile in (found.events, found.memory, found.counters)
         )
@@ -159,7 +166,7 @@ class _Builder:
         if not options.get("stored_tree"):
             trace.memory.parent[:] = -1
         build.assemble(trace, clock_zero=self.base, **options)
-        trace.warnings.extend([one for one in stated.warnings if one.code not in trace.warnings])
+        trace.warnings.extend([one for one in warnings if one.code not in trace.warnings])
         return trace
 
     def _timed(self, columns: dict[str, Array]) -> dict[str, Array]:

@@ -11,12 +11,21 @@ from msgspec import Raw
 
 from profkit.formats.chrome import times
 from profkit.formats.chrome.batch import EMPTY, Batch, Label, Scalar
+from profkit.formats.chrome.document import EVENT_LIST, JOINED
 from profkit.formats.chrome.mend import BORDER, EVENT_KEYS, EndedEarly, Unreadable, mend
 from profkit.model.arrays import Interner
 from profkit.model.notices import Notices
 
 _GAP = re.compile(rb"[\s,]*+")
 _SEPARATORS = b", \t\r\n"
+_ANY_BORDER = re.compile(rb"\}[\s,]*+(?=\{)")
+_STRAY_BRACKET = re.compile(rb'[\s,\]]*+(?=\{\s*+"%s"\s*+:)' % EVENT_KEYS)
+_LOOK_AHEAD = 256
+MAX_NOT_EVENTS = 1000  # in one piece, where they are also over a third of all
+_NOT_EVENTS = (
+    f"not a trace, or too damaged: more than the limit of {MAX_NOT_EVENTS:,} entries of the JSON "
+    "list, close together, are not trace events"
+)
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -53,13 +62,14 @@ class Decoded(NamedTuple):
     used: int  # the text after this is an unfinished event, or follows the list
     closed: bool  # the list's closing bracket was reached
     notices: Notices
+    refusal: str  # why the file cannot be read, if the text really did start between two events
 
 
 def decode(text: bytes, *, bracketed: bool, keep_rest: bool, is_last: bool = False) -> Decoded:
     """Decode text that starts between two events. Without `bracketed`, no commas part them."""
     piece = _Piece(text, bracketed)
     used, closed = piece.read(is_last)
-    return Decoded(piece.batch(keep_rest), used, closed, piece.notices)
+    return Decoded(piece.batch(keep_rest), used, closed, piece.notices, piece.refusal)
 
 
 class _Piece:
@@ -68,6 +78,9 @@ class _Piece:
         self.events: list[_Event] = []
         self.sound: list[bytes] = []  # the same events as valid JSON
         self.notices = Notices()
+        self.skipped = self.without_phase = 0
+        self.refusal = ""
+        self.absent_from: dict[re.Pattern[bytes], int] = {}
 
     def read(self, is_last: bool) -> tuple[int, bool]:
         text = self.text
@@ -75,14 +88,22 @@ class _Piece:
         stop = len(text) - len(tail) + len(tail.rstrip(_SEPARATORS))
         at, window = 0, len(text)
         while True:
+            if self._is_mostly_not_events():
+                self.events, self.sound, self.refusal = [], [], _NOT_EVENTS
+                return at, False
             if gap := _GAP.match(text, at):
                 at = gap.end()
             if at >= len(text):
                 return len(text), False
             if text.startswith(b"]", at):
-                return at + 1, True
-            border = BORDER.search(text, at + window)
-            end = border.start() + 1 if border else stop
+                if stray := _STRAY_BRACKET.match(text, at):
+                    at = self._skip(at, stray.end())
+                    continue
+                # Only what follows tells whether a bracket ends the list.
+                return (at + 1, True) if is_last or at + _LOOK_AHEAD < len(text) else (at, False)
+            border = self._search(BORDER, at + window)
+            near = border or self._search(_ANY_BORDER, at + window)
+            end = near.start() + 1 if near else stop
             if self._take_sound(memoryview(text)[at:end]):
                 at, window = end, window * 2 + 1
             elif window:  # close in on the damage, so that its neighbours stay on the fast path
@@ -95,6 +116,18 @@ class _Piece:
                         return at, False
                     at = self._skip(at, border.end())
 
+    def _search(self, pattern: re.Pattern[bytes], start: int) -> re.Match[bytes] | None:
+        """A search that has failed is not made again, or damage would take quadratic time."""
+        if start >= self.absent_from.get(pattern, len(self.text)):
+            return None
+        if not (found := pattern.search(self.text, start)):
+            self.absent_from[pattern] = start
+        return found
+
+    def _is_mostly_not_events(self) -> bool:
+        events = len(self.events) - self.without_phase
+        return self.skipped + self.without_phase > max(MAX_NOT_EVENTS, events // 2)
+
     def _take_sound(self, span: memoryview) -> bool:
         text = b"".join((b"[", span, b"]")) if self.bracketed else bytes(span)
         try:
@@ -103,6 +136,10 @@ class _Piece:
                 text.decode()  # the decoder checks only the strings that it keeps
         except (msgspec.DecodeError, UnicodeDecodeError):
             return False
+        if without_phase := [event.ph for event in events].count(None):
+            self.without_phase += without_phase
+            if EVENT_LIST.search(text):
+                self.refusal = JOINED
         self.events += events
         self.sound.append(text)
         return True
@@ -124,6 +161,7 @@ class _Piece:
         return self._skip(at, end)
 
     def _skip(self, at: int, end: int) -> int:
+        self.skipped += 1
         shown = self.text[at : at + 48].decode(errors="replace")
         self.notices.add("unreadable_event", f"skipped text that is no event, first {shown!r}")
         return end

@@ -13,6 +13,7 @@ from profkit.errors import ProfkitError
 from profkit.formats.chrome.mend import BORDER, EVENT_KEYS, EndedEarly, Unreadable, mend
 from profkit.formats.inputs import Input
 from profkit.model.notices import Notices
+from profkit.model.units import counted
 
 Header = dict[str, Raw]
 """The top-level keys but for traceEvents, with their JSON text."""
@@ -21,8 +22,9 @@ PIECE_BYTES = 2**21
 MAX_EVENT_BYTES = 2**26
 MAX_HEADER_BYTES = 2**29
 
-_EVENT_LIST = re.compile(rb'"traceEvents"\s*+:\s*+\[')
+EVENT_LIST = re.compile(rb'"traceEvents"\s*+:\s*+\[')
 _BARE_EVENT = re.compile(rb'\{\s*+"%s"\s*+:.*?"ph"\s*+:|\{\s*+"ph"' % EVENT_KEYS, re.DOTALL)
+JOINED = "more JSON follows the trace; is it several files joined together?"
 _NO_EVENTS = "not a trace: the JSON has no traceEvents list"
 _TOO_LARGE = f"more than the limit of {MAX_HEADER_BYTES >> 20} MiB of JSON outside traceEvents"
 
@@ -38,7 +40,7 @@ class Document:
         self.is_object, self.bracketed = False, True
         if text.startswith(b"["):
             text = text[1:]
-        elif _BARE_EVENT.match(text[: 2**16]) and not _EVENT_LIST.search(text):
+        elif _BARE_EVENT.match(text[: 2**16]) and not EVENT_LIST.search(text):
             self.bracketed = False
         else:
             self.is_object = True
@@ -47,7 +49,7 @@ class Document:
 
     def _read_header(self, first: bytes) -> bytes:
         text, searched = bytearray(first), 0
-        while not (found := _EVENT_LIST.search(text, searched)):
+        while not (found := EVENT_LIST.search(text, searched)):
             searched = max(len(text) - 256, 0)
             if not (block := next(self._blocks, b"")):
                 raise ProfkitError(_NO_EVENTS)
@@ -79,22 +81,33 @@ class Document:
             if len(text) > MAX_HEADER_BYTES:
                 raise ProfkitError(_TOO_LARGE)
         text = text.strip(b" \t\r\n\0")
-        if _EVENT_LIST.search(text) or (not self.is_object and text):
-            raise ProfkitError("more JSON follows the trace; is it several files joined together?")
-        if self.is_object:
-            try:
-                self.header |= self._members(b"{" + text.removeprefix(b","))
-            except EndedEarly:
-                return False
-            except Unreadable:
-                self._notices.add("unreadable_header", "the keys after the events are unreadable")
+        if EVENT_LIST.search(text) or (not self.is_object and text.startswith(b"[")):
+            raise ProfkitError(JOINED)
+        if not self.is_object:
+            self._count_unread(bytes(text))
+            return True
+        try:
+            self.header |= self._members(b"{" + text.removeprefix(b","))
+        except EndedEarly:
+            return False
+        except Unreadable:
+            self._count_unread(bytes(text), "unreadable_header")
         return True
+
+    def _count_unread(self, text: bytes, code: str = "unread_text") -> None:
+        if text := text.strip():
+            events = text.count(b'"ph"')
+            held = f", which hold {counted(events, 'event')}" * bool(events)
+            shown = text[:48].decode(errors="replace")
+            message = f"could not read {counted(len(text), 'byte')} outside the event list{held}"
+            self._notices.add(code, f"{message}, from {shown!r}")
 
     def _members(self, text: bytes) -> Header:
         try:
             return msgspec.json.decode(text.decode(), type=Header)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            mended, _ = mend(text, 0, self._notices, is_event=False)
+            mended, end = mend(text, 0, self._notices, is_event=False)
+            self._count_unread(text[end:])
             return msgspec.json.decode(mended, type=Header)
 
 

@@ -29,6 +29,7 @@ _STRING = re.compile(rb'"(?:[^"\\\x00-\x1f]++|%s)*+"' % _ESCAPE)
 _WELL_ESCAPED = re.compile(rb"(?:[^\\]++|%s)*+" % _ESCAPE)
 _LITERAL = re.compile(rb"-?(?:0|[1-9]\d*+)(?:\.\d++)?(?:[eE][+-]?\d++)?|true|false|null")
 _BARE = re.compile(rb'[^,:"{}\[\]\r\n]++')
+_EVENT_TIME = re.compile(rb'"ts"\s*+:')
 _QUOTE = re.compile(rb'"')
 
 # What may follow the quote that really ends a string, in each place that a string can stand.
@@ -42,6 +43,7 @@ _AFTER_EVENT_MEMBER = re.compile(
     rb'\s*+,\s*+"(%s)"\s*+:|[\s,]*+\}[\s,]*+(?:[\]{]|\Z)|%s' % (EVENT_KEYS, _END)
 )
 _LOOK_AHEAD = 4096
+_MAX_TOKENS = 2**21  # of one value; this many take seconds
 
 
 class EndedEarly(Exception):
@@ -77,6 +79,8 @@ class _Mender:
                 is_first = False
             if not self.open:
                 return b"".join(self.out)
+            if len(self.out) > _MAX_TOKENS:
+                raise Unreadable
 
     def _peek(self, skip: re.Pattern[bytes] = _SPACE) -> bytes:
         if skipped := skip.match(self.text, self.at):
@@ -136,6 +140,8 @@ class _Mender:
             if self._peek() != b":":
                 raise Unreadable
             self.at += 1
+            if self.key == b'"ts"' and b"ts" in keys:  # two events have run together
+                raise Unreadable
             keys.add(self.key[1:-1])
             self.out += [self.key, b":"]
         return True
@@ -149,6 +155,9 @@ class _Mender:
                 return sound[0]
         else:
             self.at = self._real_end(first, follower)
+            body = self.text[first : self.at]
+            if BORDER.search(body) and _EVENT_TIME.search(body):  # its end was lost
+                raise Unreadable
         return self._requoted(self.text[first : self.at - 1])
 
     def _real_end(self, first: int, follower: re.Pattern[bytes]) -> int:

@@ -20,9 +20,10 @@ from profkit.formats.inputs import Input
 from profkit.formats.keep import Keep
 from profkit.formats.pool import ordered_map
 from profkit.model.notices import Notices
-from profkit.model.trace import Trace
+from profkit.model.trace import Info, Trace
 
 _SAMPLE_BYTES = 2**17
+_CUT_SHORT = "the file is cut short: only the events before the cut count"
 
 
 class _Parsed(NamedTuple):
@@ -30,6 +31,7 @@ class _Parsed(NamedTuple):
     frame: bytes | None
     used: int
     closed: bool
+    refusal: str = ""
 
 
 def read(source: Input, keep: Keep) -> Trace:
@@ -52,6 +54,12 @@ def _read(source: Input, keep: Keep) -> Trace:
         _parse, bracketed=document.bracketed, skims=skims, dialect=found.dialect, keep=keep
     )
 
+    def take(parsed: _Parsed) -> None:
+        if parsed.refusal:
+            raise ProfkitError(parsed.refusal)
+        source.count_events(parsed.rows.count)
+        found.add(parsed.rows, parsed.frame)
+
     # A piece is parsed on the guess that the one before ended between events. When that proves
     # wrong, what was left over is parsed again with it. Waiting for twice as much text each
     # time keeps a huge event linear.
@@ -64,7 +72,7 @@ def _read(source: Input, keep: Keep) -> Trace:
                     continue
                 piece = bytes(left)
                 parsed = parse(piece)
-            found.add(parsed.rows, parsed.frame)
+            take(parsed)
             left, closed = bytearray(piece[parsed.used :]), parsed.closed
             tried = len(left)
             if closed:
@@ -73,7 +81,7 @@ def _read(source: Input, keep: Keep) -> Trace:
                 raise ProfkitError(f"an event is over the limit of {MAX_EVENT_BYTES >> 20} MiB")
         if not closed:
             parsed = parse(bytes(left), is_last=True)
-            found.add(parsed.rows, parsed.frame)
+            take(parsed)
             left, closed = left[parsed.used :], parsed.closed
         if closed:
             whole = document.read_trailer(chain([bytes(left)], (piece for piece, _ in results)))
@@ -82,10 +90,15 @@ def _read(source: Input, keep: Keep) -> Trace:
     if source.cut_short or not whole:
         if not found.count:
             raise ProfkitError("the file is cut short before its first event")
-        notices.add("cut_short", "the file is cut short: only the events before the cut count")
+        notices.add("cut_short", _CUT_SHORT)
     elif not found.count and "unreadable_event" in notices:
         raise ProfkitError("not a trace: nothing in the JSON list is a trace event")
-    return found.finish(document.header)
+    trace = found.finish(document.header)
+    # Every profiler that has a dialect closes its list.
+    is_left_open = document.bracketed and not closed and trace.info.producer != Info.producer
+    if is_left_open and "cut_short" not in trace.warnings:
+        trace.warnings.add("cut_short", _CUT_SHORT)
+    return trace
 
 
 def _parse(
@@ -108,7 +121,7 @@ def _parse(
         frame = pack(decoded.batch)
     rows = extract(decoded.batch, dialect, keep)
     rows.notices.extend(decoded.notices)
-    return _Parsed(rows, frame, decoded.used, decoded.closed)
+    return _Parsed(rows, frame, decoded.used, decoded.closed, decoded.refusal)
 
 
 def read_chunks(header: Header, frames: Iterable[bytes], keep: Keep) -> Trace:

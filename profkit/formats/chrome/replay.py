@@ -17,7 +17,7 @@ from profkit.formats.chrome.chunks import pack
 from profkit.formats.chrome.cutting import cut
 from profkit.formats.chrome.dialects.base import HeaderValues
 from profkit.formats.chrome.document import Header
-from profkit.formats.chrome.source import FORMAT_VERSION, Source
+from profkit.formats.chrome.source import FORMAT_VERSION, Source, stated_warnings
 from profkit.model.notices import INCOMPLETE
 from profkit.model.trace import Trace
 
@@ -45,7 +45,7 @@ def events_of(trace: Trace) -> Events:
         added = chain(added, generate.arrows(trace, *tracks, source.base, but_first=True))
     stated = HeaderValues(source.header).get("profkit", dict[str, Any], {})
     # Other warnings are found again by whoever reads the events. These would be forgotten.
-    codes = {*INCOMPLETE, *(one[0] for one in stated.get("warnings", ()))}
+    codes = {*INCOMPLETE, *(one.code for one in stated_warnings(source.header))}
     frames = iter(source.chunks)
     if trace.window:
         frames = _packed(cut(trace, source, trace.window))

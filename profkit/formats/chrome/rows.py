@@ -46,6 +46,11 @@ def phase_of(label: Label) -> Phase:
     return _PHASES.get(label.ph, Phase.OTHER)
 
 
+def _lacks_phase(label: Label) -> bool:
+    """Some producers end their list with an empty event, which is no loss."""
+    return label.name is not None if label.ph is None else len(str(label.ph)) != 1
+
+
 @dataclass
 class Rows:
     """Numbers for labels, details and texts are local to the batch, as are source rows."""
@@ -66,8 +71,9 @@ def extract(batch: Batch, dialect: Dialect, keep: Keep) -> Rows:
     phases = [Phase.MEMORY if dialect.is_memory(one) else phase_of(one) for one in batch.labels]
     phase = np.array(phases, np.int8)[batch.label]
     untimed = (phase < Phase.METADATA) & (batch.ts <= times.NOT_A_TIME)
-    nameless = [label.ph is None and label.name is not None for label in batch.labels]
-    dropped = untimed.sum() + np.array(nameless, bool)[batch.label].sum()
+    dropped = (
+        untimed.sum() + np.array(list(map(_lacks_phase, batch.labels)), bool)[batch.label].sum()
+    )
     notices.add("event_without_time", "an event with no usable ts or ph was left out", dropped)
     phase[untimed] = Phase.OTHER
 

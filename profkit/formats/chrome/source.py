@@ -1,11 +1,14 @@
 """What a trace that came as Chrome events keeps, so that a writer can give them all back."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
 
 from profkit.formats.chrome.batch import Label, Scalar
 from profkit.formats.chrome.document import Header
 from profkit.model.arrays import Ints, Mask
+from profkit.model.notices import Notice
 
 if TYPE_CHECKING:
     from profkit.formats.chrome.chunks import Store
@@ -34,6 +37,19 @@ class Source:
     has_our_arrows: bool
     exact_times: bool
     children_first: bool = False  # which of two equal spans the file has first
+
+
+class _Warnings(msgspec.Struct):
+    warnings: list[tuple[str, Annotated[int, msgspec.Meta(ge=1, le=2**63 - 1)], str]] = []
+
+
+def stated_warnings(header: Header) -> list[Notice]:
+    """What profkit said of the trace when it wrote the file."""
+    try:
+        stated = msgspec.json.decode(header.get("profkit", b"{}"), type=_Warnings)
+    except msgspec.DecodeError:  # they may have said that events are missing
+        return [Notice("unreadable_header", 1, "the warnings under the key profkit are unreadable")]
+    return list(map(Notice._make, stated.warnings))
 
 
 def is_launch_flow(label: Label) -> bool:

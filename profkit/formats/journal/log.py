@@ -38,6 +38,9 @@ class Log:
         self.operation: Ints = operation[events]
         self.number: Ints = (records["code"][events] // _OPERATIONS).astype(np.int32)
         self.track: Ints = records["track"][events].view(np.int32)
+        # Tracks are numbered as they appear, and each has a record.
+        if self.track.min(initial=0) < 0 or self.track.max(initial=0) > count:
+            raise ProfkitError("the journal is corrupt")
         self.value: Ints = records["value"][events]
         self.process: dict[str, int] = self.last("process")
         self.options = Options(**self.last("options"))

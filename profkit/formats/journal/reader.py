@@ -6,7 +6,7 @@ import numpy as np
 from profkit.agent.options import MODEL
 from profkit.enrich import build
 from profkit.errors import ProfkitError
-from profkit.formats.inputs import Input
+from profkit.formats.inputs import DENSE_RATIO_FROM_BYTES, Input
 from profkit.formats.journal import events, steps
 from profkit.formats.journal.log import Log
 from profkit.formats.keep import Keep
@@ -14,9 +14,20 @@ from profkit.model.trace import Info, Trace
 
 PRODUCER = "profkit"
 _BLOCK_BYTES = 2**24
+_CORRUPTION = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    RecursionError,
+    StopIteration,
+    TypeError,
+    ValueError,
+    msgspec.DecodeError,
+)
 
 
 def read(source: Input, keep: Keep) -> Trace:
+    source.ratio_from = DENSE_RATIO_FROM_BYTES
     try:
         log = Log(b"".join(iter(lambda: source.read(_BLOCK_BYTES), b"")))
         trace = events.tables([log], log.step_source == MODEL)
@@ -27,7 +38,7 @@ def read(source: Input, keep: Keep) -> Trace:
             bounds = steps.place(first, log.value[rows], others.start, others.end)
             steps.add(trace, "ProfilerStep", np.arange(len(rows)), *bounds, thread)
         trace.info = describe(log, Info(PRODUCER))
-    except (msgspec.DecodeError, LookupError, TypeError, ValueError, StopIteration) as error:
+    except _CORRUPTION as error:
         raise ProfkitError("the journal is corrupt") from error
     if source.cut_short or not log.facts["closed"]:
         trace.warnings.add("cut_short", "the program did not close its journal: it was killed")

@@ -55,6 +55,9 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self.path, self.size = path, path.stat().st_size
+        # SQLite itself misses a cut inside the last page, which it fills up with zeros.
+        if self.size % self._ask("PRAGMA page_size")[0][0]:
+            raise _damaged("its last page is not whole")
         query = "SELECT CAST(name AS TEXT) FROM sqlite_master WHERE type = 'table' AND rootpage > 0"
         self.tables = {name.decode(errors="replace") for (name,) in self._ask(query) if name}
         self._columns: dict[str, dict[str, str]] = {}

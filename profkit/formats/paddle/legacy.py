@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 from profkit.enrich import build
 from profkit.errors import ProfkitError
 from profkit.formats import schemas, wire
-from profkit.formats.inputs import Input
+from profkit.formats.inputs import DENSE_RATIO_FROM_BYTES, Input
 from profkit.formats.keep import Keep
 from profkit.formats.paddle import terms
 from profkit.formats.paddle.details import text
@@ -48,6 +48,7 @@ Texts = Interner[str]
 
 
 def read(source: Input, keep: Keep) -> Trace:
+    source.ratio_from = DENSE_RATIO_FROM_BYTES
     trace, texts = Trace(info=Info("Paddle legacy")), Texts({"": 0})
     profile = _parse(source, trace)
     path = _read_events(trace, profile.events, texts)
@@ -70,6 +71,7 @@ def _parse(source: Input, trace: Trace) -> Any:
             profile, cut_short = message.FromString(bytes(data[: _whole_fields(data)])), True
         except DecodeError as error:
             raise ProfkitError(wire.CORRUPT) from error
+    source.count_events(len(profile.events) + len(profile.mem_events))
     if cut_short or not profile.HasField("end_ns"):  # which follows the last event
         if not profile.events:
             raise ProfkitError(wire.CUT_SHORT)

@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 
 from profkit.errors import ProfkitError
 from profkit.formats import schemas, wire
-from profkit.formats.inputs import Input
+from profkit.formats.inputs import DENSE_RATIO_FROM_BYTES, MAX_RATIO, Input
 from profkit.formats.keep import Keep
 from profkit.formats.paddle import terms
 from profkit.formats.paddle.details import text
@@ -16,11 +16,13 @@ from profkit.formats.paddle.trees import Trees
 from profkit.model.trace import Trace
 
 _VERSION, _SPAN_INDEX, _THREAD_TREE, _EXTRA_INFO, _DEVICE_PROPERTY = range(1, 6)
+_CHUNK_RATIO_FROM_BYTES = 2**28  # columns of evenly spaced events shrink further than text does
 
 Fields = Iterator[tuple[int, int, int]]
 
 
 def read(source: Input, keep: Keep) -> Trace:
+    source.ratio_from = DENSE_RATIO_FROM_BYTES
     try:
         trace = _read(source, keep)
     except (DecodeError, msgspec.DecodeError, RecursionError) as error:
@@ -46,6 +48,7 @@ def _read(source: Input, keep: Keep) -> Trace:
         elif number == _VERSION:
             version = wire.take(source, value).decode(errors="replace")
         elif number == _THREAD_TREE:
+            source.count_events(wire.MESSAGE_COST)
             trees.add_thread(wire.take(source, value))
         elif number == _EXTRA_INFO:
             entry = _parsed("ExtraInfoMap", source, value)
@@ -76,7 +79,17 @@ def _read_extension(frame: bytes, fields: Fields, source: Input, keep: Keep) -> 
     from profkit.formats.chrome.reader import read_chunks
     from profkit.formats.chrome.source import FORMAT_VERSION
 
-    manifest = schemas.message("profkit_extension", "Manifest").FromString(chunks.decompress(frame))
+    source.ratio_from, unpacked = _CHUNK_RATIO_FROM_BYTES, 0
+
+    def checked(frame: bytes) -> bytes:
+        nonlocal unpacked
+        unpacked += chunks.plain_size(frame)
+        if unpacked > max(_CHUNK_RATIO_FROM_BYTES, source.consumed * MAX_RATIO):
+            raise ProfkitError(f"its events expand more than the limit of {MAX_RATIO} times")
+        return frame
+
+    stated = chunks.decompress(checked(frame))
+    manifest = schemas.message("profkit_extension", "Manifest").FromString(stated)
     if manifest.format_version > FORMAT_VERSION:
         raise ProfkitError("written by a later profkit; upgrade to read it")
 
@@ -85,7 +98,7 @@ def _read_extension(frame: bytes, fields: Fields, source: Input, keep: Keep) -> 
         for number, wire_type, size in fields:
             if (number, wire_type) == (terms.CHUNK_FIELD, wire.LENGTH):
                 count += 1
-                yield bytes(wire.take(source, size))
+                yield checked(bytes(wire.take(source, size)))
             elif wire_type == wire.LENGTH:
                 wire.skip(source, size)
         if count != manifest.chunk_count:

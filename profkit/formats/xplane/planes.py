@@ -8,7 +8,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from msgspec import Raw
 
-from profkit.formats import schemas
+from profkit.formats import schemas, wire
 from profkit.formats.chrome.batch import EMPTY, Batch, Label
 from profkit.formats.chrome.times import ABSENT
 from profkit.model.arrays import INT_MIN, Ints, append, objects
@@ -78,6 +78,11 @@ class Plane:
         self._keys = {k: v for k, v in keys.items() if wanted is None or self._names[k] in wanted}
         members = _Members(self._names, self._keys)
         self._kinds = {key: _kind(entry, members) for key, entry in plane.event_metadata.items()}
+
+    @property
+    def cost(self) -> int:
+        """Of reading it, in events."""
+        return wire.MESSAGE_COST + sum(wire.MESSAGE_COST + len(line.events) for line in self._lines)
 
     def jobs(self) -> Iterator[Job]:
         for number, line in enumerate(self._lines):

@@ -14,7 +14,7 @@ from profkit.formats.chrome.collect import Collector
 from profkit.formats.chrome.dialects import xla
 from profkit.formats.chrome.rows import Rows, extract
 from profkit.formats.chrome.source import BASE_KEY
-from profkit.formats.inputs import Input
+from profkit.formats.inputs import DENSE_RATIO_FROM_BYTES, Input
 from profkit.formats.keep import Keep
 from profkit.formats.pool import ordered_map
 from profkit.formats.xplane.planes import Plane
@@ -24,6 +24,7 @@ from profkit.model.trace import Trace
 
 _PLANE, _ERROR, _WARNING, _HOST_NAME = range(1, 5)
 _HOST_PID = 701
+_HOST_PLANE, _LAST_PLANE = "/host:CPU", "Task Environment"
 _PROPERTIES = {
     "memory_size": "total_global_memory",
     "core_count": "sm_count",
@@ -34,6 +35,7 @@ _NAME_STATS = ("gpu_device_name", "device_type_string", "device_vendor")
 
 
 def read(source: Input, keep: Keep) -> Trace:
+    source.ratio_from = DENSE_RATIO_FROM_BYTES
     try:
         return _Space(keep).read(source)
     except DecodeError as error:
@@ -47,7 +49,7 @@ class _Space:
         self._stats: dict[str, str] = {}
         self._devices: dict[int, dict[str, Any]] = {}
         self._seen, self._pids = Counter[str](), set[int]()
-        self._earliest = INT_MAX
+        self._earliest, self._last_plane = INT_MAX, ""
         self._found.add(*self._rows(Batch.empty()))  # a recording may have no events
 
     def read(self, source: Input) -> Trace:
@@ -58,11 +60,14 @@ class _Space:
                     continue
                 data = wire.take(source, size)
                 if number == _PLANE:
-                    self._add(Plane(data, xla.ARGS_READ[self._keep]))
+                    plane = Plane(data, xla.ARGS_READ[self._keep])
+                    source.count_events(plane.cost)
+                    self._add(plane)
                 elif number in texts:
                     texts[number].append(data.decode(errors="replace"))
             if source.cut_short:
                 raise ProfkitError(wire.CUT_SHORT)
+            self._check_end(texts[_HOST_NAME])
         except ProfkitError as error:
             if str(error) != wire.CUT_SHORT or not self._found.count:
                 raise
@@ -70,7 +75,21 @@ class _Space:
             self._notices.add("cut_short", message)
         return self._found.finish(self._header(texts[_ERROR] + texts[_WARNING], texts[_HOST_NAME]))
 
+    def _check_end(self, hosts: list[str]) -> None:
+        """The file has no end mark, but the profiler writes the host's name after all planes.
+
+        Where someone took the name out, the plane that the profiler adds last stands for it.
+        """
+        if hosts or (self._last_plane == _LAST_PLANE and self._seen[_HOST_PLANE]):
+            return
+        message = (
+            f"what ends an XPlane file is missing after the plane {self._last_plane[:60]!r}: "
+            "devices or hosts may be missing too"
+        )
+        self._notices.add("cut_short", message)
+
     def _add(self, plane: Plane) -> None:
+        self._last_plane = plane.name
         self._stats = plane.stats | self._stats
         pid, device = self._pid(plane.name), xla.DEVICE.search(plane.name)
         if device and plane.stats:
@@ -86,7 +105,7 @@ class _Space:
     def _pid(self, plane_name: str) -> int:
         """As XLA numbers rows. A plane whose name has come before belongs to another host."""
         device = xla.DEVICE.search(plane_name)
-        pid = 1 + int(device["number"]) if device else _HOST_PID + (plane_name != "/host:CPU")
+        pid = 1 + int(device["number"]) if device else _HOST_PID + (plane_name != _HOST_PLANE)
         pid += self._seen[plane_name] * xla.PIDS_OF_A_HOST
         while pid in self._pids:
             pid += 1
