@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from importlib import import_module
 from tempfile import SpooledTemporaryFile, gettempdir
 from threading import Lock
+from typing import Any
 from weakref import finalize
 
 import msgspec
@@ -15,6 +16,7 @@ from profkit.errors import ProfkitError
 from profkit.formats import schemas, wire
 from profkit.formats.chrome.batch import Batch, Label
 from profkit.formats.compression import ZSTD
+from profkit.model.arrays import Ints
 
 _zstd = import_module(ZSTD)
 _EventChunk = schemas.message("profkit_extension", "EventChunk")
@@ -69,20 +71,27 @@ def unpack(frame: bytes) -> Batch:
         if len(chunk.label) > 4 * _MAX_FRAME_EVENTS:
             raise ProfkitError(wire.CORRUPT)
         rest = msgspec.json.decode(chunk.rest, type=list[Raw])
-        batch = Batch(
-            msgspec.json.decode(chunk.labels, type=list[Label]),
-            np.frombuffer(chunk.label, "<i4").astype(np.int32),
-            np.cumsum(np.frombuffer(chunk.ts, "<i8")),
-            np.frombuffer(chunk.dur, "<i8").astype(np.int64),
-            msgspec.json.decode(chunk.args, type=list[Raw]),
-            rest,
-        )
+        batch = Batch(*_times(chunk), msgspec.json.decode(chunk.args, type=list[Raw]), rest)
     except (DecodeError, msgspec.DecodeError, ValueError) as error:
         raise ProfkitError(wire.CORRUPT) from error
     lengths = {len(batch), len(batch.ts), len(batch.dur), len(batch.args), len(rest)}
     if len(lengths) > 1 or ((batch.label < 0) | (batch.label >= len(batch.labels))).any():
         raise ProfkitError(wire.CORRUPT)
     return batch
+
+
+def unpack_times(frame: bytes) -> tuple[list[Label], Ints, Ints, Ints]:
+    """The first fields of the batch, from a frame that is known to be sound."""
+    return _times(_EventChunk.FromString(decompress(frame)))
+
+
+def _times(chunk: Any) -> tuple[list[Label], Ints, Ints, Ints]:
+    return (
+        msgspec.json.decode(chunk.labels, type=list[Label]),
+        np.frombuffer(chunk.label, "<i4").astype(np.int32),
+        np.cumsum(np.frombuffer(chunk.ts, "<i8")),
+        np.frombuffer(chunk.dur, "<i8").astype(np.int64),
+    )
 
 
 class Store:

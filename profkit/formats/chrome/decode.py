@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from profkit.formats.chrome import times
+from profkit.formats.chrome import originals, times
 from profkit.formats.chrome.batch import EMPTY, Batch, Label, Scalar
 from profkit.formats.chrome.document import EVENT_LIST, JOINED
 from profkit.formats.chrome.mend import BORDER, EVENT_KEYS, EndedEarly, Unreadable, mend
@@ -21,6 +21,7 @@ _SEPARATORS = b", \t\r\n"
 _ANY_BORDER = re.compile(rb"\}[\s,]*+(?=\{)")
 _STRAY_BRACKET = re.compile(rb'[\s,\]]*+(?=\{\s*+"%s"\s*+:)' % EVENT_KEYS)
 _LOOK_AHEAD = 256
+_NOT_CHANGED = Raw(b"")
 MAX_NOT_EVENTS = 1000  # in one piece, where they are also over a third of all
 _NOT_EVENTS = (
     f"not a trace, or too damaged: more than the limit of {MAX_NOT_EVENTS:,} entries of the JSON "
@@ -37,10 +38,11 @@ class _Event(msgspec.Struct, gc=False):
     ts: Raw = times.NO_TEXT
     dur: Raw = times.NO_TEXT
     args: Raw = EMPTY
+    profkit: Raw = _NOT_CHANGED
 
 
-_COLUMN_KEYS = frozenset(_Event.__struct_fields__)
-_USUAL_KEYS = ("id", "bp", "s", "cname")
+_COLUMN_KEYS = frozenset(_Event.__struct_fields__) - {originals.KEY}
+_USUAL_KEYS = ("id", "bp", "s", "cname", originals.KEY)
 
 
 def _list_of(keys: Iterable[str], only: bool) -> msgspec.json.Decoder[Any]:
@@ -179,7 +181,8 @@ class _Piece:
         )
         if keep_rest or any(label.ph in ("b", "e") for label in batch.labels):
             batch.rest = self._usual_keys(batch) or self._other_keys(batch)
-        return batch
+        stated = {row: e.profkit for row, e in enumerate(events) if e.profkit is not _NOT_CHANGED}
+        return originals.restored(batch, stated) if stated else batch
 
     def _usual_keys(self, batch: Batch) -> list[Raw] | None:
         """As `_other_keys` in a third of the time, if no event has a rare key or a bad time."""

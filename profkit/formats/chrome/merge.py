@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from profkit.formats.chrome import times
+from profkit.formats.chrome import times, viewer
 from profkit.formats.chrome.batch import EMPTY, Batch, Label, track_id
 from profkit.formats.chrome.chunks import unpack
 from profkit.formats.chrome.dialects.native import DEVICE_PID, Native
@@ -20,6 +20,7 @@ from profkit.formats.chrome.source import BASE_KEY, FORMAT_VERSION, Source
 from profkit.formats.chrome.writer import lines
 from profkit.formats.folders import MERGED_KEY
 from profkit.formats.pool import ordered_map
+from profkit.model.notices import Notices
 from profkit.model.trace import Trace
 
 ID_STRIDE = 10**13
@@ -72,7 +73,12 @@ def _events(placed: Placed, free_pids: Iterator[int], base: int) -> Iterator[byt
         own_base + placed.offset - base,
     )
     yield lines(mover.metadata(), 0)
-    with closing(ordered_map(lambda frame: lines(mover.moved(unpack(frame)), 0), frames)) as texts:
+
+    def text_of(piece: viewer.Piece) -> bytes:
+        return lines(piece.shown(mover.moved(unpack(piece.frame)), mover.shift), 0)
+
+    pieces = viewer.pieces(trace, own_base, frames, Notices(), keep_rows=False)
+    with closing(ordered_map(text_of, pieces)) as texts:
         yield from (text for _, text in texts if text)
 
 

@@ -29,6 +29,7 @@ class _Event(msgspec.Struct, gc=False, tag_field="ph"):
     ts: int | float = np.nan
     dur: int | float = np.nan
     args: Raw = EMPTY
+    profkit: None = None  # an event that was changed for viewers needs `decode`
 
 
 class _Flow(msgspec.Struct, gc=False, tag_field="ph"):

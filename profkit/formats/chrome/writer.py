@@ -7,11 +7,11 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from profkit.formats.chrome import times
+from profkit.formats.chrome import times, viewer
 from profkit.formats.chrome.batch import EMPTY, Batch, Label
 from profkit.formats.chrome.chunks import unpack
 from profkit.formats.chrome.replay import events_of
-from profkit.formats.chrome.source import BASE_KEY
+from profkit.formats.chrome.source import BASE_KEY, Source
 from profkit.formats.pool import ordered_map
 from profkit.model.notices import Notices
 from profkit.model.trace import Trace
@@ -31,13 +31,22 @@ def write(trace: Trace, file: BinaryIO) -> Notices:
     members = msgspec.json.format(msgspec.json.encode(header), indent=-1)
     file.write(members[:-1] + b',\n"traceEvents":[\n')
     separator = b""
-    with closing(ordered_map(lambda frame: lines(unpack(frame), shift), frames)) as results:
+    # Other tools count on a producer's own rows, so a whole trace from JSON keeps them.
+    source = trace.source
+    keep_rows = isinstance(source, Source) and source.exact_times and not trace.window
+    notices = Notices()
+    pieces = viewer.pieces(trace, base, frames, notices, keep_rows=keep_rows)
+
+    def text_of(piece: viewer.Piece) -> bytes:
+        return lines(piece.shown(unpack(piece.frame)), shift)
+
+    with closing(ordered_map(text_of, pieces)) as results:
         for _, text in results:
             if text:
                 file.writelines((separator, text))
                 separator = b",\n"
     file.write(b"\n]}\n")
-    return Notices()
+    return notices
 
 
 def _members(label: Label) -> bytes:
