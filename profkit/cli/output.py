@@ -17,6 +17,7 @@ from profkit.errors import ProfkitError
 from profkit.formats.existing import Content, refuse_to_replace
 from profkit.formats.outputs import whole_file
 from profkit.model.notices import Notices
+from profkit.model.privacy import anonymous, published
 from profkit.model.table import Report
 from profkit.model.trace import Trace
 from profkit.render.bars import AS_ASCII
@@ -33,7 +34,7 @@ def say(message: str) -> None:
 def warn(subject: str, notices: Notices, strict: bool = False) -> None:
     for notice in notices:
         times = f" ({notice.count:,} times)" if notice.count > 1 else ""
-        say(f"warning: {subject}: {notice.message}{times}")
+        say(f"warning: {subject}: {anonymous(notice.message)}{times}")
     if strict and notices:
         raise ProfkitError(f"{subject}: stopped, because --strict allows no warning")
 
@@ -137,7 +138,7 @@ def emit(report: Report, style: Style, inputs: Iterable[str], trace: Trace | Non
         report.figures += figures(trace, report)
     path = None if style.output == "-" else style.output
     on_terminal = not path and sys.stdout.isatty()
-    lines = _lines(report, style, on_terminal)
+    lines = _lines(published(report), style, on_terminal)
     encoding = sys.stdout.encoding if on_terminal else "utf-8"
     if not encoding.lower().startswith("utf"):
         lines = (line.translate(AS_ASCII) for line in lines)

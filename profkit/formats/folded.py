@@ -10,6 +10,7 @@ from profkit.model import tree
 from profkit.model.arrays import Interner, lookup, pack, sum_by
 from profkit.model.kinds import Kind
 from profkit.model.notices import Notices
+from profkit.model.privacy import anonymous
 from profkit.model.trace import Trace, unnumbered
 
 MAX_DEPTH = 1000  # each line repeats its ancestors, so a file grows with the square of this
@@ -25,7 +26,7 @@ def write(trace: Trace, file: BinaryIO) -> Notices:
 
 
 def _frame(name: str) -> str:
-    return _SEPARATORS.sub(" ", name).replace(";", ",").strip() or "(no name)"
+    return _SEPARATORS.sub(" ", anonymous(name)).replace(";", ",").strip() or "(no name)"
 
 
 def _stacks(trace: Trace) -> Iterator[tuple[str, int]]:

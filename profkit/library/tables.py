@@ -11,6 +11,7 @@ import numpy as np
 from profkit.enrich.names import shorten
 from profkit.model import table as model
 from profkit.model.arrays import Array
+from profkit.model.privacy import anonymous, published
 from profkit.model.units import counted
 from profkit.render import cells
 from profkit.render.terminal import Terminal
@@ -56,7 +57,7 @@ class Table:
         return _printed(model.Report([self._table]))
 
     def _repr_html_(self) -> str:
-        table = self._table.top(self._table.limit)
+        (table,) = published(model.Report([self._table.top(self._table.limit)])).tables
         keys = cells.in_reading_order(table, cells.worth_showing(table))
         head = "".join(f"<th>{escape(cells.heading(key))}</th>" for key in keys)
         rows = map("".join, zip(*(_html_cells(table, key) for key in keys), strict=True))
@@ -118,12 +119,14 @@ class Report:
 
     def _repr_html_(self) -> str:
         tables = (table._repr_html_() for table in self.tables.values() if table or table.notes)
-        return _block(f"<p>{escape(cells.printable(self.headline))}</p>{''.join(tables)}")
+        return _block(
+            f"<p>{escape(cells.printable(anonymous(self.headline)))}</p>{''.join(tables)}"
+        )
 
 
 def _printed(report: model.Report) -> str:
     terminal = Terminal(shutil.get_terminal_size().columns, all_rows="to_pandas()")
-    return "\n".join(terminal.lines(report))
+    return "\n".join(terminal.lines(published(report)))
 
 
 def _block(html: str) -> str:

@@ -1,10 +1,9 @@
-"""GitHub-flavoured Markdown, in which text from a trace stays text and names no user or host."""
+"""GitHub-flavoured Markdown, in which text from a trace stays text."""
 
 import re
 from collections.abc import Iterator
 
 from profkit.enrich.names import shorten
-from profkit.model.privacy import anonymous
 from profkit.model.table import Report, Table, TreeTable
 from profkit.model.units import counted
 from profkit.render import cells
@@ -16,7 +15,7 @@ _LONGEST = 4096
 
 def _prose(text: str) -> str:
     # A word joiner keeps `@name`, `#1` and addresses from becoming mentions and links.
-    escaped = re.sub(r"[\\`*_{}\[\]<>|~&$!]", r"\\\g<0>", cells.printable(anonymous(text)))
+    escaped = re.sub(r"[\\`*_{}\[\]<>|~&$!]", r"\\\g<0>", cells.printable(text))
     return re.sub(r"[@#]|:(?=//)|www(?=\.)", r"\g<0>&#8288;", escaped)
 
 
@@ -61,9 +60,7 @@ def _column(table: Table, key: str, unit: str | None) -> list[str]:
         return [value.replace("<", "&lt;") for value in values]
     if key in cells.PROSE_KEYS:
         return list(map(_prose, values))
-    values = list(
-        map(_code, shorten([anonymous(value[:_LONGEST]) for value in values], _NAME_WIDTH))
-    )
+    values = list(map(_code, shorten([value[:_LONGEST] for value in values], _NAME_WIDTH)))
     if isinstance(table, TreeTable) and key == "name":
         indents = ("&emsp;" * min(depth, _MAX_INDENT) for depth in table["depth"])
         return [indent + value for indent, value in zip(indents, values, strict=True)]

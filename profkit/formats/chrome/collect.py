@@ -1,5 +1,6 @@
 """Gather the rows of all batches, and turn them into a Trace."""
 
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -29,6 +30,7 @@ from profkit.model.arrays import Array, Interner, Ints, Mask, append, lookup, pa
 from profkit.model.events import Columns, CounterSamples, DeviceEvents, HostEvents, MemoryEvents
 from profkit.model.kinds import DEVICE_KINDS, HOST_KINDS, Kind, Repair, among
 from profkit.model.notices import Notices
+from profkit.model.privacy import without_hosts
 from profkit.model.repair import NO_END
 from profkit.model.trace import Stream, Thread, Trace
 
@@ -95,7 +97,7 @@ class Collector:
         if self.store is not None and frame is not None and rows.count:
             self.store.append(frame)
 
-    def finish(self, header: Header) -> Trace:
+    def finish(self, header: Header, hosts: Sequence[str] = ()) -> Trace:
         if self.count and all(label.ph is None for label in self.labels):
             raise ProfkitError("not a trace: nothing in the JSON list is a trace event")
         if shows_too_late(self.dialect, self.labels, self.names.processes.values()):
@@ -104,7 +106,10 @@ class Collector:
                 "operators and kernels were read as plain slices"
             )
             self.notices.add("reordered", message)
-        return _Builder(self, header).build()
+        trace = _Builder(self, header).build()
+        if self.store is not None:  # for a writer, which loses nothing
+            return trace
+        return without_hosts(trace, [*hosts, HeaderValues(header).get("host_name", str, "")])
 
 
 class _LabelTable(NamedTuple):

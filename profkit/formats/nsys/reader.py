@@ -23,6 +23,7 @@ from profkit.model import intervals
 from profkit.model.arrays import Array, Interner, Ints, find, lookup
 from profkit.model.events import DeviceEvents, HostEvents, MemoryEvents
 from profkit.model.kinds import LEAF_KINDS, Kind
+from profkit.model.privacy import without_hosts
 from profkit.model.repair import NO_END
 from profkit.model.trace import Stream, Trace
 
@@ -41,7 +42,8 @@ def read(source: Input, keep: Keep) -> Trace:
         _check_producer(database.tables)
         reader = _Reader(database)
         reader.read_events(keep, source.progress)
-        return reader.finish()
+        trace = reader.finish()
+        return trace if keep == Keep.EVERYTHING else without_hosts(trace, [reader.host_name()])
 
 
 def _check_producer(tables: set[str]) -> None:
@@ -100,6 +102,9 @@ class _Reader:
     def _process(self, pid: int) -> int:
         """An event that names no process is the first one's."""
         return self._processes[pid] if pid else 0
+
+    def host_name(self) -> str:
+        return self._session.setting("Hostname", "TARGET_INFO_SYSTEM_ENV")
 
     def finish(self) -> Trace:
         trace, host, device = self._trace, self._host.drain(), self._device.drain()

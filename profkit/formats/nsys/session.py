@@ -13,6 +13,8 @@ _ID_MASK = 0xFFFFFF
 _THREAD_NAME, _DOMAIN_NAME = 39, 75
 _ERROR, _WARNING = 3, 2
 _LOSS = re.compile(r"(?i)not all .{0,40}collected|dropped|\blost\b")
+# A complaint about a launch can quote the environment, which holds secrets.
+_ENVIRONMENT = re.compile(r"(?<=[A-Za-z0-9_]=).*", re.DOTALL)
 _RANK = re.compile(r"(?:^|;)(RANK|OMPI_COMM_WORLD_RANK|PMI_RANK)=(\d{1,9})(?=;|$)")
 _WORLD_SIZES = {
     "RANK": "WORLD_SIZE",
@@ -94,16 +96,16 @@ class Session:
         starts = self._database.whole_rows("TARGET_INFO_SESSION_START_TIME", "utcEpochNs")
         return next((start for (start,) in starts if 0 <= start < 2**61), 0)
 
-    def _setting(self, name: str, *tables: str) -> str:
+    def setting(self, name: str, *tables: str) -> str:
         rows = (
             row for table in tables for row in self._database.whole_rows(table, texts="name value")
         )
         return next((text(value) for key, value in rows if text(key) == name), "")
 
     def info(self, working_processes: int) -> Info:
-        version = self._setting("EXPORT_PRODUCT_VERSION", "META_DATA_EXPORT", "EXPORT_META_DATA")
+        version = self.setting("EXPORT_PRODUCT_VERSION", "META_DATA_EXPORT", "EXPORT_META_DATA")
         info = Info("Nsight Systems", version or None, device_properties=self._properties())
-        environment = self._setting("DeviceEnvironment", "TARGET_INFO_SYSTEM_ENV")
+        environment = self.setting("DeviceEnvironment", "TARGET_INFO_SYSTEM_ENV")
         if working_processes == 1 and (rank := _RANK.search(environment)):
             size = re.search(rf"(?:^|;){_WORLD_SIZES[rank[1]]}=(\d{{1,9}})", environment)
             info.rank, info.world_size = int(rank[2]), int(size[1]) if size else None
@@ -126,5 +128,6 @@ class Session:
         notices = Notices()
         for severity, stored in self._database.whole_rows("DIAGNOSTIC_EVENT", "severity", "text"):
             if severity == _ERROR or (severity == _WARNING and _LOSS.search(text(stored))):
-                notices.add("profiler_warning", f"the profiler reported {text(stored)[:200]!r}")
+                said = _ENVIRONMENT.sub("…", text(stored))[:200]
+                notices.add("profiler_warning", f"the profiler reported {said!r}")
         return notices

@@ -73,7 +73,8 @@ class _Space:
                 raise
             message = "the file is cut short: only the devices and hosts before the cut count"
             self._notices.add("cut_short", message)
-        return self._found.finish(self._header(texts[_ERROR] + texts[_WARNING], texts[_HOST_NAME]))
+        hosts = texts[_HOST_NAME]
+        return self._found.finish(self._header(texts[_ERROR] + texts[_WARNING], hosts), hosts)
 
     def _check_end(self, hosts: list[str]) -> None:
         """The file has no end mark, but the profiler writes the host's name after all planes.
