@@ -101,7 +101,8 @@ def test_a_signal_ends_the_program_and_the_trace_is_written(send, number):
 
 def test_each_signal_arrives_once_whether_sent_to_the_group_or_to_profkit():
     program = """
-        import os, signal, sys
+        import os, signal, sys, profkit
+        profkit.mark("start")
         for number in (signal.SIGINT, signal.SIGUSR1):
             signal.signal(number, lambda number, _: os.write(1, b"%d\\n" % number))
         signal.signal(signal.SIGUSR2, lambda *_: sys.exit(0))
@@ -248,7 +249,7 @@ def run_here(program, output, status=0):
 def test_an_old_trace_is_replaced_but_survives_a_run_that_records_nothing(output):
     for name in ("old", "new"):
         run_here(f"import profkit; profkit.mark({name!r})", output)
-    assert "nothing was recorded" in run_here("pass", output)
+    assert "nothing was recorded" in run_here("pass", output, status=2)
     assert (os.listdir(), calls(output)) == ([output], {"new": 1})
 
 

@@ -31,7 +31,8 @@ frameworks = pytest.mark.frameworks
 
 def python(folder, *args, status=0):
     command = [sys.executable, *map(str, args)]
-    done = subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True)
+    settings = {"cwd": folder, "env": ENVIRONMENT, "timeout": 240}
+    done = subprocess.run(command, capture_output=True, text=True, **settings)
     assert done.returncode == status, done.stderr
     return done
 
@@ -158,8 +159,7 @@ torch_train.train(*torch_train.build(), after_step)
 @frameworks
 def test_steps_whose_operators_were_lost_are_not_called_cold(tmp_path):
     program = """
-import os, torch, profkit, profkit.agent.session as session
-session.current.profilers.restart()
+import os, torch, profkit
 for _ in range(6):
     profkit.step()
 os.kill(os.getpid(), 9)
@@ -186,35 +186,14 @@ torch.zeros(1)
 @frameworks
 def test_a_flood_of_operators_stops_long_before_the_time_is_up(tmp_path):
     program = """
-import torch, profkit.agent.session as session, profkit.agent.watch as watch
-session._STEPLESS_BYTES, watch._GROWTH_BYTES = 2**16, 2**20
+import torch, profkit.agent.schedule as schedule, profkit.agent.watch as watch
+schedule._STEPLESS_BYTES, watch._GROWTH_BYTES = 2**16, 2**20
 x = torch.ones(1)
 while torch.autograd._profiler_enabled():
     x = x + 1
 """
     done = record(tmp_path, "-c", program, options=("--max-seconds=1000",))
     assert "the trace grew large" in done.stderr
-
-
-@frameworks
-def test_the_gpu_joins_when_the_program_starts_cuda(tmp_path):
-    """With a stand-in for CUDA, this shows only what is asked of PyTorch, and when."""
-    program = """
-import torch
-asked, plain = [], torch.autograd.profiler.profile.__init__
-def init(self, use_device=None, **settings):
-    asked.append(use_device)
-    plain(self, **settings)
-torch.autograd.profiler.profile.__init__ = init
-torch.ones(1)
-for call, _ in torch.cuda._queued_calls:
-    if call.__module__.startswith("profkit"):
-        call()
-torch.zeros(1)
-print(asked)
-"""
-    assert record(tmp_path, "-c", program, options=("--max-seconds=0",)).stdout == "['cuda']\n"
-    assert {"aten::ones", "aten::zeros"} <= operators(tmp_path / "run.pb").keys()
 
 
 @frameworks

@@ -47,12 +47,13 @@ class record:
         memory: bool = True,
         stacks: bool = False,
         host_memory: bool = False,
+        force: bool = False,
     ) -> None:
         if step_on not in STEP_SOURCES or device not in (None, "cpu", "gpu"):
             raise ValueError(f"step_on is one of {STEP_SOURCES}, and device is 'cpu' or 'gpu'")
         if skip < 0 or (steps is not None and steps < 1):
             raise ValueError("skip is at least 0, and steps at least 1")
-        self._path = os.path.abspath(path)
+        self._path, self._force = os.path.abspath(path), force
         self._options = Options(
             skip=skip,
             steps=steps,
@@ -77,7 +78,7 @@ class record:
         except ImportError:
             say(f"{self._path} is not written: the spans go to the trace of `profkit record`")
             return
-        folder = self._files.make_folder(self._path)
+        folder = self._files.make_folder(self._path, self._force)
         if session.current:
             say("the program records itself, so `profkit record` steps aside")
             session.current.close()
@@ -97,6 +98,9 @@ class record:
     def _save(self, failed: bool) -> None:
         assert self._session
         folder, self._session = self._session.folder, None
-        for written in self._files.write_traces(folder, self._path, failed):
+        traces = self._files.write_traces(folder, self._path, failed, self._force)
+        if not traces:
+            say(f"warning: nothing was recorded, so {self._path} was not written")
+        for written in traces:
             for notice in written.warnings:
                 say(f"warning: {written.path}: {notice.message}")

@@ -1,13 +1,17 @@
 """The thread that started the recording, and the signals that reach it.
 
 PyTorch's profiler belongs to the thread that started it, so other threads ask that one to act.
+It may be waiting for them, as it does for autograd's device thread, so none waits for it long.
 """
 
 from __future__ import annotations
 
+import _thread
 import os
 import signal
-from _thread import RLock, allocate_lock, get_ident
+import sys
+from _thread import RLock, get_ident
+from time import monotonic, sleep
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,19 +20,28 @@ if TYPE_CHECKING:
 
 _ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _KNOCK = getattr(signal, "SIGURG", None)  # ignored by default, and next to nobody uses it
-_KNOCK_SECONDS = 0.2
+_ANSWER_SECONDS, _POLL_SECONDS = 2.0, 0.005
 _masks: dict[int, set[int]] = {}  # by thread
 _stand_ins: dict[int, Callable[[int, object], None]] = {}  # what runs in place of SIG_DFL
 _get_handler, _set_handler = signal.getsignal, signal.signal
 
 
-class Home:
-    """As a context manager, a lock that also holds SIGTERM off until it is released."""
+def shielded(action: Callable[[], None]) -> None:
+    """Run `action`. Once torch.compile is imported, this keeps it from tracing the recorder."""
+    action()
 
-    def __init__(self, on_ending: Callable[[], None]) -> None:
-        self._thread, self._lock, self._on_ending = get_ident(), RLock(), on_ending
+
+class Home:
+    """As a context manager, a lock that also holds SIGTERM off until it is released.
+
+    `on_knock` runs at home, between any two lines of the program, when another thread has asked.
+    """
+
+    def __init__(self, on_knock: Callable[[], None], on_ending: Callable[[], None]) -> None:
+        self._thread, self._lock = get_ident(), RLock()
+        self._on_knock, self._on_ending = on_knock, on_ending
         self._depth = self._ending = 0
-        self._requests: list[Callable[[], None]] = []
+        self._is_leaving = False
         if _KNOCK:
             _stand_in(_KNOCK, self._answer)
 
@@ -47,32 +60,32 @@ class Home:
     def is_here(self) -> bool:
         return get_ident() == self._thread
 
-    def run(self, action: Callable[[], None]) -> None:
-        """Run `action` at home, and wait for it. Where no signal can ask, it runs here."""
-        if self.is_here() or not self._listens():
-            action()
+    def knock(self) -> None:
+        """A real signal would make a blocking call in native code fail with EINTR. So it is only
+        sent to a thread that is waiting in Python's own way, and is simulated otherwise."""
+        frame = sys._current_frames().get(self._thread)
+        if _KNOCK is None or frame is None or _get_handler(_KNOCK) != self._answer:
             return
-        finished = allocate_lock()
-        finished.acquire()
+        if frame.f_globals.get("__name__") == "threading" or sys.version_info < (3, 10):
+            signal.pthread_kill(self._thread, _KNOCK)
+        else:
+            _thread.interrupt_main(_KNOCK)
 
-        def request() -> None:
-            try:
-                action()
-            finally:
-                finished.release()
-
-        self._requests.append(request)
-        while True:  # a signal that comes just before a blocking call does not wake it
-            self._knock()
-            if finished.acquire(timeout=_KNOCK_SECONDS):
-                return
+    def ask(self, is_done: Callable[[], bool]) -> None:
+        """Knock until `is_done`, or for a short while. The caller must not hold the lock."""
+        due = monotonic() + _ANSWER_SECONDS
+        while not is_done() and not self.is_here() and monotonic() < due:
+            self.knock()
+            sleep(_POLL_SECONDS)
+        with self:  # home may be in the midst of it
+            return
 
     def exit(self) -> None:
         """End the program as `sys.exit` in its main thread would."""
-        if not self.is_here() and self._listens():
-            self._requests.append(_leave)
-            self._knock()
-        _leave()
+        self._is_leaving = not self.is_here()
+        if self._is_leaving and _KNOCK and _get_handler(_KNOCK) == self._answer:
+            signal.pthread_kill(self._thread, _KNOCK)
+        raise SystemExit(0)
 
     def catch_endings(self, wanted: bool) -> None:
         """Only while there is something to save: a handler in Python is less sure to end a
@@ -87,26 +100,29 @@ class Home:
         for number in list(_stand_ins):
             _give_back(number)
 
-    def _listens(self) -> bool:
-        return _KNOCK is not None and _get_handler(_KNOCK) == self._answer
-
-    def _knock(self) -> None:
-        assert _KNOCK
-        signal.pthread_kill(self._thread, _KNOCK)
-
     def _answer(self, number: int, frame: object) -> None:
-        while self._requests:
-            self._requests.pop(0)()
+        if self._is_leaving:
+            self._is_leaving = False
+            raise SystemExit(0)
+        if not self._depth:
+            shielded(self._on_knock)
 
     def _end(self, number: int, frame: object) -> None:
         if self._depth:
             self._ending = number
             return
         try:
-            undisturbed(self._on_ending)
+            shielded(self._save_before_ending)
         finally:
             _set_handler(number, signal.SIG_DFL)
             os.kill(os.getpid(), number)
+
+    def _save_before_ending(self) -> None:
+        undisturbed(self._on_ending)
+
+
+HANDLERS = (Home._answer, Home._end)
+"""These run in the midst of any code, compiled code too."""
 
 
 def undisturbed(action: Callable[[], None]) -> None:
@@ -174,7 +190,3 @@ def hold_endings() -> None:
 def release_endings() -> None:
     if (mask := _masks.pop(get_ident(), None)) is not None:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-
-def _leave() -> None:
-    raise SystemExit(0)

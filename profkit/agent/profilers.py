@@ -1,9 +1,15 @@
-"""Start and stop the frameworks' own profilers. Each stretch of recording is one file."""
+"""Start and stop the frameworks' own profilers. Each stretch of recording is one file.
+
+This is the only place that does either, and it first asks the framework's module whether the
+calling thread is at a safe point. If it is not, nothing happens, and the caller tries again later.
+"""
 
 from __future__ import annotations
 
 import os
 import sys
+from _thread import get_ident
+from functools import partial
 from itertools import count
 from time import monotonic_ns
 
@@ -15,26 +21,48 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import BinaryIO, Protocol
 
+    from profkit.agent.home import Home
     from profkit.agent.journal import Journal
     from profkit.agent.options import Options
-    from profkit.agent.watch import Watch
 
-    class Hook(Protocol):
-        """What a module such as `torch_hook` provides."""
+    class Profiler(Protocol):
+        """What a module such as `torch_profiler` provides."""
 
         NAME: str
         SUFFIX: str
+        IS_BOUND: bool
+        """Whether it records only the thread that starts it, unless it is asked for all."""
 
-        def attach(self) -> None: ...
         def has_gpu(self) -> bool: ...
-        def in_capture(self) -> bool: ...
+        def used_gpu(self) -> bool: ...
+        def in_backward(self) -> bool: ...
+        def obstacle(self, options: Options, is_stepping: bool, all_threads: bool) -> str | None:
+            """Why it must not start here and now: a key of `OBSTACLES`."""
+
         def start(self, options: Options, all_threads: bool) -> None: ...
+        def can_stop(self, to_resume: bool, is_urgent: bool) -> bool: ...
         def stop(self, path: str | None) -> None: ...
-        def drop_after_fork(self) -> None: ...
+        def drop(self) -> bool:
+            """Forget the events without a proper stop. False if it must be done again later."""
+
+        def after_fork(self) -> None:
+            """In the child, whether or not it was running."""
+
         def tick(self, name: str) -> tuple[int, int]: ...
         def rank(self) -> tuple[int, int] | None: ...
 
 
+OBSTACLES = {
+    "busy": "every step ended inside a backward pass or a graph capture",
+    "driver": "it would have started the GPU before the program did; for a program that runs on "
+    "the CPU, set CUDA_VISIBLE_DEVICES to nothing and give --device cpu",
+    "forked": "this process was forked from one whose profiler it cannot take over",
+    "open": "a range that began in an earlier stretch of recording may still have been open",
+    "theirs": "the program's own profiler was running",
+    "threads": "the steps ran on another thread, which this release cannot follow",
+    "unused": "this GPU build would have taken memory on a GPU that the program had not used",
+}
+"""Why a profiler did not run, as the user is told."""
 TICK = "profkit clock #"
 """Names empty ranges in a framework's trace, whose times the journal also has."""
 LIVE_SUFFIX = ".live"
@@ -50,23 +78,18 @@ _RANK_VARIABLES = (
 
 
 class Profilers:
-    """`at_home` runs a function on the thread that owns the profilers."""
-
     def __init__(
-        self,
-        options: Options,
-        journal: Journal,
-        at_home: Callable[[Callable[[], None]], None],
-        on_change: Callable[[], None],
-        watch: Watch,
+        self, options: Options, journal: Journal, home: Home, on_change: Callable[[], None]
     ) -> None:
-        self._options, self._journal, self._at_home = options, journal, at_home
-        self._on_change, self._watch = on_change, watch
+        self._options, self._journal, self._home = options, journal, home
+        self._on_change = on_change
         self._files, self._tick_numbers = 0, count()
         self._rank: tuple[int, int] | None = None
         self._live: BinaryIO | None = None
-        self.available: list[Hook] = []
-        self.running: dict[Hook, str] = {}  # with the file that each will write
+        self._owner: int | None = None  # the thread that a running profiler is bound to
+        self._obstacles: dict[Profiler, str | None] = {}
+        self.available: list[Profiler] = []
+        self.running: dict[Profiler, str] = {}  # with the file that each will write
         self.saved_bytes = 0
         self.all_threads = False
 
@@ -74,78 +97,111 @@ class Profilers:
     def has_run(self) -> bool:
         return self._files > 0
 
-    def start(self, patience: float | None) -> bool:
-        if self.available:
-            self._at_home(self._start)
-        self.extend(patience)
-        return bool(self.running)
+    @property
+    def has_idle(self) -> bool:
+        return any(one not in self.running for one in self.available)
 
-    def stop(self, reason: str, save: bool = True) -> None:
-        self._watch.allow(None)
-        if self.running:
-            self._at_home(lambda: undisturbed(lambda: self._stop(reason, save)))
+    @property
+    def is_unwanted(self) -> bool:
+        return bool(self.running) and not self.available
 
-    def restart(self) -> None:
-        """Go on in a new file, with the devices and threads that are in use now."""
-        if self.running:
-            self._at_home(lambda: undisturbed(lambda: self._stop("restart", True)))
-            self._at_home(self._start)
+    @property
+    def is_ours(self) -> bool:
+        """Whether this thread may act on the profilers that run."""
+        return self._owner in (None, get_ident())
 
-    def extend(self, patience: float | None) -> None:
-        """The program is making progress: compare clocks, and put the cap off."""
-        self._compare_clocks()
+    @property
+    def misses_threads(self) -> bool:
+        return self.all_threads and self._owner is not None
+
+    def start(self, is_stepping: bool) -> bool:
+        """Says whether any has started."""
+        started = False
+        for one in [one for one in self.available if one not in self.running]:
+            obstacle = one.obstacle(self._options, is_stepping, self.all_threads)
+            if one.IS_BOUND and not self.all_threads and not self._home.is_here():
+                obstacle = obstacle or "busy"  # nothing could ask this thread to stop it
+            self._note_obstacle(one, obstacle)
+            if not obstacle:
+                undisturbed(partial(self._start, one))
+                started |= one in self.running
+        if started:
+            self.compare_clocks()
+            self._on_change()
+        return started
+
+    def stop(self, reason: str, *, to_resume: bool = False, is_urgent: bool = False) -> bool:
+        """Says whether none runs any more."""
+        if self.is_ours and all(one.can_stop(to_resume, is_urgent) for one in self.running):
+            self.close(reason)
+        elif self.is_ours and self.is_unwanted:
+            for one in [one for one in self.running if one.drop()]:
+                self._journal.note(ended=[self.running.pop(one), "dropped", monotonic_ns()])
+            self._after_stop()
+        return not self.running
+
+    def close(self, reason: str) -> None:
+        """Stop wherever the program is, since there will be no later chance."""
+        if self.running and self.is_ours:
+            undisturbed(partial(self._stop, reason))
+
+    def compare_clocks(self) -> None:
         self.note_rank()
-        self._watch.allow(patience if self.running else None)
-
-    def in_capture(self) -> bool:
-        """Stopping waits for the GPU, which would break a graph that is being captured."""
-        return any(hook.in_capture() for hook in self.running)
+        if self.is_ours:
+            for one in list(self.running):
+                name = f"{TICK}{next(self._tick_numbers)}"
+                self._journal.note(ticks=[name, [one.tick(name) for _ in range(_TICKS)]])
 
     def note_rank(self) -> None:
         stated = (tuple(os.environ.get(key, "") for key in keys) for keys in _RANK_VARIABLES)
-        known = [hook.rank() for hook in self.available] + [self._rank]
+        known = [one.rank() for one in self.available] + [self._rank]
         known += [(int(a), int(b)) for a, b in stated if a.isdecimal() and b.isdecimal()]
         if (rank := next(filter(None, known), None)) != self._rank:
             self._rank = rank
             self._journal.note(rank=rank, lazily=True)
 
-    def _start(self) -> None:
-        for hook in [hook for hook in self.available if hook not in self.running]:
-            path = f"{os.path.splitext(self._journal.path)[0]}.{self._files}{hook.SUFFIX}"
-            self._files += 1
-            try:
-                self._hold_lock()
-                hook.start(self._options, self.all_threads)
-            except Exception as error:
-                self.available.remove(hook)
-                say(f"{hook.NAME}'s profiler did not start: {error}")
-            else:
-                self.running[hook] = os.path.basename(path)
-                self._journal.note(began=[self.running[hook], hook.NAME, monotonic_ns()])
-        self._compare_clocks()
-        self._on_change()
+    def _note_obstacle(self, profiler: Profiler, obstacle: str | None) -> None:
+        if obstacle != self._obstacles.get(profiler):
+            self._obstacles[profiler] = obstacle
+            self._journal.note(held_back=[profiler.NAME, obstacle])
 
-    def _stop(self, reason: str, save: bool) -> None:
-        self.note_rank()
-        self._compare_clocks()
+    def _start(self, profiler: Profiler) -> None:
+        path = f"{os.path.splitext(self._journal.path)[0]}.{self._files}{profiler.SUFFIX}"
+        self._files += 1
+        try:
+            self._hold_lock()
+            profiler.start(self._options, self.all_threads)
+        except Exception as error:
+            self.available.remove(profiler)
+            say(f"{profiler.NAME}'s profiler did not start: {error}")
+            return
+        if profiler.IS_BOUND and not self.all_threads:
+            self._owner = get_ident()
+        self.running[profiler] = os.path.basename(path)
+        self._journal.note(began=[self.running[profiler], profiler.NAME, monotonic_ns()])
+
+    def _stop(self, reason: str) -> None:
+        save = not self.is_unwanted
+        self.compare_clocks()
         while self.running:
-            hook, name = self.running.popitem()
+            one, name = self.running.popitem()
             self._journal.note(ended=[name, reason if save else "dropped", monotonic_ns()])
             path = os.path.join(os.path.dirname(self._journal.path), name)
             try:
-                hook.stop(path if save else None)
+                one.stop(path if save else None)
+                self._journal.note(used_gpu=one.used_gpu())
                 self.saved_bytes += os.path.getsize(path) if save else 0
             except Exception as error:
-                say(f"{hook.NAME}'s profiler did not save its trace: {error}")
-        if self._live:
-            self._live.close()
-            self._live = None
-        self._on_change()
+                say(f"{one.NAME}'s profiler did not save its trace: {error}")
+        self._after_stop()
 
-    def _compare_clocks(self) -> None:
-        for hook in list(self.running):
-            name = f"{TICK}{next(self._tick_numbers)}"
-            self._journal.note(ticks=[name, [hook.tick(name) for _ in range(_TICKS)]])
+    def _after_stop(self) -> None:
+        if not self.running:
+            self._owner = None
+            if self._live:
+                self._live.close()
+                self._live = None
+            self._on_change()
 
     def _hold_lock(self) -> None:
         """Tells the parent to wait, should a shell between us end before the trace is saved."""

@@ -2,6 +2,9 @@
 
 The profilers run from the start, so that a short program is recorded whole, and the parent cuts
 the warm-up off. They pause when the warm-up is long, and start again a step before they are needed.
+
+Nothing here can count on a start or a stop, since the program may be at a point where neither is
+safe. So events only change what is wanted, and `steer` does as much of that as it can, each time.
 """
 
 from __future__ import annotations
@@ -10,15 +13,19 @@ from time import monotonic_ns
 
 from profkit.agent.journal import OPERATION_BITS, RECORD, STEP
 from profkit.agent.options import AUTO, CALL, MODEL, OPTIMIZER, STEP_SOURCES
+from profkit.agent.watch import Watch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from profkit.agent.journal import Journal
     from profkit.agent.options import Options
     from profkit.agent.profilers import Profilers
 
 WARM_UP_STEPS_KEPT = 10
 _LONG_STEP_FACTOR = 3  # a program whose steps outlast the cap is waited for this many steps
+_STEPLESS_BYTES = 2**24  # of the framework's trace, before any step or model call
 
 
 class Cycle:
@@ -49,16 +56,27 @@ class Cycle:
 
 
 class Schedule:
-    def __init__(self, options: Options, journal: Journal, profilers: Profilers) -> None:
+    """`knock` is called on another thread, and must get `steer` called."""
+
+    def __init__(
+        self, options: Options, journal: Journal, profilers: Profilers, knock: Callable[[], None]
+    ) -> None:
         self._options, self._journal, self._profilers = options, journal, profilers
+        self._watch = Watch(knock)
         self._forced = STEP_SOURCES.index(options.step_on)
         self._cycle = Cycle()
         self._count = 0  # of the steps that have ended
         self._first: int | None = None  # of the steps to keep, once the profilers are set for it
-        self._last_end = monotonic_ns()
+        self._last_end, self._track = monotonic_ns(), 0
         self._patience = options.max_seconds
+        self.wants_start = self.saw_model = False
         self.source = AUTO
         self.done = False
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether `steer` has something to do."""
+        return self.wants_start or bool(self._reason_to_stop())
 
     def counts(self, source: int) -> bool:
         """Whether steps found that way matter."""
@@ -66,44 +84,85 @@ class Schedule:
             return source == self._forced and not self.done
         return source > self.source or (source == self.source and not self.done)
 
-    def begin(self) -> None:
-        """Start the profilers, or those that are new."""
-        if self._profilers.start(self._patience) and self._first is None:
-            # A step that is under way has been missed in part, and warms the profiler up.
-            self._keep_from(self._count + (self.source != AUTO))
-
-    def called(self, source: int, key: int, time: int) -> None:
+    def called(self, source: int, key: int, time: int, track: int) -> None:
         """A model, an optimizer or `profkit.step` has returned."""
-        if not self.counts(source):
-            return
+        self._track = track
         if source != self.source:
             self._change_source(source)
         for end in [time] if source == CALL else self._cycle.ends(key, time):
             self._end_step(end)
-        if self._profilers.available:
-            self._steer()
-        elif (options := self._options).chosen_steps and options.steps:
+        profilers, options = self._profilers, self._options
+        if profilers.available:
+            profilers.compare_clocks()
+            self._watch.allow(self._patience if profilers.running else None)
+            # One more step than is kept, since ranges around the last one's end are still open.
+            self.done = self._past(1)
+            self.wants_start |= profilers.has_idle and self._count >= options.skip - 1
+        is_held_back = options.stop and self.wants_start and not profilers.running
+        if options.chosen_steps and options.steps and (is_held_back or not profilers.available):
             self.done = self._count > options.skip + options.steps
             self._journal.limit = self._journal.size if self.done else None
 
-    def settle(self) -> None:
-        """Stop now if the steps are all there."""
-        if self._past(0) and not self.done:
-            self._finish("steps")
+    def steer(self) -> None:
+        profilers = self._profilers
+        if reason := self._reason_to_stop():
+            is_last = reason == "steps" or (reason == "cap" and self._has_kept_a_step)
+            if profilers.stop(reason, to_resume=not is_last, is_urgent=self._watch.is_urgent):
+                self._stopped(reason, is_last)
+        may_start = self.wants_start and not self.done and not self._reason_to_stop()
+        if may_start and profilers.start(is_stepping=self._count > 0):
+            self._started()
+        self.wants_start &= profilers.has_idle and not self.done
+        self._watch.insist(bool(self._reason_to_stop()))
+        if not profilers.running:
+            self._watch.allow(None)
 
-    def time_up(self) -> None:
-        if self._first is not None and self._count > self._first:
-            self._finish("steps" if self._past(0) else "cap")
-        else:
-            self.pause("cap")
+    def settle(self) -> None:
+        """The steps may all be there, but for the one that is recorded after them."""
+        self.done |= self._past(0)
 
     def close(self) -> None:
         for end in self._cycle.unfinished():
             self._end_step(end)
+        self._watch.close()
 
     def is_final(self, has_optimizer: bool) -> bool:
         """Whether no better steps are likely to come, as they do after a first evaluation."""
         return self.done and bool(self._forced or self.source >= OPTIMIZER or not has_optimizer)
+
+    def _reason_to_stop(self) -> str | None:
+        if not self._profilers.running:
+            return None
+        if self.done or (self._watch.is_due and self._past(0)):
+            return "steps"
+        if self._profilers.is_unwanted:
+            return "left"
+        if self._profilers.misses_threads:
+            return "threads"
+        if self._watch.is_due:
+            return "cap"
+        if WARM_UP_STEPS_KEPT <= self._count < self._options.skip - 1:
+            return "warm-up"
+        if self._watch.has_grown and self.source == AUTO and not self.saw_model:
+            # Only saving the events shows whether they are what made the memory grow.
+            return "size" if self._profilers.saved_bytes > _STEPLESS_BYTES else "restart"
+        return None
+
+    def _stopped(self, reason: str, is_last: bool) -> None:
+        self.done = is_last
+        self.wants_start = reason in ("restart", "threads")
+        if reason != "restart":
+            self._watch.allow(None)
+        if not is_last:
+            self._first = None
+
+    def _started(self) -> None:
+        if not self._watch.has_deadline:
+            self._watch.allow(self._patience)
+        self._watch.has_grown = self._profilers.saved_bytes > _STEPLESS_BYTES
+        if self._first is None:
+            # A step that is under way has been missed in part, and warms the profiler up.
+            self._keep_from(self._count + (self.source != AUTO))
 
     def _change_source(self, source: int) -> None:
         missed_the_start = self.source == MODEL and self._first != self._options.skip
@@ -117,32 +176,15 @@ class Schedule:
         self._journal.note(first_step=[self.source, self._first])
 
     def _end_step(self, time: int) -> None:
-        journal = self._journal
-        journal.put(RECORD.pack(self.source << OPERATION_BITS | STEP, journal.thread_track(), time))
+        self._journal.put(RECORD.pack(self.source << OPERATION_BITS | STEP, self._track, time))
         if cap := self._options.max_seconds:
             self._patience = max(cap, _LONG_STEP_FACTOR * (time - self._last_end) / 1e9)
         self._count, self._last_end = self._count + 1, time
 
+    @property
+    def _has_kept_a_step(self) -> bool:
+        return self._first is not None and self._count > self._first
+
     def _past(self, extra: int) -> bool:
         first, steps = self._first, self._options.steps
         return first is not None and steps is not None and self._count >= first + steps + extra
-
-    def _steer(self) -> None:
-        skip = self._options.skip
-        if self._past(1):  # one more, since ranges around the last step's end are still open
-            self._finish("steps")
-        elif not self._profilers.running:
-            if self._count >= skip - 1:
-                self.begin()
-        elif WARM_UP_STEPS_KEPT <= self._count < skip - 1:
-            self.pause("warm-up")
-        else:
-            self._profilers.extend(self._patience)
-
-    def pause(self, reason: str) -> None:
-        self._first = None
-        self._profilers.stop(reason)
-
-    def _finish(self, reason: str) -> None:
-        self.done = True
-        self._profilers.stop(reason)

@@ -6,14 +6,13 @@ import os
 import sys
 from time import monotonic_ns, time_ns
 
-from profkit.agent import spans
+from profkit.agent import home, spans
 from profkit.agent.home import Home, hide_handlers, hold_endings, release_endings
 from profkit.agent.imports import after_import
 from profkit.agent.journal import JOURNAL_SUFFIX, Journal, say
 from profkit.agent.options import AUTO, CALL, OPTIMIZER
 from profkit.agent.profilers import Profilers
 from profkit.agent.schedule import Schedule
-from profkit.agent.watch import Watch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,16 +21,15 @@ if TYPE_CHECKING:
 
     from profkit.agent.options import Options
     from profkit.agent.probes import Calls, HostMemory
-    from profkit.agent.profilers import Hook
+    from profkit.agent.profilers import Profiler
 
 _HOOKS = {"torch": "torch_hook", "paddle": "paddle_hook"}
 _OWN_PYTHON_TRACER = "PyTorch"
 # While no profiler runs, spans are only wanted if they are still open when one starts.
 _IDLE_BYTES, _LOADER_WORKER_BYTES = 2**22, 2**25
-_STEPLESS_BYTES = 2**24
 
 current: Session | None = None
-_attached: dict[str, Hook] = {}
+_attached: dict[str, Profiler] = {}
 
 
 class Session:
@@ -41,27 +39,23 @@ class Session:
         self, folder: str, options: Options, on_signal: Callable[[], None] | None = None
     ) -> None:
         global current
-        current = self
         self.folder, self.options, self.pid = folder, options, os.getpid()
         self.on_signal, self.has_optimizer = on_signal, False
         self._calls: Calls | None = None
         self._memory: HostMemory | None = None
-        self._refuses_profilers = self._saw_model = False
-        self.home = Home(self._terminate)
-        self.home.catch_endings(on_signal is not None)
+        self._refuses_profilers = self._has_asked = False
+        self._model_track = 0  # of the thread that called the model last
+        self.home = Home(self._answer, self._terminate)
         path = os.path.join(folder, f"{self.pid}-{monotonic_ns()}{JOURNAL_SUFFIX}")
         facts = {"pid": self.pid, "parent": os.getppid(), "start": monotonic_ns()}
         facts["wall_clock"] = time_ns() - monotonic_ns()
         self.journal = Journal(path, self._mute, process=facts, options=vars(options))
-        self._watch = Watch(
-            lambda: self._interrupt(self._time_up), lambda: self._interrupt(self._weigh)
-        )
-        self.profilers = Profilers(
-            options, self.journal, self.home.run, self._follow_profilers, self._watch
-        )
-        self.schedule = Schedule(options, self.journal, self.profilers)
+        self.profilers = Profilers(options, self.journal, self.home, self._follow_profilers)
+        self.schedule = Schedule(options, self.journal, self.profilers, self.home.knock)
         self.profilers.note_rank()
-        spans.journal, spans.on_step = self.journal, lambda: self.called(CALL, 0)
+        current = self
+        self.home.catch_endings(on_signal is not None)
+        spans.journal, spans.on_step = self.journal, self._end_a_step
         after_import("asyncio", _follow_tasks)
 
     def start(self) -> None:
@@ -72,8 +66,6 @@ class Session:
     def continue_in_child(self) -> None:
         """After a fork. A child's profiler waits for a model or a step: most are only helpers."""
         self.home.close()
-        for hook in self.profilers.running:
-            hook.drop_after_fork()
         self._close_probes()
         child = Session(self.folder, self.options)
         child.journal.note(forked=True, lazily=True)
@@ -90,30 +82,33 @@ class Session:
             current = spans.journal = spans.on_step = None
             self.schedule.close()
             self.journal.note(closed=monotonic_ns(), lazily=True)
-            self.profilers.stop("exit")
-            self._watch.close()
+            self.profilers.close("steps" if self.schedule.done else "exit")
+        self.home.ask(lambda: not self.profilers.running)
         self.home.close()
 
-    def add_framework(self, hook: Hook) -> None:
-        if self.options.device == "gpu" and not hook.has_gpu():
-            self.journal.note(no_gpu=hook.NAME)
+    def add_framework(self, profiler: Profiler) -> None:
+        if self.options.device == "gpu" and not profiler.has_gpu():
+            self.journal.note(no_gpu=profiler.NAME)
             raise SystemExit(2)
         if self._refuses_profilers:
             return
-        if self._calls and hook.NAME == _OWN_PYTHON_TRACER:
+        if self._calls and profiler.NAME == _OWN_PYTHON_TRACER:
             self._calls.close()
         with self.home:
             self.profilers.all_threads |= not self.home.is_here()
-            self.profilers.available.append(hook)
-            self.schedule.begin()
+            self.profilers.available.append(profiler)
+            self.schedule.wants_start = True
+        self.steer()
 
     def step_aside(self, framework: str) -> None:
         """Two profilers cannot run at once, and the program's own comes first."""
         with self.home:
             self.schedule.settle()
-        if self.profilers.available and not self.schedule.done:
+        self._steer_at_home()
+        if self.profilers.available and (self.profilers.running or not self.schedule.done):
             say(f"the program runs {framework}'s profiler itself, so only spans are recorded")
             self.journal.note(stepped_aside=framework)
+            self.schedule.done = False
         self._leave_frameworks()
 
     def become_loader_worker(self) -> None:
@@ -121,67 +116,84 @@ class Session:
         self.journal.note(loader_worker=True, lazily=True)
         self.journal.limit, spans.on_step = _LOADER_WORKER_BYTES, None
 
-    def gpu_started(self) -> None:
-        if self.options.device != "cpu":
-            with self.home:
-                self.profilers.restart()
-
     def model_begins(self) -> None:
-        if not self._saw_model:
-            self._saw_model = True
+        if not self.schedule.saw_model:
             with self.home:
-                self._find_the_work()
+                self.schedule.saw_model = True
+                self.schedule.wants_start |= self.schedule.source == AUTO
+                self._follow_this_thread()
+            self._steer_at_home()
             self.journal.note(first_model_call=monotonic_ns(), lazily=True)
+        else:
+            self.steer()
+        if not self.schedule.done and self.journal.size:
+            self._model_track = self.journal.thread_track()
+        self._end_if_asked()
 
     def called(self, source: int, key: int) -> None:
         time = monotonic_ns()
+        is_borrowed = in_backward()  # which may run on a thread of the framework's
         self.has_optimizer |= source == OPTIMIZER
-        if self.profilers.in_capture():
-            return
         with self.home:
-            if self.schedule.source == AUTO and not self._saw_model:
-                self._find_the_work()
-            self.schedule.called(source, key, time)
-        if self.options.stop and self.schedule.is_final(self.has_optimizer):
+            if self.schedule.counts(source):
+                self.schedule.wants_start |= not self.profilers.has_run
+                if not is_borrowed:
+                    self._follow_this_thread()
+                track = (is_borrowed and self._model_track) or self.journal.thread_track()
+                self.schedule.called(source, key, time, track)
+        if is_borrowed:
+            self.steer()
+        else:
+            self._steer_at_home()
+            self._end_if_asked()
+
+    def steer(self) -> None:
+        """Start or stop the profilers, if that is due and this is a safe point for it."""
+        if self.schedule.is_behind:
+            with self.home:
+                self.schedule.steer()
+
+    def _end_a_step(self) -> None:
+        home.shielded(lambda: self.called(CALL, 0))
+
+    def _steer_at_home(self) -> None:
+        """Home gets one short wait to give up a profiler that only it can stop."""
+        self.steer()
+        if not self.profilers.is_ours and self.schedule.is_behind and not self._has_asked:
+            self._has_asked = True
+            self.home.ask(lambda: self.profilers.is_ours)
+            self._has_asked = not self.profilers.is_ours
+            self.steer()
+
+    def _answer(self) -> None:
+        if current is self:
+            self.steer()
+        else:  # another thread has closed the recording
+            with self.home:
+                self.profilers.close("exit")
+
+    def _follow_this_thread(self) -> None:
+        self.profilers.all_threads |= not self.home.is_here()
+
+    def _end_if_asked(self) -> None:
+        is_over = self.options.stop and self.schedule.is_final(self.has_optimizer)
+        if is_over and not self.profilers.running:
             self.close()
             self.home.exit()
-
-    def _find_the_work(self) -> None:
-        """It may be in a forked child, or on a thread that the profiler does not follow."""
-        if not self.home.is_here() and not self.profilers.all_threads:
-            self.profilers.all_threads = True
-            self.profilers.restart()
-        if not self.profilers.has_run:
-            self.schedule.begin()
 
     def _leave_frameworks(self) -> None:
         with self.home:
             self._refuses_profilers = True
-            self.profilers.stop("left", save=False)
             self.profilers.available = []
             if not self.schedule.done:
                 self.journal.limit, spans.journal = None, self.journal
-
-    def _interrupt(self, action: Callable[[], None]) -> None:
-        with self.home:
-            self.home.run(lambda: None if self.profilers.in_capture() else action())
-
-    def _time_up(self) -> None:
-        if self._watch.is_due:
-            self.schedule.time_up()
-
-    def _weigh(self) -> None:
-        """Memory has grown with no step in sight. Saving the events shows if they are the cause."""
-        if self.schedule.source == AUTO and not self._saw_model:
-            self.profilers.restart()
-            if self.profilers.saved_bytes > _STEPLESS_BYTES:
-                self.schedule.pause("size")
+        self._steer_at_home()
 
     def _follow_profilers(self) -> None:
         self.home.catch_endings(bool(self.profilers.running or self.on_signal))
         if current is self and self.profilers.running:
             self.journal.limit, spans.journal = None, self.journal
-        elif self.profilers.has_run:
+        elif self.profilers.has_run and self.profilers.available:
             self.journal.limit = self.journal.size + _IDLE_BYTES
 
     def _mute(self) -> None:
@@ -211,6 +223,10 @@ class Session:
                 probe.close()
 
 
+def in_backward() -> bool:
+    return any(profiler.in_backward() for profiler in _attached.values())
+
+
 def _follow_tasks(asyncio: Any) -> None:
     # Until Python 3.14 asyncio keeps a dict of running tasks, which is quicker to test than to ask.
     spans.in_tasks = sys.version_info >= (3, 14) or asyncio.tasks._current_tasks
@@ -222,17 +238,18 @@ def _framework_imported(framework: Any) -> None:
         module = f"profkit.agent.{_HOOKS[name]}"
         try:
             __import__(module)
-            sys.modules[module].attach()
+            _attached[name] = sys.modules[module].attach()
         except Exception as error:  # another package of that name, or a release that is too old
             say(f"cannot record {name}: {error}")
             return
-        _attached[name] = sys.modules[module]
     if current:
         current.add_framework(_attached[name])
 
 
 def _after_fork() -> None:
     try:
+        for profiler in _attached.values():
+            profiler.after_fork()
         if current:
             current.continue_in_child()
     finally:

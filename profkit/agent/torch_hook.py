@@ -1,25 +1,18 @@
-"""PyTorch: its profiler, and where its programs' steps end."""
+"""PyTorch: where its programs' steps end, and the other points at which the recorder acts."""
 
 from __future__ import annotations
 
 import sys
-from contextlib import suppress
 from functools import partial, wraps
-from time import monotonic_ns
 from traceback import walk_stack
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
-from profkit.agent import session, spans, wrappers
+from profkit.agent import home, session, spans, torch_hazards, torch_profiler, wrappers
 from profkit.agent.imports import after_import
-from profkit.agent.journal import ENTER, EXIT, MODEL_KIND, say
-from profkit.agent.options import Options
-
-NAME, SUFFIX = "PyTorch", ".json"
+from profkit.agent.journal import ENTER, EXIT, MODEL_KIND
 
 torch: Any = sys.modules["torch"]
-_profile: Any = None
-_ours = False  # whether the profiler that is starting is profkit's
 _step_wrappers: set[tuple[str, int]] = set()
 
 
@@ -43,7 +36,7 @@ class _Eager:
     optimizer_ends = staticmethod(wrappers.optimizer_ends)
 
 
-def attach() -> None:
+def attach() -> ModuleType:
     from importlib import import_module
 
     optimizers, profiler = import_module("torch.optim.optimizer"), torch.autograd.profiler
@@ -57,15 +50,16 @@ def attach() -> None:
     _step_wrappers.update(_place(step.__code__) for step in (hooked, scaler.step))
     _follow_models()
     wrappers.before(torch.utils.data._utils.worker, "_worker_loop", wrappers.become_loader_worker)
-    wrappers.before(profiler.profile, "_prepare_trace", _step_aside_unless_ours)
+    wrappers.before(profiler.profile, "_prepare_trace", _make_way)
     for theirs in (profiler.emit_nvtx, profiler.emit_itt, torch.autograd.profiler_legacy.profile):
-        wrappers.before(theirs, "__enter__", _step_aside_unless_ours)
+        wrappers.before(theirs, "__enter__", _make_way)
     if torch.distributed.is_available():
         wrappers.before(torch.distributed, "destroy_process_group", _note_rank)
-    # Touching CUDA first would fix CUDA_VISIBLE_DEVICES before the program has set it, and would
-    # break its forks. So the profiler takes the GPU in when the program does.
-    if not torch.cuda.is_initialized():
-        torch.cuda._lazy_call(_gpu_started)
+    torch_hazards.follow_captures()
+    torch_hazards.follow_collectives(_steer, torch_profiler.is_running)
+    if not torch.cuda.is_initialized():  # the profiler waits for the program to start the GPU
+        torch.cuda._lazy_call(_steer)
+    return torch_profiler
 
 
 def _follow_models() -> None:
@@ -76,7 +70,8 @@ def _follow_models() -> None:
 
     @wraps(original)
     def _call_impl(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling() or thread.in_model:
+        # nn.DataParallel calls its replicas on threads of its own, inside the model's call.
+        if is_compiling() or thread.in_model or "_is_replica" in self.__dict__:
             return original(self, *args, **kwargs)
         name, counts = type(self).__name__, False
         try:
@@ -94,7 +89,15 @@ def _follow_models() -> None:
     wrapper: Any = _call_impl
 
     def hide_from(dynamo: Any) -> None:
-        dynamo.eval_frame.skip_code(wrapper.__code__)
+        for function in (
+            wrapper,
+            _steer,
+            torch_profiler.is_running,
+            *home.HANDLERS,
+            *torch_hazards.WRAPPERS,
+        ):
+            dynamo.eval_frame.skip_code(function.__code__)
+        home.shielded = dynamo.disable(home.shielded)
         for name, value in list(vars(_Eager).items()):
             if isinstance(value, staticmethod):
                 setattr(_Eager, name, staticmethod(dynamo.disable(value.__func__)))
@@ -111,9 +114,12 @@ def _is_step(module: Any, may_train: bool) -> bool:
     return isinstance(module, torch.jit.ScriptModule) or any(one is not None for one in weights)
 
 
-def _step_aside_unless_ours(profile: Any) -> None:
-    if session.current and not _ours and profile.enabled:
-        session.current.step_aside(NAME)
+def _make_way(profile: Any) -> None:
+    """The program is about to start a profiler of its own."""
+    if profile.enabled and not torch_profiler.is_starting():
+        if session.current:
+            session.current.step_aside(torch_profiler.NAME)
+        torch_profiler.make_way()
 
 
 def _note_rank(*_: Any, **__: Any) -> None:
@@ -121,79 +127,6 @@ def _note_rank(*_: Any, **__: Any) -> None:
         session.current.profilers.note_rank()
 
 
-_uses_gpu = False
-
-
-def _gpu_started() -> None:
-    global _uses_gpu
-    _uses_gpu = True
+def _steer() -> None:
     if session.current:
-        session.current.gpu_started()
-
-
-def has_gpu() -> bool:
-    return bool(torch.cuda.device_count())  # which asks NVML, and leaves CUDA alone
-
-
-def in_capture() -> bool:
-    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
-
-
-def start(options: Options, all_threads: bool) -> None:
-    global _profile, _ours
-    settings: dict[str, Any] = {}
-    if options.device != "cpu" and (_uses_gpu or torch.cuda.is_initialized()):
-        is_recent = torch.__version__ >= (2, 4)
-        settings = {"use_device": "cuda"} if is_recent else {"use_cuda": True}
-    if all_threads:
-        try:
-            config = torch._C._profiler._ExperimentalConfig(profile_all_threads=True)
-            settings["experimental_config"] = config
-        except TypeError:
-            say("this PyTorch records only the main thread, and the model runs on another")
-    # torch.profiler wraps this one, and would import the compiler: over a second.
-    profile = torch.autograd.profiler.profile(
-        use_kineto=True,
-        record_shapes=options.shapes,
-        profile_memory=options.memory,
-        with_stack=options.stacks,
-        **settings,
-    )
-    _ours = True
-    try:
-        _profile = profile.__enter__()
-    finally:
-        _ours = False
-
-
-def stop(path: str | None) -> None:
-    global _profile
-    profile, _profile = _profile, None
-    profile.__exit__(None, None, None)
-    if path:
-        profile.export_chrome_trace(path)
-
-
-def drop_after_fork() -> None:
-    """The child would collect events for ever. This forgets them, and does not touch CUPTI."""
-    autograd = torch._C._autograd
-    if autograd._profiler_enabled():
-        with suppress(RuntimeError):
-            autograd._disable_profiler_legacy(autograd._ProfilerDisableOptions(True, False))
-
-
-def tick(name: str) -> tuple[int, int]:
-    """An empty range, and times just before its start and just after its end."""
-    fast = getattr(torch._C._profiler, "_RecordFunctionFast", torch.profiler.record_function)
-    empty = fast(name)
-    before = monotonic_ns()
-    with empty:
-        pass
-    return before, monotonic_ns()
-
-
-def rank() -> tuple[int, int] | None:
-    distributed = torch.distributed
-    if distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    return None
+        home.shielded(session.current.steer)

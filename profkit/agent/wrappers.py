@@ -45,7 +45,7 @@ def become_loader_worker(*_: Any, **__: Any) -> None:
 def model_begins(is_step: Callable[[bool], bool]) -> bool:
     """Says whether the call counts. `is_step` is told if the program has made an optimizer."""
     thread.in_model = True
-    if not (now := session.current) or thread.optimizers:
+    if not (now := session.current) or thread.optimizers or session.in_backward():
         return False
     now.model_begins()
     may_train = now.has_optimizer and now.options.step_on != "model"

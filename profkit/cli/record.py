@@ -12,6 +12,7 @@ from click.core import ParameterSource
 
 from profkit.agent.options import CALL, MODEL, OPTIMIZER, STEP_SOURCES, Options
 from profkit.cli import start_numpy
+from profkit.cli.options import force_option
 from profkit.errors import ProfkitError
 
 if TYPE_CHECKING:
@@ -82,7 +83,8 @@ def _seconds(_ctx: click.Context, _param: click.Parameter, seconds: float) -> fl
 @click.option("--memory/--no-memory", default=True, help="Tensors' memory. [default: on]")
 @click.option("--stacks", is_flag=True, help="Also record Python calls. Slow.")
 @click.option("--host-memory", is_flag=True, help="Also record Python's and NumPy's memory. Slow.")
-def record(command: Sequence[str], output: str | None, **given: Any) -> int:
+@force_option
+def record(command: Sequence[str], output: str | None, force: bool, **given: Any) -> int:
     """Run COMMAND unchanged, and save a trace of some of its steps.
 
     It records PyTorch and Paddle through their own profilers, and profkit.span in any Python
@@ -97,12 +99,16 @@ def record(command: Sequence[str], output: str | None, **given: Any) -> int:
     chosen = any(source_of(key) != ParameterSource.DEFAULT for key in ("skip", "steps", "stop"))
     options = Options(**given, chosen_steps=chosen)
     output = output or time.strftime("run-%Y%m%d-%H%M%S.pb")
-    status, written = _run(command, output, options)
-    if written:
-        from profkit.cli.output import say
+    status, written = _run(command, output, options, force)
+    if not written and not status:
+        raise ProfkitError(
+            "nothing was recorded, so no file was written; it takes a Python program that runs "
+            "PyTorch, Paddle or profkit.span"
+        )
+    from profkit.cli.output import say
 
-        for line in _files_and_advice(output, written):
-            say(line)
+    for line in _files_and_advice(output, written) if written else ():
+        say(line)
     return status
 
 
@@ -111,18 +117,20 @@ def run_recorded(command: Sequence[str], output: str) -> tuple[int, list[str]]:
 
     It says what was recorded, but leaves the files and their warnings to the caller.
     """
-    status, written = _run(command, output, Options())
+    status, written = _run(command, output, Options(), force=False)
     return status, [one.path for one in written]
 
 
-def _run(command: Sequence[str], output: str, options: Options) -> tuple[int, list["Written"]]:
+def _run(
+    command: Sequence[str], output: str, options: Options, force: bool
+) -> tuple[int, list["Written"]]:
     start_numpy()
     from profkit.cli.output import clean_termination, refuse_to_overwrite, say
     from profkit.collector import files, program
 
     program.check_command(command)
     refuse_to_overwrite(output, [word.rpartition("=")[2] for word in command if word != "-"])
-    folder = files.make_folder(output)
+    folder = files.make_folder(output, force)
     try:
         status = program.run(command, folder, options)
     except OSError as error:
@@ -133,7 +141,7 @@ def _run(command: Sequence[str], output: str, options: Options) -> tuple[int, li
         return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN, []
     try:
         with clean_termination():
-            written = files.write_traces(folder, output, failed=status != 0)
+            written = files.write_traces(folder, output, status != 0, force)
     except (KeyboardInterrupt, SystemExit):
         say(f"stopped before the trace was written; what was recorded is kept in {folder}")
         raise
@@ -149,9 +157,8 @@ def _what_was_recorded(written: list["Written"], options: Options, status: int) 
     from profkit.model.units import counted
 
     if not written:
-        yield "nothing was recorded, so no file was written"
-        if not status:
-            yield "it takes a Python program that runs PyTorch, Paddle or profkit.span"
+        if status:
+            yield "nothing was recorded, so no file was written"
         return
     one = written[0]
     counts = {"operator call": one.operators, "kernel": one.kernels, "span": one.spans}

@@ -12,16 +12,21 @@ from typing import NamedTuple
 import numpy as np
 
 from profkit.agent.journal import CALL, JOURNAL_SUFFIX, MODEL_KIND
-from profkit.collector.process import Process
-from profkit.collector.segments import has_operators
+from profkit.collector.process import RECORDED, Process
+from profkit.collector.segments import has_operators, obstacles
 from profkit.errors import ProfkitError
 from profkit.formats import files
-from profkit.formats.detect import reader_for
+from profkit.formats.existing import Content, content_of
 from profkit.formats.journal.log import Log
-from profkit.formats.paddle import reader as paddle_reader
+from profkit.formats.keep import Keep
 from profkit.model.kinds import Kind
 from profkit.model.notices import Notices
 from profkit.model.trace import Trace
+
+_NO_KERNELS = (
+    "the program used a GPU, but no kernel was recorded; if these steps ran any, another profiler "
+    "such as Nsight or DCGM may hold the GPU's tracing, or this user may not be allowed to use it"
+)
 
 
 class Written(NamedTuple):
@@ -37,7 +42,7 @@ class Written(NamedTuple):
     warnings: Notices
 
 
-def make_folder(output: str) -> str:
+def make_folder(output: str, force: bool) -> str:
     """Journals go beside the output, where they can be found if nobody lives to convert them."""
     if files.output_format(output)[0] not in ("pb", "json"):
         raise ProfkitError(f"{output}: record to .pb or .json, which `profkit convert` can read")
@@ -46,10 +51,8 @@ def make_folder(output: str) -> str:
         raise ProfkitError(f"{output}: cannot write: it is a folder")
     if target.exists() and not os.access(target, os.W_OK):
         raise ProfkitError(f"{output}: cannot write: permission denied")
-    if not _may_replace(output):
-        raise ProfkitError(
-            f"{output}: this is not an earlier recording, so it is never overwritten"
-        )
+    if not force and not _may_replace(output):
+        raise ProfkitError(f"{output}: this is not an earlier recording; --force replaces it")
     try:
         return tempfile.mkdtemp(prefix=f"{target.name[:100]}.recording-", dir=target.parent)
     except FileNotFoundError:
@@ -60,14 +63,13 @@ def make_folder(output: str) -> str:
 
 def _may_replace(path: str) -> bool:
     """Only an earlier recording: `-o config.json` may name a file that the program needs."""
-    if not os.path.isfile(path) or not os.path.getsize(path):
-        return True
-    with suppress(ProfkitError), files.opened(path) as source:
-        return b'"profkit":{' in source.head or reader_for(source) is paddle_reader.read
-    return False
+    if (content := content_of(path)) == Content.OWN_TRACE:
+        with suppress(ProfkitError):
+            return RECORDED.items() <= files.read(path, Keep.TIMES).info.extra_info.items()
+    return content == Content.NOTHING
 
 
-def write_traces(folder: str, output: str, failed: bool) -> list[Written]:
+def write_traces(folder: str, output: str, failed: bool, force: bool) -> list[Written]:
     """Convert the journals in `folder`. It is removed, unless a trace could not be written."""
     if not os.path.isdir(folder):
         raise ProfkitError(f"{output}: the recording is lost: the program removed {folder}")
@@ -80,10 +82,12 @@ def write_traces(folder: str, output: str, failed: bool) -> list[Written]:
         processes = _with_a_trace([Process(log, Path(folder)) for log in logs])
         for path in _paths(output, [process.log for process in processes]):
             process = processes.pop(0)  # lets go of each rank's events in turn
-            written.append(_write(process, process.trace(failed), path))
+            written.append(_write(process, process.trace(failed), path, force))
     except ProfkitError as error:
         raise ProfkitError(f"{error}; what was recorded is kept in {folder}") from error
     shutil.rmtree(folder, ignore_errors=True)
+    if not written and not failed and (reasons := [r for log in logs for r in obstacles(log)]):
+        raise ProfkitError(f"nothing was recorded, because {reasons[0]}")
     return written
 
 
@@ -148,10 +152,14 @@ def _paths(output: str, logs: list[Log]) -> list[str]:
     return paths
 
 
-def _write(process: Process, trace: Trace, path: str) -> Written:
+def _write(process: Process, trace: Trace, path: str, force: bool) -> Written:
     wanted = path
-    while not _may_replace(path):  # the program has written it since
+    while not force and not _may_replace(path):  # the program has written it since
         path = ".profkit".join(split_suffix(path))
+    kernels = int(np.count_nonzero(trace.device.is_a(Kind.KERNEL)))
+    used_gpu = any(process.log.facts["used_gpu"]) and process.log.options.device != "cpu"
+    if used_gpu and process.segments and not kernels:
+        trace.warnings.add("no_kernels", _NO_KERNELS)
     trace.warnings.extend(files.write(trace, path))
     if path != wanted:
         trace.warnings.add("name_taken", f"{wanted} is another file, and was left alone")
@@ -168,7 +176,7 @@ def _write(process: Process, trace: Trace, path: str) -> Written:
         log.step_source,
         int(np.count_nonzero(host.is_a(Kind.OPERATOR) & ~is_span)),
         int(np.count_nonzero(is_span)),
-        int(np.count_nonzero(trace.device.is_a(Kind.KERNEL))),
+        kernels,
         was_bounded and log.step_source > 0 and not len(process.kept),
         process.stop_reason,
         trace.warnings,

@@ -19,6 +19,9 @@ from profkit.model.kinds import Kind, Role
 from profkit.model.notices import Notices
 from profkit.model.trace import Info, Trace, Window
 
+RECORDED = {"Recorded by": "profkit"}
+"""Tells an earlier recording, which may be replaced, from a trace that was converted."""
+
 
 @dataclass(eq=False)
 class Process:
@@ -29,20 +32,29 @@ class Process:
 
     @cached_property
     def segments(self) -> list[Segment]:
-        return segments.read(self.log, self.folder, self.warnings)
+        """If none could be started for the steps, the set-up's are not passed off for them."""
+        log, found = self.log, segments.read(self.log, self.folder, self.warnings)
+        if (reasons := segments.obstacles(log)) and not len(self._kept_of(found)):
+            self.warnings.add("events_lost", reasons[0], int(bool(log.step_source or not found)))
+            return [] if log.step_source else found
+        return found
 
     @cached_property
     def kept(self) -> Ints:
         """The numbers of the steps that were asked for and that the profiler saw whole."""
+        options = self.log.options
+        if options.chosen_steps and not self.log.facts["began"]:
+            return np.arange(len(self.log.step_rows))[options.skip :][: options.steps]
+        return self._kept_of(self.segments)
+
+    def _kept_of(self, found: list[Segment]) -> Ints:
         log, count = self.log, len(self.log.step_rows)
-        if log.options.chosen_steps and not log.facts["began"]:
-            return np.arange(count)[log.options.skip :][: log.options.steps]
         source, first = log.last("first_step") or (None, 0)
-        if not self.segments or source != log.step_source:
+        if not found or source != log.step_source:
             return np.arange(0)
         ends = log.value[log.step_rows]
         numbers = np.arange(first, min(first + (log.options.steps or count), count))
-        return numbers[ends[numbers] <= self.segments[-1].end]
+        return numbers[ends[numbers] <= found[-1].end]
 
     @property
     def stop_reason(self) -> str:
@@ -54,6 +66,7 @@ class Process:
         clock = Clock(log, found)
         main = max((one.trace for one in found), key=lambda trace: len(trace.host), default=None)
         info = describe(log, replace(main.info) if main else Info(PRODUCER))
+        info.extra_info = info.extra_info | RECORDED
         own = events.tables([log, *self.helpers], log.step_source == MODEL)
         own.info = info
         own.warnings.extend(self.warnings)

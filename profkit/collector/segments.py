@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from profkit import agent
-from profkit.agent.profilers import TICK
+from profkit.agent.profilers import OBSTACLES, TICK
 from profkit.errors import ProfkitError
 from profkit.formats import files
 from profkit.formats.chrome import generate, times
@@ -50,14 +50,24 @@ def read(log: Log, folder: Path, warnings: Notices) -> list[Segment]:
     segments = []
     for name, framework, start in log.facts["began"]:
         end, reason = ended.get(name, (0, ""))
-        if reason == "dropped":
+        if reason == "dropped" or log.facts["stepped_aside"]:
             continue
         try:
             segments.append(Segment(files.read(folder / name, Keep.EVERYTHING), start, end, reason))
         except ProfkitError:
-            cause = "could not save its trace" if reason else "was killed with the program"
+            cause = (
+                "could not save its trace" if reason else "had not stopped when the program died"
+            )
             warnings.add("events_lost", f"{framework}'s profiler {cause}: operators are missing")
     return segments
+
+
+def obstacles(log: Log) -> list[str]:
+    """Why a profiler that was wanted had still not started when the recording ended."""
+    latest = dict(log.facts["held_back"])
+    return [
+        f"{name}'s profiler did not run: {OBSTACLES[key]}" for name, key in latest.items() if key
+    ]
 
 
 def give_static_operators_roles(trace: Trace) -> None:

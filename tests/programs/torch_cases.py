@@ -69,14 +69,17 @@ def checkpointed():
 
 
 def interrupted_while_saving():
-    profile = torch.autograd.profiler.profile
+    autograd = torch._C._autograd
 
-    def stop(*args, plain=profile.__exit__):
+    def stop(plain=autograd._disable_profiler):
         signal.raise_signal(signal.SIGUSR1)
-        plain(*args)
+        return plain()
 
     signal.signal(signal.SIGUSR1, signal.default_int_handler)
-    with mock.patch.object(profile, "__exit__", stop), contextlib.suppress(KeyboardInterrupt):
+    with (
+        mock.patch.object(autograd, "_disable_profiler", stop),
+        contextlib.suppress(KeyboardInterrupt),
+    ):
         train(*build())
         raise AssertionError("the signal was lost")
 
