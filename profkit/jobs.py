@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from profkit.analysis.ranks.aligned import AlignedRanks
 from profkit.analysis.ranks.digest import Digest
-from profkit.enrich.selection import Bounds, select
+from profkit.enrich.selection import select
 from profkit.errors import ProfkitError
 from profkit.formats import files, folders
 from profkit.formats.folders import Failure
@@ -15,6 +15,7 @@ from profkit.formats.keep import Keep
 from profkit.formats.runs import Reduced, Run, runs_of
 from profkit.model.notices import Notice, Notices
 from profkit.model.ranks import listed
+from profkit.model.selection import Selection
 from profkit.model.trace import Trace
 from profkit.model.units import counted
 
@@ -89,14 +90,13 @@ def reduced(
     path: str,
     reduce: Callable[[Trace], Value],
     keep: Keep,
-    steps: Bounds | None = None,
-    window: Bounds | None = None,
+    selection: Selection,
 ) -> Reduced[Value] | Failure:
     try:
         trace = files.read(path, keep)
         if trace.span.start == trace.span.end:
             raise ProfkitError("the trace has no events")
-        return Reduced.of(path, trace, reduce(select(trace, steps, window)))
+        return Reduced.of(path, trace, reduce(select(trace, selection)))
     except ProfkitError as error:
         return Failure.of(path, error)
     except MemoryError:

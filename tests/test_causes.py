@@ -124,7 +124,7 @@ def test_a_device_whose_events_stop_early_is_not_taken_for_idle():
     machine.events = [e for e in machine.events if e["cat"] != "kernel" or e["ts"] < 90_000]
     result = explain(machine.trace(deviceProperties=A100))
     assert not list(result.tables[0])
-    assert "launches have no device event" in result.headline[1]
+    assert "left out as missing device events" in result.headline[0]
 
 
 def test_launches_still_queued_when_the_recording_ends_are_no_loss():

@@ -91,7 +91,8 @@ def test_a_lost_kernel_time_is_a_call_with_no_duration(tmp_path):
     found = report("summarize", path, "--view=kernels", "--view=devices")
     row = found["tables"]["kernels"][0]
     assert (row["calls"], row["total_ns"], row["min_ns"]) == (2, 4000, 4000)
-    assert found["tables"]["devices"][0]["idle_ns"] == 5000
+    (device,) = found["tables"]["devices"]
+    assert (device["idle_ns"], device["unrecorded_ns"]) == (3000, 2000)
     assert [warning["code"] for warning in found["warnings"]] == ["lost_device_time"]
 
 

@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from loops import GPU_MODEL, MODEL, Op, Range, blamed, changed, doubts, judged, loop, runs
 
-from profkit.analysis.diff import names, timing
+from profkit.analysis.diff import timing
 from profkit.analysis.diff.reduce import reduce
+from profkit.enrich import identity
 from support import by_name, span, trace_of
 
 SORT = Op("aten::sort", 800)
@@ -142,7 +143,7 @@ def test_warm_up_and_a_partial_last_step_are_left_out():
         return lambda number: {0: first, 6: last, 7: ()}.get(number, program)
 
     [run] = runs(cold(MODEL))
-    assert (run.steps, run.skipped_steps, run.step_ns) == (5, 3, 10**7)
+    assert (run.steps, run.skipped_steps, run.step_ns) == (6, 2, 10**7)
     assert blamed(BASE, [run]) == blamed([run], BASE) == []
     larger = changed(MODEL, "aten::add", time=2000, shapes=(64, 64))
     assert blamed([run], runs(cold(larger))) == [("aten::add", "other_shapes", 1000)]
@@ -195,7 +196,7 @@ def test_numbers_that_are_not_ids_stay():
         return runs((*MODEL, *(Range(f"layer{n}", 1000) for n in range(count))))
 
     assert blamed(layers(2), layers(3)) == [("layer2", "new", 1000)]
-    assert names.clean("/layer1/conv1/Conv") == "/layer1/conv1/Conv"
+    assert identity.clean("/layer1/conv1/Conv") == "/layer1/conv1/Conv"
 
 
 @pytest.mark.parametrize(
@@ -208,8 +209,10 @@ def test_numbers_that_are_not_ids_stay():
     ],
 )
 def test_paddles_spellings_of_an_operator_match(spellings):
-    assert len({names.identity("Paddle", name) for name in spellings}) == 1
-    assert names.identity("Paddle", "ReluGradNode") != names.identity("Paddle", "relu")
+    assert len({identity.spelling_of("Paddle").identity(name) for name in spellings}) == 1
+    assert identity.spelling_of("Paddle").identity("ReluGradNode") != identity.spelling_of(
+        "Paddle"
+    ).identity("relu")
 
 
 # Timing alone

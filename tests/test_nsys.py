@@ -155,7 +155,7 @@ def test_processes_share_no_ids_streams_or_gpu_numbers(tmp_path):
         export.call(1, pid, pid + 5, pid=pid)
         export.kernel("k", 1, 100, 100 + pid, pid=pid)
     trace = read(export, tmp_path)
-    assert list(trace.text(trace.host.name[trace.launcher])) == ["in 10", "in 20", "in 30"]
+    assert list(trace.text(trace.host.name[trace.device.owner])) == ["in 10", "in 20", "in 30"]
     assert [stream[:2] for stream in trace.streams] == [(1, 7), (0, 7), (0, "7 of process 30")]
 
 

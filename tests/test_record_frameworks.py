@@ -16,6 +16,7 @@ import profkit
 from profkit.agent import profilers
 from profkit.agent.profilers import TICK
 from profkit.collector import segments
+from profkit.enrich.steps import steps_of
 from profkit.formats import files
 from profkit.formats.keep import Keep
 from profkit.model.events import HostEvents
@@ -52,8 +53,8 @@ def by_step(path, name):
     trace = files.read(path, Keep.TIMES)
     assert not trace.warnings
     named = trace.name_matches(trace.host.name, name.__eq__)
-    counts = (int(named[row : trace.stop[row]].sum()) for row in trace.steps)
-    return dict(zip(trace.step_numbers.tolist(), counts, strict=True))
+    counts = (int(named[row : trace.stop[row]].sum()) for row in steps_of(trace).row)
+    return dict(zip(steps_of(trace).number.tolist(), counts, strict=True))
 
 
 def parents(path, name):

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from profkit.analysis.groups import Groups
-from profkit.analysis.tensor_cores import Verdict, verdict
 from profkit.analysis.views import VIEWS
+from profkit.enrich.vocabulary import TensorCores, uses_tensor_cores
+from profkit.model.groups import Groups
 from support import (
     SAMPLES,
     alloc,
@@ -123,8 +123,10 @@ def test_sm_efficiency_is_filled_sms_over_step_time(tmp_path):
 
 
 def test_distributed_adds_up(path):
-    keys = ("elapsed_ns", "compute_ns", "communication_ns", "overlap_ns", "exposed_ns", "other_ns")
-    assert picked(rows(path, "distributed"), *keys) == [(1050, 400, 200, 40, 160, 490)] * 2
+    keys = ("step_ns", "compute_ns", "communication_ns", "overlap_ns", "exposed_ns", "other_ns")
+    found = rows(path, "distributed")
+    assert picked(found, *keys) == [(1050, 400, 200, 40, 160, 490), (1000, 400, 200, 40, 160, 440)]
+    assert picked(found, "elapsed_ns") == [(1050,)] * 2
 
 
 def test_copies_have_bytes_and_bandwidth(path):
@@ -249,7 +251,7 @@ def test_percentiles_equal_numpys(pairs):
 
 
 KERNELS = {
-    Verdict.YES: [
+    TensorCores.YES: [
         "volta_fp16_s884gemm_fp16_128x128_ldg8_f2f_nn",
         "sm90_xmma_gemm_bf16bf16_bf16f32_f32_tn_n_tilesize128x128x64_warpgroupsize1x1x1",
         "sm80_xmma_fprop_implicit_gemm_tf32f32_tf32f32_f32_nhwckrsc_nchw_tensor16x8x8_kernel",
@@ -259,7 +261,7 @@ KERNELS = {
         "cudnn_generated_fort_native_sdpa_sm90_flash_fprop_wgmma_f16_knob_7",
         "Cijk_Alik_Bljk_BBS_BH_MT128x128x64_MI16x16x16x1_SN",
     ],
-    Verdict.NO: [
+    TensorCores.NO: [
         "sm80_xmma_gemm_f32f32_f32f32_f32_nn_n_tilesize64x64x8_stage3_ffma_aligna4",
         "volta_sgemm_128x64_nn",
         "void cutlass::Kernel<cutlass_80_simt_sgemm_256x128_8x4_nn_align1>(Params)",
@@ -268,13 +270,13 @@ KERNELS = {
         "Cijk_Ailk_Bljk_SB_MT64x64x8_SE_K1",
         "void Eigen::internal::EigenMetaKernel<Eigen::TensorConversionOp<float, bool>>",
     ],
-    Verdict.UNKNOWN: ["triton_tem_fused_mm_0", "my_custom_kernel", "fused_moe_kernel"],
+    TensorCores.UNKNOWN: ["triton_tem_fused_mm_0", "my_custom_kernel", "fused_moe_kernel"],
 }
 
 
 @pytest.mark.parametrize("answer", KERNELS)
 def test_tensor_cores_by_kernel_name(answer):
-    assert {name: verdict(name) for name in KERNELS[answer]} == dict.fromkeys(
+    assert {name: uses_tensor_cores(name) for name in KERNELS[answer]} == dict.fromkeys(
         KERNELS[answer], answer
     )
 

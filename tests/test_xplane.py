@@ -16,6 +16,7 @@ from exports import (
 )
 
 from profkit.analysis.views import VIEWS
+from profkit.enrich.steps import steps_of
 from profkit.formats import files
 from profkit.formats.chrome.dialects import xla
 from profkit.formats.keep import Keep
@@ -180,7 +181,7 @@ def test_tpu():
 def test_hosts_in_one_file_share_no_threads_devices_or_ids():
     trace = read_bytes(b"".join(gpu_planes()) * 2)
     assert (len(trace.threads), len({stream.device for stream in trace.streams})) == (2, 2)
-    assert trace.gpu_total_ns[trace.steps].tolist() == [2030, 2030]
+    assert trace.gpu_total_ns[steps_of(trace).row].tolist() == [2030, 2030]
 
 
 @pytest.mark.parametrize(
@@ -219,7 +220,7 @@ def test_json_at_the_event_cap_says_so(monkeypatch):
 def test_a_cut_file_keeps_its_whole_planes(tmp_path):
     host, gpu = gpu_planes()
     trace = read_bytes(host + gpu[:50])
-    assert (len(trace.steps), len(trace.device), "cut_short" in trace.warnings) == (1, 0, True)
+    assert (len(steps_of(trace)), len(trace.device), "cut_short" in trace.warnings) == (1, 0, True)
     assert "cut short" in refusal("summarize", saved(tmp_path, host[:50]))
 
 

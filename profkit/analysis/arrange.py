@@ -28,6 +28,7 @@ def name_test(pattern: str) -> Callable[[str], bool]:
 def _column(table: Table, asked: str) -> str | None:
     """A column by its key, with or without the unit, or by its heading."""
     stem = re.sub(r"[\s_-]+", "_", asked.lower().replace("%", " pct").strip())
+    stem = "step_ns" if stem == "step_time" else stem
     keys = (side + stem + suffix for side in ("", "cpu_") for suffix in _UNIT_SUFFIXES)
     return next((key for key in keys if key in table.columns), None)
 

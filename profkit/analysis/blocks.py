@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from profkit.analysis import keys
-from profkit.analysis.groups import Groups, percent
 from profkit.analysis.memory import NOT_RECORDED, allocated_level, owner_of, range_of, rows_by_place
 from profkit.analysis.views import Request
 from profkit.model import tree
 from profkit.model.arrays import Array, Ints, lookup, objects, run_starts, sort_order
+from profkit.model.groups import Groups, percent
 from profkit.model.kinds import Role
 from profkit.model.table import Table, measured
 from profkit.model.trace import Trace

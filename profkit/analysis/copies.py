@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from profkit.analysis.groups import Groups, percent, ratio
 from profkit.analysis.views import Request
 from profkit.model.arrays import objects
+from profkit.model.groups import Groups, percent, ratio
 from profkit.model.kinds import Kind, Repair, Role
 from profkit.model.table import Table, measured
 from profkit.model.trace import Trace
@@ -12,7 +12,7 @@ from profkit.model.trace import Trace
 
 def copies(trace: Trace, request: Request) -> Table:
     events = trace.device.take(trace.device.is_a(Kind.COPY, Kind.FILL))
-    groups = Groups(events.kind, events.name)
+    groups = Groups(events.kind, events.name, events.role)
     size = trace.detail_numbers(events.details, "bytes")
     sized, timed = np.isfinite(size), events.repair != Repair.UNTIMED
     size = np.where(sized, size, 0)

@@ -2,62 +2,75 @@
 
 import numpy as np
 
-from profkit.analysis.groups import Groups, percent
 from profkit.analysis.memory import device_places, peak_levels
-from profkit.analysis.tensor_cores import Verdict, verdicts
 from profkit.analysis.views import Request
+from profkit.enrich import device_time
+from profkit.enrich.launches import lost_launches
+from profkit.enrich.step_times import periods, step_times
+from profkit.enrich.vocabulary import TensorCores, tensor_cores
 from profkit.model import intervals
-from profkit.model.arrays import Array, Ints, Mask, objects
-from profkit.model.kinds import WORK_KINDS, Kind, Role
+from profkit.model.arrays import Array, Floats, Ints, Mask, append, find, objects, sum_by
+from profkit.model.groups import Groups, percent, ratio
+from profkit.model.intervals import Intervals
+from profkit.model.kinds import Kind
 from profkit.model.table import Table, as_column
 from profkit.model.trace import Trace
+from profkit.model.units import time_text
 
 
 def devices(trace: Trace, request: Request) -> Table:
-    rows = np.flatnonzero(trace.device.is_a(*WORK_KINDS))
+    rows, numbers = np.flatnonzero(trace.is_work), device_time.working_devices(trace)
     work, groups = trace.device.take(rows), Groups(trace.device_number[rows])
-    numbers = trace.device_number[rows[groups.example]].tolist()
-    spans = intervals.of(work.start, work.end, groups.of_row)
-    is_kernel = work.is_a(Kind.KERNEL)
-    is_collective = is_kernel & (work.role == Role.COLLECTIVE)
-    compute = intervals.merge(spans.take(is_kernel & ~is_collective))
-    communication = intervals.merge(spans.take(is_collective))
+    is_kernel, answer = work.is_a(Kind.KERNEL), tensor_cores(trace)[rows]
+    kernel_ns = groups.sum(work.duration, is_kernel)
 
-    def total(spans: intervals.Intervals) -> Ints:
-        return intervals.total(spans, len(groups))
+    def total(spans: Intervals) -> Ints:
+        """Of merged intervals, for each device."""
+        return sum_by(find(numbers, spans.group), spans.end - spans.start, len(numbers))
 
     def kernel_share(which: Mask) -> Array:
         return percent(groups.sum(work.duration, which & is_kernel), kernel_ns)
 
-    start, end = trace.active
-    within = intervals.of(
-        np.clip(work.start, start, end), np.clip(work.end, start, end), spans.group
+    # With no device work these are the host's times, but then there is no row to put them in.
+    compute = device_time.compute(trace) if len(rows) else device_time.busy(trace)
+    communication = device_time.communication(trace) if len(rows) else compute
+    overlap = (
+        total(intervals.intersect(compute, communication))
+        if len(communication.start)
+        else 0 * numbers
     )
-    busy_within, kernel_ns = total(within), groups.sum(work.duration, is_kernel)
-    filled = np.minimum(trace.detail_numbers(work.details, "blocks_per_sm"), 1)
+    in_steps = _steps_time(trace, numbers)
+
+    def within(spans: Intervals) -> Ints:
+        covered = intervals.covered_in_group(spans, in_steps)
+        return sum_by(find(numbers, in_steps.group), covered, len(numbers))
+
+    busy, unrecorded = (
+        within(device_time.busy(trace.whole)),
+        within(device_time.unrecorded(trace.whole)),
+    )
+    observed = total(in_steps) - unrecorded
     occupancy = trace.detail_numbers(work.details, "occupancy")
-    kernel_time_within = groups.sum(within.end - within.start, is_kernel)
-    answer = verdicts(trace)[rows]
 
     stated = {_number(one, "id"): one for one in trace.info.device_properties}
     places, peaks = device_places(trace), peak_levels(trace)
-    properties = [stated.get(number, {}) for number in numbers]
+    properties = [stated.get(number, {}) for number in numbers.tolist()]
     columns = {
         "device": objects(f"gpu:{number}" for number in numbers),
         "name": objects(str(one["name"]) if one.get("name") else None for one in properties),
-        "utilization_pct": percent(busy_within, end - start),
-        "busy_ns": total(spans),
-        "idle_ns": end - start - busy_within,
-        "kernel_ns": total(intervals.union(compute, communication)),
+        "utilization_pct": percent(busy, observed),
+        "busy_ns": total(device_time.busy(trace)),
+        "idle_ns": observed - busy,
+        "unrecorded_ns": unrecorded,
+        "kernel_ns": total(compute) + total(communication) - overlap,
         "compute_ns": total(compute),
         "communication_ns": total(communication),
-        "overlap_ns": total(intervals.intersect(compute, communication)),
+        "overlap_ns": overlap,
         "kernels": groups.sum(is_kernel),
-        "sm_efficiency_pct": groups.mean(filled, within.end - within.start)
-        * percent(kernel_time_within, end - start),
+        "sm_efficiency_pct": 100 * ratio(_filled_ns(trace, numbers, in_steps), observed),
         "occupancy_pct": 100 * groups.mean(occupancy, work.duration),
-        "tensor_core_pct": kernel_share(answer == Verdict.YES),
-        "tensor_core_unknown_pct": kernel_share(answer == Verdict.UNKNOWN),
+        "tensor_core_pct": kernel_share(answer == TensorCores.YES),
+        "tensor_core_unknown_pct": kernel_share(answer == TensorCores.UNKNOWN),
         "peak_allocated_bytes": as_column([peaks.get(places.get(n, "")) for n in numbers]),
         "memory_bytes": as_column([_number(one, "total_global_memory") for one in properties]),
         "sm_count": as_column([_number(one, "sm_count") for one in properties]),
@@ -69,15 +82,53 @@ def devices(trace: Trace, request: Request) -> Table:
         ),
     }
     shown = ["device", "utilization_pct", "busy_ns", "idle_ns"]
-    shown += ["communication_ns", "overlap_ns"] if is_collective.any() else []
+    shown += ["communication_ns", "overlap_ns"] if len(communication.start) else []
     shown += ["tensor_core_pct", "sm_efficiency_pct", "occupancy_pct", "name"]
     shown += ["tensor_core_unknown_pct", "compute_ns", "kernels", "memory_bytes"]
     notes = [] if len(rows) else ["The trace has no device work."]
     if (copying := int(work.duration[~is_kernel].sum())) > kernel_ns.sum():
         share = copying / work.duration.sum()
         notes.append(f"Copies and fills are {share:.0%} of device time: see --view copies.")
+    if unrecorded.any():
+        lost = lost_launches(trace.whole).is_lost
+        notes.append(
+            f"{lost.sum():,} of {len(lost):,} launches have no device event. The "
+            f"{time_text(unrecorded.sum())} in which their work may have run is not counted."
+        )
     notes += _cpu_notes(trace)
     return Table("devices", "Devices", columns, shown, notes, limit=None, upright=True)
+
+
+def _steps_time(trace: Trace, numbers: Ints) -> Intervals:
+    """For each device, the time of all steps, or else the window that the user chose."""
+    start, end, _ = periods(trace, step_times(trace))
+    if trace.part and trace.part.clips_work and not trace.phase:
+        start, end = np.array(trace.span)[:, None]
+    start, end, _ = intervals.merge(intervals.of(start, end))
+    count = len(numbers)
+    return intervals.of(np.tile(start, count), np.tile(end, count), np.repeat(numbers, len(start)))
+
+
+def _filled_ns(trace: Trace, numbers: Ints, within: Intervals) -> Floats:
+    """Time weighted by the share of SMs that the running kernels can fill, which is at most all."""
+    times = np.full(len(numbers), np.nan)
+    fills = np.minimum(trace.detail_numbers(trace.device.details, "blocks_per_sm"), 1)
+    if not np.isfinite(fills).any():
+        return times
+    for position, number in enumerate(numbers):
+        own = trace.device.is_a(Kind.KERNEL) & (trace.device_number == number)
+        kernels, fill = trace.device.take(own), fills[own]
+        if not kernels.duration[known := np.isfinite(fill)].any():
+            continue
+        fill[~known] = np.average(fill[known], weights=kernels.duration[known])
+        moments = append(kernels.start, kernels.end)
+        order = np.argsort(moments, kind="stable")
+        level = np.clip(np.cumsum(append(fill, -fill)[order]), 0, 1)[:-1]
+        stretches = moments[order[:-1]], moments[order[1:]]
+        times[position] = (
+            level * intervals.covered(within.take(within.group == number), *stretches)
+        ).sum()
+    return times
 
 
 def _number(properties: dict[str, object], key: str) -> int | None:

@@ -55,15 +55,10 @@ def events(trace: Trace, request: Request) -> Table:
 
     parts = [
         listed(host, 0, threads, host.thread, host.parent),
-        listed(device, len(host), streams, device.stream, _launched_by(trace)),
+        listed(device, len(host), streams, device.stream, trace.charged_to),
         listed(frames, first_frame, threads, frames.thread, frame_parent),
         listed(timers, first_frame + len(frames), threads, timers.thread, timers.parent),
     ]
     columns = {key: np.concatenate([part.pop(key) for part in parts]) for key in list(parts[0])}
     shown = ["name", "start_ns", "duration_ns", "kind", "parent", "repair", "track", "gpu_total_ns"]
     return Table("events", "Events", columns, shown).sort("start_ns", descending=False)
-
-
-def _launched_by(trace: Trace) -> Ints:
-    """The event that made the launch says more than `cudaLaunchKernel` does."""
-    return np.where(trace.launcher >= 0, trace.launcher, trace.device.launch)

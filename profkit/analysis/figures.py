@@ -10,16 +10,18 @@ from profkit.analysis.explain import explain
 from profkit.analysis.flame import flame
 from profkit.analysis.levels import levels
 from profkit.analysis.memory import rows_by_place
-from profkit.analysis.stages import find_stages, host_time_by_step
 from profkit.analysis.steps import steps
 from profkit.analysis.views import Request
+from profkit.enrich.stages import host_time_by_step
+from profkit.enrich.steps import steps_of
 from profkit.errors import ProfkitError
 from profkit.model.arrays import Ints, Mask, run_starts
 from profkit.model.kinds import Role
 from profkit.model.table import Report, Table
 from profkit.model.trace import Trace
 
-MAX_POINTS, MAX_PLACES = 4000, 16
+MAX_POINTS = 4000  # a few for each pixel of a wide chart
+MAX_PLACES = 16  # every GPU of a large machine, and more than a legend can tell apart
 
 
 def figures(trace: Trace, report: Report) -> list[Table]:
@@ -49,9 +51,10 @@ def _explanation(trace: Trace) -> list[Table]:
 
 def step_times(trace: Trace) -> Table:
     table = steps(trace, Request())
-    by_stage = host_time_by_step(trace, find_stages(trace))
+    by_stage = host_time_by_step(trace)
     table.columns["other_ns"] = by_stage[Role.NONE]
-    if (sum(by_stage.values()) > table.columns["host_ns"]).any():
+    marked = steps_of(trace)
+    if (sum(by_stage.values()) > marked.end - marked.start).any():
         table.notes.append("Stages ran at once on several threads, so they outgrow their step.")
     return replace(table, name="step_times")
 

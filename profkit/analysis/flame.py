@@ -5,15 +5,16 @@ import re
 import numpy as np
 
 from profkit.analysis import keys
-from profkit.analysis.groups import Groups
 from profkit.analysis.tree import with_modules
 from profkit.model import tree
 from profkit.model.arrays import Array, Interner, Ints, Mask, inverse, lookup, objects, sum_by
-from profkit.model.kinds import WORK_KINDS, Kind, Role
+from profkit.model.groups import Groups
+from profkit.model.kinds import Kind, Role
 from profkit.model.table import TreeTable, measured
 from profkit.model.trace import Trace
 
-MAX_NODES, MAX_DEPTH = 1500, 48
+MAX_NODES = 1500  # more would be narrower than a pixel
+MAX_DEPTH = 48  # more would not fit a screen
 _TIMES = ("cpu_total_ns", "device_total_ns")
 Columns = dict[str, Array]
 
@@ -45,11 +46,11 @@ def _merged(trace: Trace) -> tuple[Columns, Ints]:
     """One row for each distinct path of thread, host events and device event, and its parent."""
     host, device = trace.host, trace.device
     drawn = ~host.is_a(Kind.MARK) & (host.depth < MAX_DEPTH)
-    rows, work = np.flatnonzero(drawn), np.flatnonzero(device.is_a(*WORK_KINDS))
+    rows, work = np.flatnonzero(drawn), np.flatnonzero(trace.is_work)
     threads = (f"thread {name}" if name.isdigit() else name for name in keys.thread_names(trace))
     tops = objects([*threads, "(launch not recorded)"])
     position = inverse(rows, len(host)) + len(tops)  # row -1 goes under the last of `tops`
-    launcher = np.where(trace.launcher >= 0, trace.launcher, device.launch)
+    launcher = trace.charged_to
     launched = tree.subtree_sums(trace.stop, launcher, trace.work_ns)
     parent = np.concatenate(
         [

@@ -3,10 +3,11 @@
 import numpy as np
 
 from profkit.analysis import keys
-from profkit.analysis.groups import Groups, percent
-from profkit.analysis.tensor_cores import Verdict, verdicts
 from profkit.analysis.views import Request
+from profkit.enrich.launches import launches
+from profkit.enrich.vocabulary import TensorCores, tensor_cores
 from profkit.model.arrays import Array, lookup, objects
+from profkit.model.groups import Groups, percent
 from profkit.model.kinds import Kind, Repair
 from profkit.model.table import Table
 from profkit.model.trace import Details, Trace
@@ -22,15 +23,16 @@ def _launch_text(details: Details) -> str:
 
 def kernels(trace: Trace, request: Request) -> Table:
     rows = np.flatnonzero(trace.device.is_a(Kind.KERNEL))
-    events = trace.device.take(rows)
+    events, (time, thread, _) = trace.device.take(rows), launches(trace)
     makers = {
         "operator": lambda: keys.host_names(
-            trace, lookup(trace.operator_of, events.launch, -1), "(no operator)"
+            trace, lookup(trace.operator_of, events.owner, -1), "(no operator)"
         ),
         "launch": lambda: keys.by_details(
             trace, events.details, _launch_text, "Launch configurations were not recorded."
         ),
-        "step": lambda: keys.by_step(trace, trace.launch_time[rows], trace.launch_thread[rows]),
+        "step": lambda: keys.by_step(trace, time[rows], thread[rows]),
+        "phase": lambda: keys.by_phase(trace, time[rows], thread[rows]),
     }
     extra = {name: makers[name]() for name in request.group_by}
     groups = Groups(events.name, *(key.number for key in extra.values()))
@@ -39,7 +41,7 @@ def kernels(trace: Trace, request: Request) -> Table:
     def weighted(key: str) -> Array:
         return groups.mean(trace.detail_numbers(events.details, key), duration)
 
-    answers = objects(answer.name.lower() for answer in Verdict)
+    answers = objects(answer.name.lower() for answer in TensorCores)
     columns: dict[str, Array] = {
         "name": trace.text(events.name[groups.example]),
         **{name: key.shown(groups.example) for name, key in extra.items()},
@@ -47,7 +49,7 @@ def kernels(trace: Trace, request: Request) -> Table:
         "total_ns": total,
         "total_pct": percent(total),
         **groups.spread("", duration, events.repair != Repair.UNTIMED),
-        "tensor_cores": answers[verdicts(trace)[rows[groups.example]]],
+        "tensor_cores": answers[tensor_cores(trace)[rows[groups.example]]],
         "occupancy_pct": 100 * weighted("occupancy"),
         "blocks_per_sm": weighted("blocks_per_sm"),
         "warps_per_sm": weighted("warps_per_sm"),

@@ -2,16 +2,21 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from profkit.enrich.launches import launches
+from profkit.enrich.shapes import shapes
+from profkit.enrich.step_times import step_times
+from profkit.enrich.steps import steps_of
 from profkit.model import tree
 from profkit.model.arrays import MISSING, Array, Interner, Ints, append, lookup, objects
-from profkit.model.kinds import Kind
+from profkit.model.kinds import ITERATIONS, PHASES, Kind, Role, among
 from profkit.model.trace import Details, Trace, unnumbered
+from profkit.model.units import time_text
 
-_STACK_FRAMES = 64
+_STACK_FRAMES = 64  # deep recursion would otherwise make a cell as long as the trace
 
 
 class Key(NamedTuple):
@@ -24,18 +29,23 @@ class Key(NamedTuple):
 
 
 def host_names(trace: Trace, rows: Ints, otherwise: str | None = None) -> Key:
-    """The names of host rows, with all steps under one, and `otherwise` for row -1."""
+    """The names of host rows, with all steps of a phase under one, and `otherwise` for row -1."""
     texts = Interner[str | None]()
     host = trace.host
     is_step = lookup(host.kind, rows, -1) == Kind.STEP
-    used, position = np.unique(2 * lookup(host.name, rows, -1) + is_step, return_inverse=True)
+    role = lookup(host.role, rows, Role.NONE)
+    mark = np.where(is_step & among(role, ITERATIONS), role, is_step)
+    name = lookup(host.name, rows, -1).astype(np.int64)
+    used, position = np.unique(len(Role) * name + mark, return_inverse=True)
 
-    def text(name: int, is_step: int) -> str | None:
+    def text(name: int, mark: int) -> str | None:
         if name < 0:
             return otherwise
-        return unnumbered(trace.names[name]) if is_step else trace.names[name]
+        if mark in ITERATIONS:
+            return f"{phase_names()[mark] or 'empty'} step"
+        return unnumbered(trace.names[name]) if mark else trace.names[name]
 
-    numbers = texts.numbers(text(*divmod(key, 2)) for key in used.tolist())
+    numbers = texts.numbers(text(*divmod(key, len(Role))) for key in used.tolist())
     return Key(numbers[position], objects(texts))
 
 
@@ -49,8 +59,37 @@ def by_thread(trace: Trace, rows: Ints) -> Key:
 
 
 def by_step(trace: Trace, time: Ints, thread: Ints) -> Key:
-    note = None if len(trace.steps) else "The trace has no steps to group by."
-    return Key(trace.step_at(time, thread) + 1, append(MISSING, trace.step_numbers), note)
+    steps = steps_of(trace)
+    note = None if len(steps) else "The trace has no steps to group by."
+    return Key(steps.at(time, thread) + 1, append(MISSING, steps.number), note)
+
+
+def phase_names() -> Array:
+    """For each role, the name of the phase that it is, or None."""
+    return objects(role.name.lower() if role in PHASES else None for role in Role)
+
+
+def by_phase(trace: Trace, time: Ints, thread: Ints) -> Key:
+    steps = steps_of(trace)
+    note = None if steps.phase.any() else "Only the steps of an inference server have phases."
+    return Key(lookup(steps.phase, steps.at(time, thread), Role.NONE), phase_names(), note)
+
+
+BY_TIME = {"step": by_step, "phase": by_phase}
+
+
+def outside_steps(trace: Trace) -> list[str]:
+    """Notes on the device work that belongs to no step."""
+    earlier = launches(trace).earlier
+    outside = {
+        "before the recording began": earlier,
+        "outside every step": ~earlier & (step_times(trace).of_work < 0),
+    }
+    return [
+        f"{time_text(time)} of device work was launched {when}."
+        for when, which in outside.items()
+        if (time := int(trace.work_ns[which].sum()))
+    ]
 
 
 def by_details(trace: Trace, details: Ints, describe: Callable[[Details], str], note: str) -> Key:
@@ -61,27 +100,15 @@ def by_details(trace: Trace, details: Ints, describe: Callable[[Details], str], 
     return Key(numbers[position], objects(texts), None if any(texts) or not texts else note)
 
 
-def shapes_text(details: Details) -> str:
-    """Such as `[32,128] [128,10]`. Inputs that are no tensors are left out."""
-
-    def compact(value: Any) -> str:
-        return re.sub(r"\s", "", str(value))
-
-    shapes = details.get("shapes")
-    if isinstance(shapes, dict):
-        inputs = sorted((key, value) for key, value in shapes.items() if isinstance(value, list))
-        return " ".join(f"{key}={''.join(map(compact, value))}" for key, value in inputs if value)
-    if isinstance(shapes, list) and shapes:
-        return " ".join(compact(shape) for shape in shapes if shape) or "[]"
-    return ""
-
-
 def by_shape(trace: Trace, rows: Ints) -> Key:
     note = (
         "Input shapes were not recorded. PyTorch needs record_shapes=True; "
         "Paddle records none in dynamic graphs from 2.6, or at all from 3.0."
     )
-    return by_details(trace, trace.host.details[rows], shapes_text, note)
+    texts, (distinct, of_details) = Interner[str | None](), shapes(trace)
+    used, position = np.unique(of_details[trace.host.details[rows]], return_inverse=True)
+    numbers = texts.numbers(str(distinct[number]) or None for number in used.tolist())
+    return Key(numbers[position], objects(texts), None if any(texts) or not texts else note)
 
 
 def by_stack(trace: Trace, rows: Ints) -> Key:

@@ -3,18 +3,22 @@
 import numpy as np
 
 from profkit.analysis import keys
-from profkit.analysis.groups import Groups
 from profkit.analysis.views import Request
+from profkit.enrich.derived import derived
+from profkit.enrich.device_time import working_devices
+from profkit.enrich.steps import steps_of
 from profkit.model import tree
 from profkit.model.arrays import MISSING, Array, Ints, lookup, runs, stable_order
-from profkit.model.kinds import WORK_KINDS, Kind, Role
+from profkit.model.groups import Groups
+from profkit.model.kinds import Kind, Role
 from profkit.model.table import Table, Trend, measured
 from profkit.model.trace import Trace
 
 NOT_RECORDED = "Memory was not recorded. PyTorch and Paddle need profile_memory=True."
-_STRETCHES = 40
+_STRETCHES = 40  # the width of a sparkline
 
 
+@derived
 def rows_by_place(trace: Trace) -> dict[str, Ints]:
     """The memory events of each place, in time order."""
     name = trace.memory.name
@@ -22,6 +26,7 @@ def rows_by_place(trace: Trace) -> dict[str, Ints]:
     return dict(sorted((trace.names[name[order[r.start]]], order[r]) for r in runs(name[order])))
 
 
+@derived
 def allocated_level(trace: Trace) -> Ints:
     """The bytes in use after each memory event. Old files have no total, so it is summed."""
     memory, level = trace.memory, trace.memory.allocated.copy()
@@ -39,8 +44,7 @@ def peak_levels(trace: Trace) -> dict[str, int]:
 
 def device_places(trace: Trace) -> dict[int, str]:
     """The place of each working device. ROCm numbers one GPU differently in the two."""
-    working = np.flatnonzero(np.bincount(trace.device.stream[trace.device.is_a(*WORK_KINDS)]))
-    numbers = sorted({trace.streams[stream].device for stream in working})
+    numbers = working_devices(trace).tolist()
     places = [place for place in rows_by_place(trace) if place.startswith("gpu:")]
     if len(places) == len(numbers):
         return dict(zip(numbers, sorted(places, key=lambda p: (len(p), p)), strict=True))
@@ -75,7 +79,7 @@ def _reserved_change(trace: Trace) -> Ints:
 def memory(trace: Trace, request: Request) -> Table:
     events = trace.memory
     name = keys.host_names(trace, owner_of(trace), "(no operator)")
-    extra = {key: keys.by_step(trace, events.start, events.thread) for key in request.group_by}
+    extra = {key: keys.BY_TIME[key](trace, events.start, events.thread) for key in request.group_by}
     groups = Groups(events.name, name.number, *(key.number for key in extra.values()))
     used = np.where(events.role == Role.RESERVE, 0, events.change)
     reserved = _reserved_change(trace)
@@ -118,7 +122,7 @@ def peaks(trace: Trace, request: Request) -> Table:
 
     for place, at in rows_by_place(trace).items():
         peak = at[np.argmax(level[at])]
-        step = trace.step_at(events.start[[peak]], events.thread[[peak]])
+        step = steps_of(trace).at(events.start[[peak]], events.thread[[peak]])
         rows.append(
             {
                 "place": place,
@@ -127,7 +131,7 @@ def peaks(trace: Trace, request: Request) -> Table:
                 "initial_bytes": _initial(trace, level, at[0]),
                 "final_bytes": level[at[-1]],
                 "peak_time_ns": events.start[peak] - trace.origin,
-                "step": trace.step_numbers[step[0]] if step[0] >= 0 else None,
+                "step": steps_of(trace).number[step[0]] if step[0] >= 0 else None,
                 "name": keys.host_names(trace, owner[[peak]]).values[0],
                 "process_peak_allocated_bytes": largest(events.peak_allocated[at]),
                 "process_peak_reserved_bytes": largest(events.peak_reserved[at]),

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from profkit.analysis import keys
-from profkit.analysis.groups import Groups, percent
-from profkit.analysis.tensor_cores import Verdict, verdicts
 from profkit.analysis.views import Request
+from profkit.enrich.step_times import active
+from profkit.enrich.vocabulary import TensorCores, tensor_cores
 from profkit.model import intervals, tree
 from profkit.model.arrays import MISSING, Array, Ints, lookup, sum_by
+from profkit.model.groups import Groups, percent
 from profkit.model.kinds import Kind
 from profkit.model.table import Table, measured
 from profkit.model.trace import Trace
@@ -27,6 +28,7 @@ class _Calls:
             "thread": lambda: keys.by_thread(trace, rows),
             "stack": lambda: keys.by_stack(trace, rows),
             "step": lambda: keys.by_step(trace, trace.host.start[rows], trace.host.thread[rows]),
+            "phase": lambda: keys.by_phase(trace, trace.host.start[rows], trace.host.thread[rows]),
         }
         self.keys = {name: makers[name]() for name in request.group_by}
         self.name = trace.host.name[rows]
@@ -73,24 +75,22 @@ def operators(trace: Trace, request: Request) -> Table:
     table.columns["cpu_own_ns"] = groups.sum(trace.uncovered_ns(above)[rows])
     group_of = np.full(len(host) + 1, -1, np.int32)
     group_of[rows] = groups.of_row
-    owner = group_of[lookup(trace.operator_of, device.launch, -1)]
+    owner = group_of[lookup(trace.operator_of, device.owner, -1)]
     for side, time in (("gpu", trace.kernel_ns), ("device", trace.work_ns)):
         own = sum_by(owner, time, len(groups))
         table.columns[f"{side}_own_ns"] = measured(own, trace.has_device_work)
-    on_tensor_cores = sum_by(owner, trace.kernel_ns * (verdicts(trace) == Verdict.YES), len(groups))
+    on_tensor_cores = sum_by(
+        owner, trace.kernel_ns * (tensor_cores(trace) == TensorCores.YES), len(groups)
+    )
     table.columns["tensor_core_pct"] = percent(on_tensor_cores, table.columns["gpu_own_ns"])
     if not len(rows):
         return replace(_with_shares(table, "self", "own"), notes=["The trace has no operators."])
     table = _with_shares(_with_remainders(trace, table, owner), "self", "own")
 
-    # Where phases or ranges inside operators do the work, self time is only the glue.
-    has_phases = host.is_a(Kind.PHASE).any() and Kind.PHASE not in trace.operator_kinds
-    launched_within = (table.columns["gpu_own_ns"] != table.columns["gpu_self_ns"]).any()
-    lead = "own" if has_phases or launched_within else "self"
-    cpu = [f"cpu_{lead}_ns", f"cpu_{lead}_pct", "cpu_total_ns"]
-    gpu = [f"gpu_{lead}_ns", f"gpu_{lead}_pct", "gpu_total_ns"] if (owner >= 0).any() else []
-    if lead == "own":
-        table.notes.append("Own time is an operator's total less that of the operators inside it.")
+    # Own time leads, because self time is only the glue where phases or ranges do the work.
+    cpu = ["cpu_own_ns", "cpu_own_pct", "cpu_total_ns"]
+    gpu = ["gpu_own_ns", "gpu_own_pct", "gpu_total_ns"] if (owner >= 0).any() else []
+    table.notes.append("Own time is an operator's total less that of the operators inside it.")
     first, second = (gpu, cpu) if gpu else (cpu, [])
     rest = ["cpu_mean_ns", "cpu_p90_ns", "cpu_max_ns", "cpu_min_ns"]
     rest += ["gpu_mean_ns", "device_total_ns", "tensor_core_pct"] if gpu else []
@@ -132,7 +132,7 @@ def _with_remainders(trace: Trace, table: Table, owner: Ints) -> Table:
 def _by_name(trace: Trace, request: Request, name: str, title: str, *kinds: Kind) -> Table:
     table = _Calls(trace, np.flatnonzero(trace.host.is_a(*kinds)), request).table(name, title)
     table = _with_shares(table, "self")
-    start, end = trace.active
+    start, end = active(trace)
     table.columns["of_steps_pct"] = percent(table.columns["cpu_total_ns"], end - start)
     table.shown = [*table.shown, "cpu_total_ns", "cpu_self_ns", "cpu_self_pct", "cpu_mean_ns"]
     table.shown = [*table.shown, "gpu_total_ns", "cpu_max_ns", "cpu_p90_ns", "of_steps_pct"]

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from profkit.analysis.groups import Groups, percent
 from profkit.analysis.views import Request
 from profkit.model import intervals
 from profkit.model.events import Slices
+from profkit.model.groups import Groups, percent
 from profkit.model.kinds import Kind, Role
 from profkit.model.table import Row, Table
 from profkit.model.trace import Trace

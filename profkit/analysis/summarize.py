@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from importlib import import_module
 
-import numpy as np
-
 from profkit.analysis.arrange import arrange
-from profkit.analysis.steps import step_trend
+from profkit.analysis.steps import in_words, step_trend
 from profkit.analysis.views import VIEWS, Request
+from profkit.enrich.selection import only_chosen_phase
+from profkit.enrich.step_times import step_times
+from profkit.enrich.steps import steps_of
 from profkit.errors import ProfkitError
 from profkit.model.table import Report, Table
 from profkit.model.trace import Trace
@@ -30,6 +31,7 @@ def view(trace: Trace, name: str, request: Request) -> Table:
     """One view with the groupings that apply to it, neither filtered nor shortened."""
     group_by = tuple(key for key in dict.fromkeys(request.group_by) if key in VIEWS[name].group_by)
     module = import_module(f"profkit.analysis.{VIEWS[name].module}")
+    trace = only_chosen_phase(trace) if trace.phase else trace
     table: Table = getattr(module, name)(trace, request._replace(group_by=group_by))
     return table
 
@@ -71,17 +73,10 @@ def headline(trace: Trace) -> list[str]:
     if info.rank is not None:
         facts.append(f"rank {info.rank}" + (f" of {info.world_size}" if info.world_size else ""))
     lines = [", ".join(facts) + "."]
-    times, numbers = np.sort(trace.host.duration[trace.steps]), trace.step_numbers
-    if len(times) > 1:
-        median = (times[len(times) // 2] + times[(len(times) - 1) // 2]) / 2
-        lines.append(
-            f"{len(times):,} steps ({numbers[0]} to {numbers[-1]}): median {time_text(median)}, "
-            f"from {time_text(times[0])} to {time_text(times[-1])}."
-        )
-    elif len(times):
-        lines.append(f"Step {numbers[0]} took {time_text(times[0])}.")
+    if has_steps := len(steps_of(trace)):
+        lines.append(in_words(step_times(trace)))
     absent = {
-        "steps": len(times),
+        "steps": has_steps,
         "device work": trace.has_device_work,
         "memory": len(trace.memory),
     }

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from profkit.analysis import keys
-from profkit.analysis.groups import Groups, percent
 from profkit.analysis.views import Request
 from profkit.enrich import build
 from profkit.model import tree as trees
 from profkit.model.arrays import Array, Ints, append, inverse, lookup, objects, pack
 from profkit.model.events import HostEvents, MemoryEvents
-from profkit.model.kinds import LEAF_KINDS, WORK_KINDS, Kind, Role
+from profkit.model.groups import Groups, percent
+from profkit.model.kinds import LEAF_KINDS, Kind, Role
 from profkit.model.notices import Notices
 from profkit.model.table import TreeTable, measured
 from profkit.model.trace import Trace
@@ -24,7 +24,9 @@ def with_modules(trace: Trace) -> Trace:
         return trace
     modules.kind[:] = Kind.INTERNAL
     device = trace.device.take(np.arange(len(trace.device)))
-    device.launch = np.where(device.launch >= 0, device.launch + len(modules), -1).astype(np.int32)
+    # Work that its launch does not charge to the event around it keeps its owner.
+    device.owner[device.owner == lookup(trace.host.parent, device.launch, -1)] = -1
+    device.relink(append(np.arange(len(trace.host)) + len(modules), -1).astype(np.int32))
     nested = replace(
         trace,
         host=HostEvents.join([modules, trace.host]),
@@ -33,6 +35,7 @@ def with_modules(trace: Trace) -> Trace:
         timers=HostEvents.of(),
         memory=MemoryEvents.of(),
         warnings=Notices(),
+        part=None,
     )
     return build.assemble(nested)
 
@@ -43,7 +46,7 @@ def _merged(
     """Merge host `rows`, whose `parent` rows are among them, and the device events `work`."""
     host, device = trace.host, trace.device
     position = inverse(rows, len(host))
-    parent = np.concatenate([position[parent], position[trace.launcher[work]]])
+    parent = np.concatenate([position[parent], position[trace.device.owner[work]]])
     depth = trees.depths(parent)
     host_name = keys.host_names(trace, rows)
     name = np.concatenate([host_name.number, len(host_name.values) + device.name[work]])
@@ -79,8 +82,7 @@ def _merged(
     above = lookup(path, parent[example], -1)
     for side in ("cpu", "device"):
         times = columns[f"{side}_total_ns"]
-        tops = int(np.maximum(times[above < 0], 0).sum())
-        columns[f"{side}_of_parent_pct"] = percent(times, lookup(times, above, tops))
+        columns[f"{side}_of_parent_pct"] = percent(times, lookup(times, above, 0))
     order = trees.preorder(above, columns["depth"])
     return {key: values[order] for key, values in columns.items()}
 
@@ -98,8 +100,8 @@ def tree(trace: Trace, request: Request) -> TreeTable:
 def detail(trace: Trace, request: Request) -> TreeTable:
     host = trace.host
     rows = np.flatnonzero((trace.operator_of >= 0) & ~host.is_a(*LEAF_KINDS))
-    in_operator = lookup(trace.operator_of, trace.launcher, -1) >= 0
-    work = np.flatnonzero(in_operator & trace.device.is_a(*WORK_KINDS))
+    in_operator = lookup(trace.operator_of, trace.device.owner, -1) >= 0
+    work = np.flatnonzero(in_operator & trace.is_work)
     parent = np.where(trace.is_operator[rows], -1, host.parent[rows])
     columns = _merged(trace, rows, parent, work, by_thread=False)
     side = "device" if len(work) else "cpu"

@@ -13,23 +13,27 @@ class View(NamedTuple):
     needs_details: bool = False
 
 
-_BY_CALL = ("shape", "thread", "stack", "step")
+_BY_CALL = ("shape", "thread", "stack", "step", "phase")
 
 VIEWS = {
     "operators": View("operators", "host and device time by operator", _BY_CALL),
     "detail": View("tree", "the phases and kernels under each operator"),
-    "kernels": View("kernels", "device time by kernel", ("operator", "launch", "step"), True),
+    "kernels": View(
+        "kernels", "device time by kernel", ("operator", "launch", "step", "phase"), True
+    ),
     "copies": View("copies", "copies and fills, with bytes and bandwidth", (), True),
-    "runtime": View("operators", "CUDA and HIP API calls", ("thread", "stack", "step")),
-    "ranges": View("operators", "your own ranges", ("thread", "stack", "step")),
-    "internals": View("operators", "the framework's own ranges", ("thread", "stack", "step")),
+    "runtime": View("operators", "CUDA and HIP API calls", ("thread", "stack", "step", "phase")),
+    "ranges": View("operators", "your own ranges", ("thread", "stack", "step", "phase")),
+    "internals": View(
+        "operators", "the framework's own ranges", ("thread", "stack", "step", "phase")
+    ),
     "tree": View("tree", "the call tree, by module where there are modules", ("thread",)),
     "overview": View("overview", "time by kind of event", ("category",)),
     "steps": View("steps", "one row a step"),
     "stages": View("stages", "Dataloader, Forward, Backward and Optimization", ("step",)),
     "devices": View("devices", "how busy and how well used each GPU was", (), True),
     "distributed": View("distributed", "communication against computation, by step"),
-    "memory": View("memory", "allocations and frees by operator", ("step",)),
+    "memory": View("memory", "allocations and frees by operator", ("step", "phase")),
     "peaks": View("memory", "the most memory in use at each place"),
     "at_peak": View("blocks", "what held that memory"),
     "allocations": View("blocks", "each allocation, and what freed it"),

@@ -104,7 +104,8 @@ def _job(
 
     file_format, codec = files.output_format(target, to)
     # Whole traces set the clocks, since a step or two may hold too few collectives.
-    found = ranks.find(sources, ranks.Reading(digest, Keep.DETAILS, options.Part(), scheduler))
+    whole = options.Part(step_name=part.step_name)
+    found = ranks.find(sources, ranks.Reading(digest, Keep.DETAILS, whole, scheduler))
     if found.lone_trace:
         _trace(found.lone_trace, target, to, part)
         return

@@ -63,6 +63,7 @@ def _is_program(word: str) -> bool:
 )
 @options.row_options
 @options.part_options
+@options.phase_option
 @options.style_options
 def cost(
     traces: Sequence[str],
@@ -134,7 +135,7 @@ def _measure(samples: "Samples", paths: Sequence[str], part: options.Part) -> "N
         trace = reading.read(path, Keep.TIMES, options.Part(strict=part.strict))
         warnings.extend(trace.warnings)
         try:
-            samples.add(trace, os.path.basename(path), [(part.steps, part.window)])
+            samples.add(trace, os.path.basename(path), [part.selection])
         except ProfkitError as error:
             raise ProfkitError(f"{display_name(path)}: {error}") from error
         del trace  # before the next one is read

@@ -66,6 +66,7 @@ def _parsed(parse: Callable[[str], object]) -> Callable[[Any, Any, Any], object]
 @click.option("--filter", metavar="TEXT", help="List only these names. The verdict stays.")
 @click.option("--top", type=click.IntRange(0), metavar="N", help="List N changes; 0 for all.")
 @options.part_options
+@options.phase_option
 @options.style_options
 @rank_options.scheduler
 def diff(first: str, second: str | None, save: str | None, **given: Any) -> None:

@@ -36,6 +36,7 @@ VIEWS = ("findings", "what_if", "breakdown", "idle", "operators", "critical_path
 )
 @click.option("--top", type=click.IntRange(0), metavar="N", help="Show N rows a table; 0 for all.")
 @options.part_options
+@options.phase_option
 @options.style_options
 @rank_options.scheduler
 def explain(

@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 from profkit.analysis.ranks.digest import Digest
 from profkit.cli import output, reading
-from profkit.cli.options import Bounds, Part
+from profkit.cli.options import Part
 from profkit.enrich.selection import select
 from profkit.errors import ProfkitError
 from profkit.formats import files
@@ -15,6 +15,7 @@ from profkit.formats.runs import Run
 from profkit.jobs import Found
 from profkit.model.notices import Notice, Notices
 from profkit.model.ranks import listed
+from profkit.model.selection import Bounds, Selection
 
 
 class Timeline:
@@ -46,7 +47,7 @@ class Timeline:
             with reading.progress_bar(one.path) as progress:
                 trace = files.read(one.path, Keep.EVERYTHING, progress)
             try:
-                trace = select(trace, *self._own_part(rank))
+                trace = select(trace, self._own_part(rank))
             except ProfkitError as error:
                 outside[rank] = error
             else:
@@ -57,7 +58,7 @@ class Timeline:
         if outside:
             self._warn(f"left out {listed(list(outside))}: {outside[min(outside)]}")
 
-    def _own_part(self, rank: int) -> tuple[Bounds | None, Bounds | None]:
+    def _own_part(self, rank: int) -> Selection:
         """The steps and the window count as on the merged timeline."""
 
         def less(bounds: Bounds | None, amount: int) -> Bounds | None:
@@ -66,4 +67,5 @@ class Timeline:
             return (bounds[0] or 0) - amount, None if bounds[1] is None else bounds[1] - amount
 
         late_by = self._run[rank].value.origin + self._offsets[rank] - self._start
-        return less(self._part.steps, self._step_shifts[rank]), less(self._part.window, late_by)
+        steps, window, step_name, _ = self._part.selection
+        return Selection(less(steps, self._step_shifts[rank]), less(window, late_by), step_name)

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import click
 
+from profkit.model.selection import PHASE_NAMES, Bounds, Selection
+
 Command = TypeVar("Command", bound=Callable[..., Any])
-Bounds = tuple[int | None, int | None]
 
 FORMATS = ("table", "json", "csv", "markdown", "html")
 
@@ -18,6 +19,12 @@ class Part(NamedTuple):
     steps: Bounds | None = None
     window: Bounds | None = None
     strict: bool = False
+    step_name: str | None = None
+    phase: str | None = None
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(self.steps, self.window, self.step_name, self.phase)
 
 
 class Style(NamedTuple):
@@ -71,7 +78,7 @@ def _all_of(*decorators: Callable[[Command], Command]) -> Callable[[Command], Co
 
 
 def part_options(command: Command) -> Command:
-    """Adds `steps`, `window` and `strict`."""
+    """Adds `steps`, `window`, `step_name` and `strict`."""
     return _all_of(
         click.option(
             "--steps",
@@ -85,8 +92,20 @@ def part_options(command: Command) -> Command:
             callback=_window,
             help="Only this time from the trace's start, as in 20ms:1.5s.",
         ),
+        click.option(
+            "--step-name",
+            metavar="NAME",
+            help="Take each range of this name as a step. A * stands for any text.",
+        ),
         click.option("--strict", is_flag=True, help="Exit with status 2 on any warning."),
     )(command)
+
+
+phase_option = click.option(
+    "--phase",
+    type=click.Choice(PHASE_NAMES),
+    help="Use this phase of an inference server, not the one with the most steps.",
+)
 
 
 def row_options(command: Command) -> Command:

@@ -42,9 +42,7 @@ def read_all(paths: Sequence[str], how: Reading[Value]) -> jobs.Results[Value]:
 
 
 def _reduce_all(paths: list[str], how: Reading[Value]) -> list[Reduced[Value] | Failure]:
-    task = partial(
-        jobs.reduced, reduce=how.reduce, keep=how.keep, steps=how.part.steps, window=how.part.window
-    )
+    task = partial(jobs.reduced, reduce=how.reduce, keep=how.keep, selection=how.part.selection)
     if how.scheduler:
         results = cluster.each(task, paths, how.scheduler, output.say)
     else:

@@ -27,7 +27,7 @@ def read(path: str, keep: Keep, part: Part) -> Trace:
         trace = files.read(path, keep, progress)
     warn(name, trace.warnings, part.strict)
     try:
-        return select(trace, part.steps, part.window)
+        return select(trace, part.selection)
     except ProfkitError as error:
         raise ProfkitError(f"{name}: {error}") from error
 

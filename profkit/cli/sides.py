@@ -5,12 +5,12 @@ import sys
 
 from msgspec import structs
 
-from profkit.analysis.diff.names import without_private
 from profkit.analysis.diff.reduce import reduce
 from profkit.cli import ranks, reading
 from profkit.cli.options import Part
 from profkit.cli.output import clean_termination, refuse_to_overwrite, warn
 from profkit.cli.ranks import Reading
+from profkit.enrich.identity import without_private
 from profkit.enrich.selection import select
 from profkit.errors import ProfkitError
 from profkit.formats import baseline, files, folders
@@ -67,7 +67,7 @@ def read_file(path: str, part: Part, warnings: Notices) -> list[Run]:
         trace = reader_for(source)(source, Keep.DETAILS)
     _warn(name, trace.warnings, part, warnings)
     try:
-        return [reduce(select(trace, part.steps, part.window))]
+        return [reduce(select(trace, part.selection))]
     except ProfkitError as error:
         raise ProfkitError(f"{name}: {error}") from error
 

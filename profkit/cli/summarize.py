@@ -38,6 +38,7 @@ _TRACE_LIST = _listing("Views", {name: view.about for name, view in VIEWS.items(
 )
 @options.row_options
 @options.part_options
+@options.phase_option
 @options.style_options
 @rank_options.scheduler
 def summarize(

@@ -14,6 +14,7 @@ import numpy as np
 from profkit.agent.journal import CALL, JOURNAL_SUFFIX, MODEL_KIND
 from profkit.collector.process import RECORDED, Process
 from profkit.collector.segments import has_operators, obstacles
+from profkit.enrich.steps import steps_of
 from profkit.errors import ProfkitError
 from profkit.formats import files
 from profkit.formats.existing import Content, content_of
@@ -172,7 +173,7 @@ def _write(process: Process, trace: Trace, path: str, force: bool) -> Written:
     return Written(
         path,
         trace.info.producer,
-        trace.step_numbers[[0, -1]].tolist() if len(trace.steps) else [],
+        steps_of(trace).number[[0, -1]].tolist() if len(steps_of(trace)) else [],
         log.step_source,
         int(np.count_nonzero(host.is_a(Kind.OPERATOR) & ~is_span)),
         int(np.count_nonzero(is_span)),

@@ -1,23 +1,15 @@
 """From a reader's unordered events to the event tree: repairs, nesting and launch links."""
 
-import re
-
 import numpy as np
 
+from profkit.enrich.launches import PAUSE_NS
+from profkit.enrich.vocabulary import copy_direction, exchanges_data
 from profkit.model import repair, tree
 from profkit.model.arrays import INT_MIN, Ints, find, inverse, last_not_after, lookup, sort_order
 from profkit.model.events import HostEvents
 from profkit.model.kinds import LEAF_KINDS, Kind, Role
 from profkit.model.trace import Trace
 
-_COLLECTIVE_KERNEL = re.compile(r"[nrx]ccl|msccl", re.IGNORECASE)
-_COPY_DIRECTIONS = {  # A is a CUDA array, which lies on the device
-    Role.HOST_TO_DEVICE: re.compile(r"H(?:to|To|2)[DA]|HostToDevice"),
-    Role.DEVICE_TO_HOST: re.compile(r"[DA](?:to|To|2)H|DeviceToHost"),
-    Role.DEVICE_TO_DEVICE: re.compile(r"[DA](?:to|To|2)[DA]|DeviceToDevice"),
-    Role.PEER_TO_PEER: re.compile(r"P(?:to|To|2)P|Peer"),
-    Role.HOST_TO_HOST: re.compile(r"H(?:to|To|2)H|HostToHost"),
-}
 _SLICE_KINDS = (Kind.STAGE, Kind.PHASE, Kind.RANGE, Kind.INTERNAL, Kind.COMMUNICATION)
 
 
@@ -38,20 +30,22 @@ def assemble(
     `clock_zero` is the time that the producer writes when it has none.
     """
     device, memory = trace.device, trace.memory
-    _give_device_roles(trace)
+    _give_roles_by_name(trace)
     repair.move_lost_host_times(trace, clock_zero)
     repair.mark_lost_device_times(trace, clock_zero)
     repair.trim_inflated_kernels(trace)
     repair.close_open_slices(trace)
 
     if stored_tree:
-        _follow_parents(trace)
+        order = _follow_parents(trace)
     else:
-        _nest_host(trace, children_first, external_id)
+        order = _nest_host(trace, children_first)
         _place_memory(trace)
     _nest(trace.frames, children_first)
     trace.frames.depth = tree.depths(trace.frames.parent)
     _link_launches(trace)
+    _find_owners(trace, None if external_id is None else external_id[order])
+    _give_roles_by_owner(trace)
     repair.place_untimed(trace)
     for table in (device, memory, trace.timers, trace.counters):
         if (table.start[1:] < table.start[:-1]).any():
@@ -61,14 +55,27 @@ def assemble(
     return trace
 
 
-def _give_device_roles(trace: Trace) -> None:
-    """These names come from the device libraries, so every producer has the same."""
+def _give_roles_by_name(trace: Trace) -> None:
     device = trace.device
-    roles = {Kind.KERNEL: {Role.COLLECTIVE: _COLLECTIVE_KERNEL}, Kind.COPY: _COPY_DIRECTIONS}
-    for kind, patterns in roles.items():
-        rows = np.flatnonzero(device.is_a(kind))
-        for role, pattern in patterns.items():
-            device.role[rows[trace.name_matches(device.name[rows], pattern.search)]] = role
+    kernels, copies = (np.flatnonzero(device.is_a(kind)) for kind in (Kind.KERNEL, Kind.COPY))
+    device.role[kernels[trace.name_matches(device.name[kernels], exchanges_data)]] = Role.COLLECTIVE
+    names, position = np.unique(device.name[copies], return_inverse=True)
+    direction = np.array(list(map(copy_direction, trace.text(names))), np.int8)[position]
+    device.role[copies] = np.where(direction, direction, device.role[copies])
+
+
+def _give_roles_by_owner(trace: Trace) -> None:
+    """A kernel that a collective launched communicates, unless its name says that it does not."""
+    host, device = trace.host, trace.device
+    is_collective = host.role == Role.COLLECTIVE
+    rows = np.flatnonzero(device.is_a(Kind.KERNEL) & (device.role != Role.COLLECTIVE))
+    if not len(rows) or not is_collective.any():
+        return
+    # An operator inside a collective, such as a copy into its buffer, is work of its own.
+    decides = tree.nearest(host.parent, is_collective | host.is_a(Kind.OPERATOR))
+    rows = rows[lookup(is_collective, lookup(decides, device.owner[rows], -1), False)]
+    is_local = trace.name_matches(device.name[rows], lambda name: exchanges_data(name) is False)
+    device.role[rows[~is_local]] = Role.COLLECTIVE
 
 
 def _nest(events: HostEvents, children_first: bool) -> Ints:
@@ -79,15 +86,13 @@ def _nest(events: HostEvents, children_first: bool) -> Ints:
     return order
 
 
-def _nest_host(trace: Trace, children_first: bool, external_id: Ints | None) -> None:
+def _nest_host(trace: Trace, children_first: bool) -> Ints:
     host = trace.host
     order = _nest(host, children_first)
-    _relink(trace, order)
+    trace.relink(inverse(order, len(order)))
     _count_crossings(trace)
-    if external_id is not None and _settle_border_launches(host, external_id, order):
-        _follow_parents(trace)
-    else:
-        host.depth = tree.depths(host.parent)
+    host.depth = tree.depths(host.parent)
+    return order
 
 
 def _count_crossings(trace: Trace) -> None:
@@ -111,30 +116,33 @@ def _count_crossings(trace: Trace) -> None:
         trace.warnings.add("crossing_slices", message, crossed.sum())
 
 
-def _settle_border_launches(host: HostEvents, external_id: Ints, order: Ints) -> bool:
-    """Give each zero-length runtime call on an operator's border to the operator it names."""
-    calls = np.flatnonzero(host.is_a(Kind.RUNTIME) & (host.start == host.end))
-    named = external_id[order[calls]]
+def _find_owners(trace: Trace, external_id: Ints | None) -> None:
+    """Work is charged to the event around its launch, unless the launch names another."""
+    host, device = trace.host, trace.device
+    is_call = lookup(host.kind, device.launch, -1) == Kind.RUNTIME
+    around = np.where(is_call, lookup(host.parent, device.launch, -1), device.launch)
+    device.owner = np.where(device.owner >= 0, device.owner, around)
+    if external_id is None:
+        return
+    named = np.where(is_call, lookup(external_id, device.launch, 0), 0)
     # Some releases repeat the correlation id here, which names no operator.
-    usable = (named > 0) & (named != host.correlation[calls])
-    calls, named = calls[usable], named[usable]
-    if not len(calls):
-        return False
-    owners = np.flatnonzero(~host.is_a(*LEAF_KINDS))
-    owner = lookup(owners, find(external_id[order[owners]], named), -1)
-    at = host.start[calls]
-    moves = (
-        (owner >= 0)
-        & (owner != host.parent[calls])
-        & (host.thread[owner] == host.thread[calls])
-        & (host.start[owner] <= at)
-        & (at <= host.end[owner])
+    rows = np.flatnonzero(
+        (named > 0) & (named != device.correlation) & (named != lookup(external_id, around, 0))
     )
-    host.parent[calls[moves]] = owner[moves]
-    return bool(moves.any())
+    if not len(rows):
+        return
+    owners, call = np.flatnonzero(~host.is_a(*LEAF_KINDS)), device.launch[rows]
+    owner = lookup(owners, find(external_id[owners], named[rows]), -1)
+    # The clocks of calls and operators are only microseconds apart. A far one is a stale id.
+    moves = (owner >= 0) & (host.thread[owner] == host.thread[call])
+    moves &= host.start[owner] - PAUSE_NS <= host.start[call]
+    moves &= host.start[call] <= host.end[owner] + PAUSE_NS
+    # A range inside the named operator has an id too, which the call need not use.
+    moves &= lookup(tree.nearest(host.parent, host.is_a(Kind.OPERATOR)), around[rows], -1) != owner
+    device.owner[rows[moves]] = owner[moves]
 
 
-def _follow_parents(trace: Trace) -> None:
+def _follow_parents(trace: Trace) -> Ints:
     host = trace.host
     by_time = sort_order(host.thread, host.start)
     parent = inverse(by_time, len(host))[host.parent[by_time]]
@@ -143,15 +151,10 @@ def _follow_parents(trace: Trace) -> None:
     order = by_time[preorder]
     host.reorder(order)
     host.depth = depth[preorder]
-    host.parent = _relink(trace, order)[host.parent]
-    vars(trace).pop("stop", None)  # cached for the order that this replaces
-
-
-def _relink(trace: Trace, order: Ints) -> Ints:
     moved_to = inverse(order, len(order))
-    trace.device.launch = moved_to[trace.device.launch]
-    trace.memory.parent = moved_to[trace.memory.parent]
-    return moved_to
+    host.parent = moved_to[host.parent]
+    trace.relink(moved_to)
+    return order
 
 
 def _place_memory(trace: Trace) -> None:

@@ -1,16 +1,14 @@
-"""Cut a trace down to some steps or to a stretch of time."""
+"""Cut a trace down to a part, which keeps the facts that only the whole can tell."""
 
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
+from profkit.enrich.launches import launches
 from profkit.model import tree
 from profkit.model.arrays import Ints, Mask, inverse, lookup
 from profkit.model.events import HostEvents, Slices
-from profkit.model.trace import Trace, Window
-
-AnySlices = TypeVar("AnySlices", bound=Slices)
+from profkit.model.trace import Part, Trace, Window
 
 
 def cut(trace: Trace, window: Window, *, by_launch: bool) -> Trace:
@@ -18,25 +16,37 @@ def cut(trace: Trace, window: Window, *, by_launch: bool) -> Trace:
 
     With `by_launch`, device events are those launched in the window, and stay whole.
     """
-    host, moved_to = _cut_tree(trace.host, window)
-    if by_launch:
-        device = trace.device.take(_holds(window, trace.launch_time))
-    else:
-        device = _clipped(trace.device.take(_overlaps(window, trace.device)), window)
-    device.launch = moved_to[device.launch]
-    memory = trace.memory.take(_holds(window, trace.memory.start))
-    memory.parent = moved_to[memory.parent]
-    return replace(
+    work = _holds(window, launches(trace).time) if by_launch else _overlaps(window, trace.device)
+    memory = _holds(window, trace.memory.start)
+    part = restrict(trace, _overlaps(window, trace.host), work, memory, clips_work=not by_launch)
+    part.window = window
+    part.frames = _subtree(trace.frames, _overlaps(window, trace.frames))[0]
+    part.timers = trace.timers.take(_overlaps(window, trace.timers))
+    part.counters = trace.counters.take(_holds(window, trace.counters.start))
+    for events in (part.host, part.frames, part.timers, *[part.device] * (not by_launch)):
+        events.start, events.end = np.clip(events.start, *window), np.clip(events.end, *window)
+    return part
+
+
+def restrict(
+    trace: Trace, host: Mask, device: Mask, memory: Mask, *, clips_work: bool = False
+) -> Trace:
+    """Only these rows of three tables. A link to a row that is gone becomes -1."""
+    host_rows, device_rows = np.flatnonzero(host), np.flatnonzero(device)
+    if trace.part:
+        host_rows, device_rows = trace.part.host_rows[host], trace.part.device_rows[device]
+        clips_work |= trace.part.clips_work
+    kept, moved_to = _subtree(trace.host, host)
+    part = replace(
         trace,
-        host=host,
-        device=device,
-        memory=memory,
-        frames=_cut_tree(trace.frames, window)[0],
-        timers=_clipped(trace.timers.take(_overlaps(window, trace.timers)), window),
-        counters=trace.counters.take(_holds(window, trace.counters.start)),
-        window=window,
+        host=kept,
+        device=trace.device.take(device),
+        memory=trace.memory.take(memory),
+        part=Part(trace.whole, host_rows, device_rows, clips_work),
         whole_span=trace.whole_span or trace.span,
     )
+    part.relink(moved_to)
+    return part
 
 
 def _holds(window: Window, time: Ints) -> Mask:
@@ -48,16 +58,8 @@ def _overlaps(window: Window, events: Slices) -> Mask:
     return _holds(window, events.start) | straddles
 
 
-def _clipped(events: AnySlices, window: Window) -> AnySlices:
-    events.start = np.clip(events.start, *window)
-    events.end = np.clip(events.end, *window)
-    return events
-
-
-def _cut_tree(events: HostEvents, window: Window) -> tuple[HostEvents, Ints]:
-    keep = _overlaps(window, events)
-    moved_to = inverse(np.flatnonzero(keep), len(events))
-    kept = _clipped(events.take(keep), window)
+def _subtree(events: HostEvents, keep: Mask) -> tuple[HostEvents, Ints]:
+    moved_to, kept = inverse(np.flatnonzero(keep), len(events)), events.take(keep)
     kept.parent = moved_to[lookup(tree.nearest(events.parent, keep), kept.parent, -1)]
     kept.depth = tree.depths(kept.parent)
     return kept, moved_to

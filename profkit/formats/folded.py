@@ -49,7 +49,7 @@ def _stacks(trace: Trace) -> Iterator[tuple[str, int]]:
     yield from ((f"host;{stack}", self_ns[number]) for number, stack in stacks.items())
 
     stacks[-1] = "(launch not recorded)"
-    caller = np.where(trace.launcher >= 0, trace.launcher, device.launch)
+    caller = trace.charged_to
     under, own = lookup(path, caller, -1), frame_of_name[device.name]
     _, first, group = np.unique(pack(under, own), return_index=True, return_inverse=True)
     for row, time in zip(first, sum_by(group, trace.work_ns, len(first)), strict=True):

@@ -21,6 +21,8 @@ _NEVER_TRACES = (".log", ".out", ".err", ".txt", ".jsonl", ".tmp", ".part", "~")
 _TRACE_SUFFIX = re.compile(r"\.(?:json|pb|sqlite)(?:\.(?:gz|zst|xz|bz2))?$", re.IGNORECASE)
 _VIEWERS_COPY = re.compile(r"\.trace\.json(?:\.gz)?$")
 _XPLANE = re.compile(r"\.xplane\.pb(?:\.gz)?$")
+# Beside its ranks' traces, SGLang writes all of them merged, and vLLM that of its front end.
+_NO_RANK = re.compile(r"^merged-.*\.trace\.json|\.async_llm\.\d+\.pt\.trace\.json")
 _SOMETHING_ELSE = re.compile(r"not a trace|this is ")
 
 
@@ -126,6 +128,7 @@ def _sift(paths: Sequence[str]) -> tuple[list[str], list[Failure]]:
             likely.append(path)
         except ProfkitError as error:
             failures.append(Failure.of(path, error))
+    likely = [path for path in likely if not _NO_RANK.search(os.path.basename(path))] or likely
     # JAX writes each run twice: HOST.xplane.pb, and a part of it for viewers.
     runs = {_XPLANE.sub("", path) for path in likely if _XPLANE.search(path)}
     return [path for path in likely if _VIEWERS_COPY.sub("", path) not in runs], failures

@@ -6,6 +6,8 @@ from typing import Any, BinaryIO
 import msgspec
 import numpy as np
 
+from profkit.enrich.launches import launches
+from profkit.enrich.steps import steps_of
 from profkit.errors import ProfkitError
 from profkit.model.arrays import Array, Ints, lookup, objects
 from profkit.model.events import Columns, DeviceEvents, HostEvents, MemoryEvents, Slices
@@ -72,15 +74,16 @@ class _Rows:
 
     def _group(self, table: Columns, rows: slice, first_id: int) -> dict[str, Any]:
         trace, events = self._trace, table.take(rows)
+        steps = steps_of(trace)
         if table is trace.device:
-            step = trace.step_of_device_event[rows]
+            step = steps.at(launches(trace).time[rows], launches(trace).thread[rows])
         else:
-            step = trace.step_at(events.start, vars(events)["thread"])
+            step = steps.at(events.start, vars(events)["thread"])
         columns = {
             "id": np.arange(len(events)) + first_id + rows.start,
             "name": _text(self._names, events.name),
             "start_ns": events.start,
-            "step": _known(lookup(trace.step_numbers, step, -1)),
+            "step": _known(lookup(steps.number, step, -1)),
         }
         if isinstance(events, Slices):
             columns |= self._of_slices(events)

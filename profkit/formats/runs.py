@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
+from profkit.enrich.steps import steps_of
 from profkit.errors import ProfkitError
 from profkit.model.notices import Notices
 from profkit.model.ranks import listed
@@ -17,6 +18,7 @@ Value = TypeVar("Value")
 
 MAX_RANKS = 2**19
 _RANK_IN_NAME = re.compile(r"(?<![a-z])(?:rank|worker|trainer)[-_=.]?(\d{1,6})(?!\d)", re.I)
+_REPLICA_IN_NAME = re.compile(r"(?<![a-z])dp[-_]?(\d{1,6})(?!\d)", re.I)
 
 
 @dataclass
@@ -38,7 +40,7 @@ class Reduced(Generic[Value]):
         if max(rank or 0, size or 0) > MAX_RANKS:
             raise ProfkitError(f"it states more than the limit of {MAX_RANKS:,} ranks")
         events = len(trace.host) + len(trace.device)
-        first = int(trace.step_numbers[0]) if len(trace.steps) else None
+        first = int(steps.number[0]) if len(steps := steps_of(trace)) else None
         return cls(path, rank, size, trace.span, events, first, trace.warnings, value)
 
 
@@ -48,10 +50,30 @@ Run = dict[int, Reduced[Value]]
 
 def runs_of(traces: Sequence[Reduced[Value]], notices: Notices) -> list[Run[Value]]:
     """Oldest first. Files that are no ranks of a job are each a run of one rank."""
+    traces = _of_one_replica(traces, notices)
     if not (ranked := of_job(traces, notices)):
         return [{one.rank or 0: one} for one in _without_copies(traces)]
     runs = [{one.rank or 0: one for one in sorted(run, key=_rank)} for run in _split(ranked)]
     return sorted(runs, key=lambda run: max(one.span.start for one in run.values()))
+
+
+def _of_one_replica(traces: Sequence[Reduced[Value]], notices: Notices) -> Sequence[Reduced[Value]]:
+    """A server's data-parallel replicas each count their ranks from 0, and share no collective."""
+    replicas = defaultdict(list)
+    for one in traces:
+        if not (found := _REPLICA_IN_NAME.search(os.path.basename(one.path))):
+            return traces
+        replicas[int(found[1]), found[0]].append(one)
+    ranks = [{one.rank for one in own} for own in replicas.values()]
+    if sum(map(len, ranks)) == len(set().union(*ranks)) or None in ranks[0]:
+        return traces
+    first, second, *_ = sorted(replicas)
+    message = (
+        f"these are {len(replicas)} data-parallel (DP) replicas, which do not wait for each other. "
+        f"This is {first[1]}; a pattern such as '*{second[1]}[-_.]*' names another"
+    )
+    notices.add("several_replicas", message)
+    return replicas[first]
 
 
 def _without_copies(traces: Sequence[Reduced[Value]]) -> list[Reduced[Value]]:

@@ -8,6 +8,7 @@ from profkit.analysis.ranks import JOB_VIEWS, tables
 from profkit.analysis.ranks.aligned import AlignedRanks
 from profkit.analysis.ranks.digest import digest
 from profkit.analysis.views import Request
+from profkit.enrich.selection import select
 from profkit.errors import ProfkitError
 from profkit.formats import files
 from profkit.formats.keep import Keep
@@ -16,14 +17,16 @@ from profkit.library.trace import Trace
 from profkit.model import trace as model
 from profkit.model.notices import Notices
 from profkit.model.ranks import listed
+from profkit.model.selection import Selection
 
 
 class Job(Report):
     """The tables of a job, such as `job.collectives`. No trace is kept in memory."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, selection: Selection | None = None) -> None:
+        self._selection = chosen = selection or Selection()
         found = jobs.gather(
-            [path], lambda paths: [jobs.reduced(one, digest, Keep.DETAILS) for one in paths]
+            [path], lambda paths: [jobs.reduced(one, digest, Keep.DETAILS, chosen) for one in paths]
         ).as_runs()
         run = found.latest_job()
         self._files = {rank: os.path.abspath(one.path) for rank, one in run.items()}
@@ -57,7 +60,7 @@ class Job(Report):
         trace = files.read(path := self._files[rank], keep)
         if _stamp(path) != self._stamps[rank]:
             raise ProfkitError(f"{path}: it has changed since the job was loaded")
-        return trace
+        return select(trace, self._selection)
 
 
 def _stamp(path: str) -> tuple[int, int]:

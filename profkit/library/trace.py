@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from profkit.analysis import summarize
-from profkit.analysis.cost.samples import Part
 from profkit.analysis.diff.reduce import reduce
 from profkit.analysis.diff.report import Listing, against_base
 from profkit.analysis.explain import explain
 from profkit.analysis.views import VIEWS, Request
-from profkit.enrich.selection import Bounds, select
+from profkit.enrich.selection import select
 from profkit.formats import files
 from profkit.formats.files import StrPath
 from profkit.library.costs import Cost, Program, cost
@@ -19,6 +18,7 @@ from profkit.model import trace as model
 from profkit.model.limits import Gates
 from profkit.model.node import DeviceEvent, Node, Walker
 from profkit.model.notices import Notice
+from profkit.model.selection import Bounds, Selection
 
 _FROM_EXPLAIN = ("findings", "breakdown", "idle", "critical_path")
 
@@ -28,7 +28,7 @@ class Trace:
 
     def __init__(self, events: model.Trace) -> None:
         self._events = self._uncut = events
-        self._parts: list[Part] = []  # how `_events` was cut from `_uncut`
+        self._parts: list[Selection] = []  # how `_events` was cut from `_uncut`
         self._walker = Walker(events)
 
     def __repr__(self) -> str:
@@ -82,10 +82,18 @@ class Trace:
         request = Request(_several(group_by), filter, _several(kind), sort, reverse, top)
         return Table(summarize.summarize(self._events, [view], request).tables[0])
 
-    def select(self, *, steps: Bounds | None = None, window_ns: Bounds | None = None) -> "Trace":
-        """A part of the trace, as `--steps` and `--window` choose it."""
-        part = Trace(select(self._events, steps, window_ns))
-        part._uncut, part._parts = self._uncut, [*self._parts, (steps, window_ns)]
+    def select(
+        self,
+        *,
+        steps: Bounds | None = None,
+        window_ns: Bounds | None = None,
+        step_name: str | None = None,
+        phase: str | None = None,
+    ) -> "Trace":
+        """The trace as `--steps`, `--window`, `--step-name` and `--phase` choose it."""
+        selection = Selection(steps, window_ns, step_name, phase)
+        part = Trace(select(self._events, selection))
+        part._uncut, part._parts = self._uncut, [*self._parts, selection]
         return part
 
     def cost(self, *, program: Program | None = None, run: str | None = None) -> Cost:

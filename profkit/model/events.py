@@ -14,6 +14,11 @@ def column(dtype: type[np.generic], fill: int = 0) -> Any:
     return field(metadata={"dtype": dtype, "fill": fill})
 
 
+def host_row() -> Any:
+    """Declare a link to a host event. `Trace.relink` keeps it true when host rows move."""
+    return field(metadata={"dtype": np.int32, "fill": -1, "links_to_host": True})
+
+
 @dataclass(eq=False)
 class Columns:
     start: Ints = column(np.int64)
@@ -41,6 +46,11 @@ class Columns:
     def take(self, rows: Ints | Mask | slice) -> Self:
         """Some rows as a new table. Links are not renumbered."""
         return type(self)(**{key: values[rows] for key, values in vars(self).items()})
+
+    def relink(self, moved_to: Ints) -> None:
+        for spec in fields(self):
+            if spec.metadata.get("links_to_host"):
+                setattr(self, spec.name, moved_to[getattr(self, spec.name)])
 
     def reorder(self, order: Ints) -> None:
         """As `take`, but in place and a column at a time, which halves the peak memory."""
@@ -74,6 +84,7 @@ class HostEvents(Slices):
     thread: Ints = column(np.int32)  # into Trace.threads
     parent: Ints = column(np.int32, -1)
     depth: Ints = column(np.int32)
+    sequence: Ints = column(np.int32, -1)  # shared by an operator and its gradient's operator
 
 
 @dataclass(eq=False)
@@ -81,7 +92,8 @@ class DeviceEvents(Slices):
     """In order of start. They never nest."""
 
     stream: Ints = column(np.int32)  # into Trace.streams
-    launch: Ints = column(np.int32, -1)  # host row: a runtime call, else the launching event
+    launch: Ints = host_row()  # the runtime call that queued it, else the launching event
+    owner: Ints = host_row()  # the operator or range that it is charged to
 
 
 @dataclass(eq=False)
@@ -89,7 +101,7 @@ class MemoryEvents(Columns):
     """In order of time. `name` is the place; the levels are as after the event, or -1."""
 
     thread: Ints = column(np.int32)
-    parent: Ints = column(np.int32, -1)  # host row
+    parent: Ints = host_row()
     role: Ints = column(np.int8)
     address: Ints = column(np.int64, -1)
     change: Ints = column(np.int64)  # bytes, negative for a free

@@ -4,7 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profkit.model.arrays import Ints, Mask, run_starts, running_max, sort_order, sum_by
+from profkit.model.arrays import (
+    Ints,
+    Mask,
+    last_not_after,
+    run_starts,
+    running_max,
+    sort_order,
+    sum_by,
+)
 
 
 class Intervals(NamedTuple):
@@ -75,6 +83,24 @@ def covered(spans: Intervals, start: Ints, end: Ints) -> Ints:
         return covered_before
 
     within: Ints = np.maximum(until(end) - until(start), 0)
+    return within
+
+
+def covered_in_group(spans: Intervals, windows: Intervals) -> Ints:
+    """How much of each window the spans of its own group cover. Windows may overlap."""
+    start, end, group = merge(spans)
+    if not len(start):
+        return np.zeros(len(windows.start), np.int64)
+    lengths = end - start
+    earlier = np.cumsum(lengths) - lengths
+    first = np.minimum(np.searchsorted(group, windows.group), len(group) - 1)
+
+    def until(time: Ints) -> Ints:
+        row = last_not_after(group, start, windows.group, time)
+        within = np.minimum(time - start[row], lengths[row])
+        return np.where(row >= 0, earlier[row] - earlier[first] + within, 0)
+
+    within: Ints = np.maximum(until(windows.end) - until(windows.start), 0)
     return within
 
 

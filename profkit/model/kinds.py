@@ -47,6 +47,10 @@ class Role(IntEnum):
     DEVICE_TO_DEVICE = 10
     PEER_TO_PEER = 11
     HOST_TO_HOST = 12
+    PREFILL = 13  # an iteration of a server that only reads prompts
+    DECODE = 14  # one that only generates tokens
+    MIXED = 15
+    NO_REQUESTS = 16
 
 
 class Repair(IntEnum):
@@ -62,6 +66,8 @@ LEAF_KINDS = (Kind.RUNTIME, Kind.MARK)
 WORK_KINDS = (Kind.KERNEL, Kind.COPY, Kind.FILL)
 DEVICE_KINDS = (*WORK_KINDS, Kind.WAIT)
 STAGES = (Role.DATALOADER, Role.FORWARD, Role.BACKWARD, Role.OPTIMIZATION)
+PHASES = (Role.PREFILL, Role.DECODE, Role.MIXED)
+ITERATIONS = (*PHASES, Role.NO_REQUESTS)
 
 
 def among(column: Ints, values: tuple[IntEnum, ...]) -> Mask:

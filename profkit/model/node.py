@@ -53,6 +53,10 @@ class Walker:
         self.trace = trace
 
     @cached_property
+    def work(self) -> _Attached:
+        return _Attached(self.trace.charged_to)
+
+    @cached_property
     def launches(self) -> _Attached:
         return _Attached(self.trace.device.launch)
 
@@ -188,14 +192,14 @@ class Node:
 
     @property
     def device_events(self) -> list[DeviceEvent]:
-        launches = self._walker.launches
-        callers = [self._row, *(call._row for call in self.runtime_calls)]
-        rows = sorted(row for caller in callers for row in launches.between(caller, caller + 1))
-        return list(map(self._walker.device_event, rows))
+        index = self._walker.launches if self.kind == "runtime" else self._walker.work
+        return list(map(self._walker.device_event, index.between(self._row, self._row + 1)))
 
     @property
     def all_device_events(self) -> list[DeviceEvent]:
-        rows = self._walker.launches.between(self._row, self._stop)
+        if self.kind == "runtime":
+            return self.device_events
+        rows = self._walker.work.between(self._row, self._stop)
         return list(map(self._walker.device_event, rows))
 
     @property

@@ -80,3 +80,7 @@ class Run(Struct, frozen=True, omit_defaults=True):
     peaks: dict[str, Peak]
     work: list[Work]
     stopped_ns: Amount | None = None  # in collectives with no computing beside them, in a step
+    phase: str | None = None  # of a server's steps
+    # Version 0.1 let a step hold work that was launched before the recording, and let a trace
+    # with no steps hold the time to start and stop the profiler. Its baselines lack this key.
+    own_work_only: bool = False

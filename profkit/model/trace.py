@@ -17,13 +17,12 @@ from profkit.model.arrays import (
     Ints,
     Mask,
     append,
-    last_not_after,
     lookup,
     objects,
     sum_by,
 )
 from profkit.model.events import CounterSamples, DeviceEvents, HostEvents, MemoryEvents
-from profkit.model.kinds import WORK_KINDS, Kind
+from profkit.model.kinds import WORK_KINDS, Kind, Role
 from profkit.model.notices import Notices
 
 Details = dict[str, Any]
@@ -73,6 +72,15 @@ class Window(NamedTuple):
     end: int
 
 
+class Part(NamedTuple):
+    """Where the events of a cut trace lie in the whole one."""
+
+    whole: "Trace"
+    host_rows: Ints
+    device_rows: Ints
+    clips_work: bool  # device events were clipped to a window, and not chosen by their launch
+
+
 @dataclass(eq=False, repr=False)
 class Trace:
     """Readers fill one in and hand it to `build.assemble`. After that nothing changes it."""
@@ -92,7 +100,20 @@ class Trace:
     operator_kinds: tuple[Kind, ...] = (Kind.OPERATOR,)
     window: Window | None = None  # set on a part cut out of a longer trace
     whole_span: Window | None = None  # of that longer trace
+    part: Part | None = None
+    phase: Role = Role.NONE  # the phase of a server's steps that the user asked about
     source: object = None  # what only a writer needs; opaque outside `formats`
+    facts: dict[object, object] = field(default_factory=dict, init=False)  # kept by `enrich`
+
+    @property
+    def whole(self) -> "Trace":
+        """The trace that this one was cut from, or else itself."""
+        return self.part.whole if self.part else self
+
+    def relink(self, moved_to: Ints) -> None:
+        """Follow host events to their new rows. `moved_to` ends with -1, for no row."""
+        self.device.relink(moved_to)
+        self.memory.relink(moved_to)
 
     def text(self, name: Ints) -> Array:
         """The text of interned names."""
@@ -166,19 +187,26 @@ class Trace:
 
     @cached_property
     def gpu_total_ns(self) -> Ints:
-        return tree.subtree_sums(self.stop, self.device.launch, self.kernel_ns)
+        return self._launched_ns(self.kernel_ns)
 
     @cached_property
     def device_total_ns(self) -> Ints:
-        return tree.subtree_sums(self.stop, self.device.launch, self.work_ns)
+        return self._launched_ns(self.work_ns)
 
     @cached_property
     def gpu_self_ns(self) -> Ints:
-        return sum_by(self.launcher, self.kernel_ns, len(self.host))
+        return sum_by(self.device.owner, self.kernel_ns, len(self.host))
 
     @cached_property
     def device_self_ns(self) -> Ints:
-        return sum_by(self.launcher, self.work_ns, len(self.host))
+        return sum_by(self.device.owner, self.work_ns, len(self.host))
+
+    def _launched_ns(self, time: Ints) -> Ints:
+        """What each event and those inside it own. A runtime call has what it launched."""
+        total, launch = tree.subtree_sums(self.stop, self.device.owner, time), self.device.launch
+        by_call = lookup(self.host.kind, launch, -1) == Kind.RUNTIME
+        np.add.at(total, launch[by_call], time[by_call])
+        return total
 
     def uncovered_ns(self, parent: Ints) -> Ints:
         """Each host event's duration less the union of the events that `parent` puts under it."""
@@ -199,91 +227,26 @@ class Trace:
     # One value for each device event
 
     @cached_property
+    def is_work(self) -> Mask:
+        return self.device.is_a(*WORK_KINDS)
+
+    @cached_property
     def kernel_ns(self) -> Ints:
         return np.where(self.device.is_a(Kind.KERNEL), self.device.duration, 0)
 
     @cached_property
     def work_ns(self) -> Ints:
-        return np.where(self.device.is_a(*WORK_KINDS), self.device.duration, 0)
+        return np.where(self.is_work, self.device.duration, 0)
 
     @cached_property
     def device_number(self) -> Ints:
         return np.array([stream.device for stream in self.streams], np.int64)[self.device.stream]
 
     @cached_property
-    def launcher(self) -> Ints:
-        """The host event that made the launching call, or -1."""
-        launch = self.device.launch
-        is_call = lookup(self.host.kind, launch, -1) == Kind.RUNTIME
-        return np.where(is_call, lookup(self.host.parent, launch, -1), launch)
-
-    @cached_property
-    def launch_time(self) -> Ints:
-        """When it was launched; its own start if the launch is not in the trace."""
-        launch = self.device.launch
-        return np.where(launch >= 0, lookup(self.host.start, launch, 0), self.device.start)
-
-    @property
-    def launch_thread(self) -> Ints:
-        return lookup(self.host.thread, self.device.launch, -1)
+    def charged_to(self) -> Ints:
+        """The owner, or the launch if that was made outside every other event, or -1."""
+        return np.where(self.device.owner >= 0, self.device.owner, self.device.launch)
 
     @cached_property
     def has_device_work(self) -> bool:
-        return bool(self.device.is_a(*WORK_KINDS).any())
-
-    # Steps
-
-    @cached_property
-    def steps(self) -> Ints:
-        """The host rows of the outermost steps, in time order."""
-        rows = np.flatnonzero(self.host.is_a(Kind.STEP))
-        if self.host.depth[rows].any():
-            rows = rows[tree.outermost(rows, np.zeros_like(rows), self.stop)]
-        return rows[np.argsort(self.host.start[rows], kind="stable")]
-
-    @cached_property
-    def step_numbers(self) -> Ints:
-        """The number that ends each step's name; positions from 0 if any name has none."""
-        names = self.text(self.host.name[self.steps])
-        endings = [re.search(r"(?<!\d)\d{1,15}$", name) for name in names]
-        numbers = [int(ending[0]) for ending in endings if ending]
-        return np.array(numbers if all(endings) else range(len(names)), np.int64)
-
-    @cached_property
-    def step_of_device_event(self) -> Ints:
-        return self.step_at(self.launch_time, self.launch_thread)
-
-    @cached_property
-    def step_ends(self) -> Ints:
-        """When each step and the device work launched in it were both over."""
-        work = self.device.is_a(*WORK_KINDS)
-        ends = append(self.host.end[self.steps], 0)
-        np.maximum.at(ends, self.step_of_device_event[work], self.device.end[work])
-        return ends[:-1]
-
-    @cached_property
-    def active(self) -> Window:
-        """From the first step's start to the end of the steps' work, else the whole trace."""
-        if not len(self.steps):
-            return self.span
-        return Window(int(self.host.start[self.steps[0]]), int(self.step_ends.max()))
-
-    @cached_property
-    def steps_overlap(self) -> bool:
-        """Whether several processes or threads were each in a step at once."""
-        start, end = self.host.start[self.steps], self.host.end[self.steps]
-        return bool((end[:-1] - tree.ROUNDING_NS > start[1:]).any())
-
-    def step_at(self, time: Ints, thread: Ints | None = None) -> Ints:
-        """The position in `steps` of the step running at each time, on any thread, or -1.
-
-        Where steps overlap, a `thread` that has steps keeps to its own, and else to its process's.
-        """
-        start, end = self.host.start[self.steps], self.host.end[self.steps]
-        found = np.searchsorted(start, time, "right") - 1
-        if thread is not None and self.steps_overlap:
-            opener = self.host.thread[self.steps]
-            for own, asked in (self.process_of[opener], self.process_of[thread]), (opener, thread):
-                within = last_not_after(own, start, asked, time)
-                found = np.where(np.isin(asked, own), within, found)
-        return np.where(time < lookup(end, found, 0), found, -1)
+        return bool(self.is_work.any())

@@ -26,6 +26,7 @@ def printable(text: str) -> str:
 
 
 def label(key: str) -> str:
+    key = "step_time" if key == "step_ns" else key  # `step` is the step's number
     return " ".join(_CAPITALS.get(w, w) for w in re.sub(r"_(ns|bytes)$", "", key).split("_"))
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from profkit.analysis.cost.meter import Columns
-from profkit.analysis.groups import percent
 from profkit.model.arrays import MISSING, Ints, Mask, append, sorted_by_group
+from profkit.model.groups import percent
 from profkit.model.table import measured
 
 

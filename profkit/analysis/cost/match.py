@@ -1,12 +1,11 @@
 """Give each call its index in the program, by name and occurrence."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from profkit.analysis.groups import Groups
+from profkit.enrich.identity import undecorated
 from profkit.model.arrays import (
     Interner,
     Ints,
@@ -19,12 +18,10 @@ from profkit.model.arrays import (
     running_max,
     runs,
 )
+from profkit.model.groups import Groups
 
 # Aligning takes a bit for each pair of a program's line and a call.
 _MAX_ALIGNED_PAIRS = 2**31
-_DECORATION = re.compile(
-    r"^(?:(?:\w+::)+(?:\w+: )?|pd_op\.|Global_)|(?: dygraph| grad_node|(?<=Grad)Node(?:Final)?)$"
-)
 
 
 def occurrences(key: Ints) -> Ints:
@@ -69,7 +66,7 @@ def by_runs(run: Ints, name: Ints) -> Ints:
 
 def _spellings(name: str) -> tuple[str, str, str]:
     """As written, without what a framework adds, and without case and underscores too."""
-    bare = _DECORATION.sub("", name)
+    bare = undecorated(name)
     return name, bare, bare.replace("_", "").casefold() or bare
 
 

@@ -5,9 +5,10 @@ import numpy as np
 from profkit.analysis import blocks
 from profkit.analysis.cost.runs import Runs
 from profkit.analysis.memory import allocated_level, rows_by_place
+from profkit.enrich.launches import launches
 from profkit.model import intervals, tree
 from profkit.model.arrays import MISSING, Array, Ints, append, inverse, lookup, sum_by
-from profkit.model.kinds import WORK_KINDS, Kind, Repair, Role
+from profkit.model.kinds import Kind, Repair, Role
 from profkit.model.table import measured
 from profkit.model.trace import Trace
 
@@ -29,10 +30,9 @@ class Meter:
         is_call[rows] = self._popped
         self._call_of = inverse(rows, len(host))[append(tree.nearest(host.parent, is_call), -1)]
 
-        device, launched = trace.device, trace.launch_time
-        work = device.is_a(*WORK_KINDS)
-        self._work_call = np.where(work, self._call_of[device.launch], -1)
-        thread = trace.launch_thread
+        launched, thread, _ = launches(trace)
+        work = trace.is_work
+        self._work_call = np.where(work, self._call_of[trace.charged_to], -1)
         self._work_run = np.where(work, self._run_of(self._work_call, thread, launched), -1)
 
         memory = trace.memory

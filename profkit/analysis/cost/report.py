@@ -11,9 +11,9 @@ from profkit.analysis.cost.figures import OverRuns
 from profkit.analysis.cost.meter import MEMORY_KEYS, Columns
 from profkit.analysis.cost.runs import START, STOP
 from profkit.analysis.cost.samples import Samples
-from profkit.analysis.groups import Groups, percent
 from profkit.analysis.views import Request
 from profkit.model.arrays import MISSING, Ints, find, lookup, objects, sum_by
+from profkit.model.groups import Groups, percent
 from profkit.model.notices import Notices
 from profkit.model.table import Report, Table, is_missing, measured
 from profkit.model.units import counted, time_text

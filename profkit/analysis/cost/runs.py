@@ -5,7 +5,9 @@ from typing import Literal, Self
 
 import numpy as np
 
-from profkit.errors import ProfkitError
+from profkit.enrich.step_times import step_times
+from profkit.enrich.steps import lanes, ranges_named, steps_of
+from profkit.enrich.typical import Omission
 from profkit.model import tree
 from profkit.model.arrays import (
     MISSING,
@@ -19,7 +21,7 @@ from profkit.model.arrays import (
 )
 from profkit.model.kinds import Kind, Repair
 from profkit.model.notices import INCOMPLETE, Notices
-from profkit.model.trace import Trace, Window, unnumbered
+from profkit.model.trace import Trace, Window
 
 START, STOP = "_start_profiler_", "_stop_profiler_"
 
@@ -36,7 +38,7 @@ class Runs:
     step: Ints  # its number, or MISSING
     finished: Mask
     thread: Ints  # that opened it
-    lane: Ints  # for each thread, and last for none: which threads share their runs
+    lane: Ints  # as `Steps.lane_of`: which threads share their runs
     borders: Ints  # the host rows that open or close any run
 
     def __len__(self) -> int:
@@ -56,18 +58,13 @@ class Runs:
 def find_runs(trace: Trace, name: str | None, notices: Notices) -> Runs:
     """With a `name`, each event of that name is a run."""
     host = trace.host
-    is_step = host.is_a(Kind.STEP)
     if name is not None:
-        named = trace.name_matches(host.name, name.__eq__) & ~host.is_a(Kind.MARK)
-        named[is_step] |= trace.name_matches(host.name[is_step], lambda s: unnumbered(s) == name)
-        if not named.any():
-            raise ProfkitError(f"no range is called {name!r}")
-        return _of_rows(trace, "ranges", np.flatnonzero(named))
+        return _of_ranges(trace, np.flatnonzero(ranges_named(trace, name)))
     marks = np.flatnonzero(trace.name_matches(host.name, (START, STOP).__contains__))
     if len(marks):
         return _between_marks(trace, marks, notices)
-    if is_step.any():
-        return _of_rows(trace, "steps", np.flatnonzero(is_step))
+    if len(steps_of(trace)):
+        return _of_steps(trace)
     return one_run(trace, "file", trace.span, marks)
 
 
@@ -83,27 +80,26 @@ def _outermost(trace: Trace, rows: Ints) -> Mask:
     return append(0, np.maximum.accumulate(reach))[:-1] <= rows
 
 
-def _of_rows(trace: Trace, source: Source, rows: Ints) -> Runs:
+def _of_steps(trace: Trace) -> Runs:
+    """A server's phases run different programs, so the runs are the steps of one phase."""
+    steps, times = steps_of(trace), step_times(trace)
+    if not times.phase:
+        runs = _of_ranges(trace, np.flatnonzero(trace.host.is_a(Kind.STEP)))
+        return replace(runs, source="steps")
+    columns = steps.start, steps.end, steps.number, np.ones(len(steps), bool), steps.thread
+    runs = Runs("steps", *columns, steps.lane_of, steps.row)
+    return runs.take(steps.phase == steps.phase[times.counted][0])
+
+
+def _of_ranges(trace: Trace, rows: Ints) -> Runs:
     rows = rows[_outermost(trace, rows)]
     rows = rows[np.argsort(trace.host.start[rows], kind="stable")]
     events = trace.host.take(rows)
     start, end, finished = events.start, events.end, events.repair != Repair.OPEN
     end = np.where(finished, end, np.minimum(end, append(start[1:], end[-1])))
-    step = lookup(trace.step_numbers, find(trace.steps, rows), MISSING)
-    lane = _lanes(trace, events.thread, start, end)
-    return Runs(source, start, end, step, finished, events.thread, lane, rows)
-
-
-def _lanes(trace: Trace, thread: Ints, start: Ints, end: Ints) -> Ints:
-    """All threads together, else each process, else each thread: so that no runs overlap."""
-    together = np.zeros(len(trace.threads) + 1, np.int32)
-    for lane in (together, trace.process_of):
-        order = sort_order(lane[thread], start)
-        earlier, later = order[:-1], order[1:]
-        same_lane = lane[thread[earlier]] == lane[thread[later]]
-        if not (same_lane & (end[earlier] - tree.ROUNDING_NS > start[later])).any():
-            return lane
-    return append(np.arange(len(trace.threads)), -1)
+    step = lookup(steps_of(trace).number, find(steps_of(trace).row, rows), MISSING)
+    lane = lanes(trace, events.thread, start, end)
+    return Runs("ranges", start, end, step, finished, events.thread, lane, rows)
 
 
 def _between_marks(trace: Trace, rows: Ints, notices: Notices) -> Runs:
@@ -132,7 +128,7 @@ def _between_marks(trace: Trace, rows: Ints, notices: Notices) -> Runs:
     found += [(began, trace.span.end, thread, False) for began, thread in running.values()]
     notices.add("unmatched_mark", f"a {START} or {STOP} mark repeats, and was ignored", stray)
     start, end, threads, finished = np.array(sorted(found), np.int64).T
-    lane = _lanes(trace, threads, start, end)
+    lane = lanes(trace, threads, start, end)
     step = np.full(len(found), MISSING)
     return Runs("marks", start, end, step, finished > 0, threads, lane, rows)
 
@@ -152,16 +148,9 @@ def outermost_operators(trace: Trace, runs: Runs, is_operator: Mask) -> tuple[In
     return rows[order], run[order]
 
 
-def has_empty_tail(runs: Runs, calls: Ints) -> bool:
-    """Whether the last step is only what follows a loop's last `step()`."""
-    if runs.source != "steps" or len(runs) < 2:
-        return False
-    length = runs.end - runs.start
-    usual_calls, usual_length = np.median(calls[:-1]), np.median(length[:-1])
-    is_brief = 10 * length[-1] <= usual_length
-    if not usual_calls:
-        return bool(is_brief and not calls[-1])
-    return bool((2 if is_brief else 10) * calls[-1] <= usual_calls)
+def has_empty_tail(trace: Trace, runs: Runs) -> bool:
+    """Whether the last run is only what follows a loop's last `step()`."""
+    return runs.source == "steps" and step_times(trace).omission[-1] == Omission.NEARLY_EMPTY
 
 
 def cut_short(trace: Trace, runs: Runs, calls: Ints) -> Mask:

@@ -10,21 +10,20 @@ from profkit.analysis.cost.match import Program
 from profkit.analysis.cost.meter import Columns, Meter
 from profkit.analysis.cost.runs import Runs, Source
 from profkit.analysis.cost.timers import find_timers
-from profkit.enrich.selection import Bounds, select
+from profkit.enrich.selection import select
+from profkit.enrich.step_times import step_times
 from profkit.errors import ProfkitError
 from profkit.model import tree
 from profkit.model.arrays import Interner, Ints, sum_by
 from profkit.model.kinds import Kind
 from profkit.model.notices import Notices
+from profkit.model.selection import Selection
 from profkit.model.trace import Trace, Window
 
-Part = tuple[Bounds | None, Bounds | None]
-"""Steps and a window, as `select` takes them."""
 
-
-def _common_window(trace: Trace, parts: Sequence[Part]) -> Window | None:
-    cuts = [cut for steps, window in parts for cut in ((steps, None), (None, window))]
-    windows = [window for cut in cuts if (window := select(trace, *cut).window)]
+def _common_window(trace: Trace, parts: Sequence[Selection]) -> Window | None:
+    cuts = [cut for one in parts for cut in (Selection(one.steps), Selection(window=one.window))]
+    windows = [window for cut in cuts if (window := select(trace, cut).window)]
     if not windows:
         return None
     common = Window(max(w.start for w in windows), min(w.end for w in windows))
@@ -51,8 +50,10 @@ class Samples:
         parts = self._parts[name]
         return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
-    def add(self, trace: Trace, file: str | None = None, parts: Sequence[Part] = ()) -> None:
+    def add(self, trace: Trace, file: str | None = None, parts: Sequence[Selection] = ()) -> None:
         """Measure the runs that lie wholly in all `parts`. Cutting first would hide which do."""
+        for one in parts:
+            trace = select(trace, one._replace(steps=None, window=None))
         window = _common_window(trace, parts)
         found = finding.find_runs(trace, self.run_name, self.warnings)
         if setup := int(found.start[0]) - trace.span.start:  # else it was not recorded
@@ -61,6 +62,8 @@ class Samples:
         rows, run = self._operators(trace, runs)
         if runs.source == "file":
             self._suggest_runs(trace)
+        if runs.source == "steps" and (phase := step_times(trace).phase):
+            self.notes[f"These are the server's {phase} steps. --phase chooses others."] = None
         meter, number = Meter(trace, runs, rows, run), self.texts.numbers([*trace.names, None])
 
         calls = meter.calls()
@@ -102,7 +105,7 @@ class Samples:
             message = f"a run is not whole in the trace, and {fate}"
             self.warnings.add("partial_run", message, short.sum())
             keep &= ~(short & others)
-            if keep[-1] and keep[:-1].any() and finding.has_empty_tail(runs, calls):
+            if keep[-1] and keep[:-1].any() and finding.has_empty_tail(trace, runs):
                 keep[-1] = False
                 self.notes["The last step is nearly empty, and was left out."] = None
         return runs.take(keep)

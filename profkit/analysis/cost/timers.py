@@ -4,10 +4,10 @@ import numpy as np
 
 from profkit.analysis.cost.meter import Columns
 from profkit.analysis.cost.runs import START, STOP, Runs
-from profkit.analysis.groups import Groups
 from profkit.model import tree
 from profkit.model.arrays import MISSING, Interner, Ints, lookup, run_starts
 from profkit.model.events import HostEvents
+from profkit.model.groups import Groups
 from profkit.model.kinds import Kind, Repair
 from profkit.model.trace import Trace, Window
 

@@ -5,8 +5,9 @@ from difflib import get_close_matches
 from statistics import median
 from typing import NamedTuple
 
-from profkit.analysis.diff import match, names
+from profkit.analysis.diff import match
 from profkit.analysis.diff.compare import step_ns
+from profkit.enrich.identity import spelling_of
 from profkit.errors import ProfkitError
 from profkit.model.limits import Budget, Limit
 from profkit.model.run import Run
@@ -74,7 +75,7 @@ def _peak(place: str, runs: Sequence[Run]) -> int:
 
 
 def _named(name: str, producer: str, pairs: list[match.Pair]) -> list[match.Side]:
-    wanted = names.identity(producer, name)
+    wanted = spelling_of(producer).identity(name)
     if sides := [p.new for p in pairs if name == p.work.name or wanted == p.key.name]:
         return sides
     close = get_close_matches(name[:200], {pair.work.name[:200] for pair in pairs}, 1)

@@ -5,18 +5,21 @@ from typing import NamedTuple
 import numpy as np
 
 from profkit.analysis import keys
-from profkit.analysis.diff import names
-from profkit.analysis.diff.steps import Steps
-from profkit.analysis.groups import Groups
+from profkit.enrich import device_time, identity
+from profkit.enrich.shapes import Inputs, shapes
+from profkit.enrich.step_times import StepTimes
 from profkit.model import intervals, tree
 from profkit.model.arrays import Interner, Ints, Mask, append, lookup, sum_by
+from profkit.model.groups import Groups
 from profkit.model.intervals import Intervals
-from profkit.model.kinds import WORK_KINDS, Kind, Role
+from profkit.model.kinds import Kind, Role
 from profkit.model.run import SEPARATOR, UNTRACED, WorkKind
 from profkit.model.trace import Details, Trace
 
+# Saved baselines hold paths and shapes that were cut to these lengths, so they must not change.
 _PATH_RANGES = 5
 _LONGEST_SHAPES = 4000
+_LONGEST_SIZE = 40
 
 
 class Name(NamedTuple):
@@ -38,10 +41,11 @@ class Calls(NamedTuple):
 
 
 class Collector:
-    def __init__(self, trace: Trace, steps: Steps) -> None:
-        self.trace, self.steps = trace, steps
+    def __init__(self, trace: Trace, times: StepTimes) -> None:
+        self.trace, self.steps, self._of_work = trace, times.steps, times.of_work
+        self.main = int(times.steps.thread[0])
         self.names, self.texts = Interner[Name](), Interner[str]({"": 0})
-        self.step = steps.at(trace.host.start)
+        self.step = self.steps.at(trace.host.start, trace.host.thread)
         self.name, self.charged = self._host_names()
         self.own = (self.charged == np.arange(len(self.charged))) & (self.step >= 0)
         self.path, self.shapes = self._paths(), self._shapes()
@@ -56,31 +60,30 @@ class Collector:
         groups = Groups(host.name, host.kind)
         texts = self._without_counters(groups)
         kinds = [_host_kind(Kind(kind)) for kind in host.kind[groups.example]]
-        producer, first = trace.info.producer, dict[object, Name]()
+        spelling, first = identity.spelling_of(trace.info.producer), dict[object, Name]()
         name = self.names.numbers(
-            first.setdefault((names.identity(producer, text, k == "stage"), k), Name(text, k))
+            first.setdefault((spelling.identity(text, k == "stage"), k), Name(text, k))
             for text, k in zip(texts, kinds, strict=True)
         )[groups.of_row]
         is_part = host.is_a(Kind.STEP, Kind.MARK)
-        is_part |= np.array([names.is_glue(producer, text) for text in texts], bool)[groups.of_row]
+        is_part |= np.array([bool(spelling.is_glue(text)) for text in texts], bool)[groups.of_row]
         is_part |= (
             host.is_a(Kind.PHASE, Kind.RUNTIME) & ~trace.is_operator & (trace.operator_of >= 0)
         )
-        # A second name for the same call, as some releases have.
-        is_part |= (name == lookup(name, host.parent, -1)) & (
-            (host.name != lookup(host.name, host.parent, -1)) & (producer == "Paddle")
-        )
+        # Some releases record a call twice, under two spellings of its name.
+        text = Interner[str]().numbers(texts)[groups.of_row]
+        is_part |= (name == lookup(name, host.parent, -1)) & (text != lookup(text, host.parent, -1))
         return name, tree.nearest(host.parent, ~is_part)
 
     def _without_counters(self, groups: Groups) -> list[str]:
         """`batch 17` is `batch *` if such names come and go from step to step."""
-        texts = [names.clean(t) for t in self.trace.text(self.trace.host.name[groups.example])]
+        texts = [identity.clean(t) for t in self.trace.text(self.trace.host.name[groups.example])]
         rows = np.flatnonzero(self.step >= 0)
         pairs = rows[Groups(groups.of_row[rows], self.step[rows]).example]
         steps_seen = np.bincount(groups.of_row[pairs], minlength=len(groups))
         families = Interner[str]()
-        family = families.numbers(map(names.family, texts))
-        fleeting = steps_seen <= len(self.steps.ns) // 2
+        family = families.numbers(map(identity.family, texts))
+        fleeting = steps_seen <= len(self.steps) // 2
         fleeting &= np.bincount(family, fleeting)[family] > 1
         shared = list(families)
         return [shared[f] if go else t for t, f, go in zip(texts, family, fleeting, strict=True)]
@@ -104,31 +107,33 @@ class Collector:
     def _shapes(self) -> Ints:
         """For each charged event, its inputs. Some producers record them on one of its parts."""
         trace = self.trace
-        key = keys.by_details(trace, trace.host.details, _inputs, "")
-        stated = self.texts.numbers(text or "" for text in key.values)[key.number]
-        shapes = np.zeros(len(stated) + 1, np.int32)
-        np.maximum.at(shapes, self.charged, stated)
-        return np.where(stated > 0, stated, shapes[:-1])
+        distinct, of_details = shapes(trace)
+        stated = self.texts.numbers(map(_inputs, distinct))[of_details[trace.host.details]]
+        of_parts = np.zeros(len(stated) + 1, np.int32)
+        np.maximum.at(of_parts, self.charged, stated)
+        return np.where(stated > 0, stated, of_parts[:-1])
 
     def _waited_ns(self, helping: Intervals) -> Ints:
         """The part of each host event's self time that other rows are charged."""
         trace, host = self.trace, self.trace.host
         waited, runtime = np.zeros(len(host), np.int64), host.is_a(Kind.RUNTIME)
         # A runtime call that lasts while the device is busy waits for it, or is hidden by it.
-        waited[runtime] = intervals.covered(_busy(trace), host.start[runtime], host.end[runtime])
+        waited[runtime] = intervals.covered(
+            device_time.busy(trace), host.start[runtime], host.end[runtime]
+        )
         # The step's thread also waits while other threads do its work, such as a backward pass.
         during = intervals.covered(helping, host.start, host.end)
-        waiting = (host.thread == self.steps.thread) & ~trace.is_operator & ~runtime
+        waiting = (host.thread == self.main) & ~trace.is_operator & ~runtime
         return np.where(waiting, during - sum_by(host.parent, during, len(host)), waited)
 
     def _host(self) -> Calls:
         trace, host, steps = self.trace, self.trace.host, self.steps
         rows = np.flatnonzero(self.own)
-        helping, background = _other_threads(trace, steps.thread)
+        helping, background = _other_threads(trace, self.main)
         charged = np.where(lookup(self.own, self.charged, False), self.charged, -1)
         ns = sum_by(charged, np.maximum(trace.cpu_self_ns - self._waited_ns(helping), 0), len(host))
         is_top = lookup(charged, host.parent[rows], -1) < 0
-        tops = rows[is_top & (host.thread[rows] == steps.thread)]
+        tops = rows[is_top & (host.thread[rows] == self.main)]
         traced = intervals.union(intervals.of(host.start[tops], host.end[tops]), helping)
         untraced = steps.end - steps.start - intervals.covered(traced, steps.start, steps.end)
         count = len(untraced) if len(host) else 0  # only the device may have been recorded
@@ -147,17 +152,17 @@ class Collector:
 
     def _device(self) -> Calls:
         trace, known = self.trace, list(self.names)
-        step = self.steps.at(trace.launch_time)
-        rows = np.flatnonzero(trace.device.is_a(*WORK_KINDS) & (step >= 0))
+        step = self._of_work
+        rows = np.flatnonzero(trace.is_work & (step >= 0))
         work = trace.device.take(rows)
-        owner = lookup(self.charged, trace.launcher[rows], -1)
+        owner = lookup(self.charged, trace.device.owner[rows], -1)
         owner[~lookup(self.own, owner, False)] = -1
         owner_name = lookup(self.name, owner, -1)
         is_kernel = work.is_a(Kind.KERNEL) & (work.role != Role.COLLECTIVE)
         groups = Groups(work.name, owner_name, is_kernel.astype(np.int8))
         name = self.names.numbers(
             Name(
-                names.clean(trace.names[work.name[row]]),
+                identity.clean(trace.names[work.name[row]]),
                 "kernel" if is_kernel[row] else "transfer",
                 known[owner_name[row]].name if owner[row] >= 0 else "",
             )
@@ -166,11 +171,11 @@ class Collector:
         # Without shapes, a launch's grid still tells how large its inputs were.
         grid = keys.by_details(trace, work.details, _launch_size, "")
         sizes = self.texts.numbers(text or "" for text in grid.values)[grid.number]
-        shapes = lookup(self.shapes, owner, 0)
+        inputs = lookup(self.shapes, owner, 0)
         devices = max(len(np.unique(trace.device_number[rows])), 1)
         ns = work.duration // devices  # devices work side by side
         path = lookup(self.path, owner, 0)
-        return Calls(step[rows], name, path, np.where(shapes, shapes, sizes), ns, ns, ns < 0)
+        return Calls(step[rows], name, path, np.where(inputs, inputs, sizes), ns, ns, ns < 0)
 
 
 def _host_kind(kind: Kind) -> WorkKind:
@@ -179,25 +184,15 @@ def _host_kind(kind: Kind) -> WorkKind:
     return "stage" if kind == Kind.STAGE else "range"
 
 
-def _inputs(details: Details) -> str:
-    shapes, types = keys.shapes_text(details), details.get("dtypes")
-    if not shapes:
-        return ""
-    stated = details["shapes"]
-    if isinstance(types, list) and isinstance(stated, list):
-        tensors = (str(kind) for kind, shape in zip(types, stated, strict=False) if shape)
-        shapes = " ".join([shapes, *dict.fromkeys(tensors)])
-    return shapes[:_LONGEST_SHAPES]
+def _inputs(inputs: Inputs) -> str:
+    """The shapes, and then the types of the tensors among them."""
+    types = (one.type for one in inputs.arguments if one.type and not one.name and str(one))
+    return " ".join([str(inputs), *dict.fromkeys(types)])[:_LONGEST_SHAPES]
 
 
 def _launch_size(details: Details) -> str:
     key = next((key for key in ("grid", "bytes") if details.get(key)), None)
-    return f"{key}={str(details[key]).replace(' ', '')[:40]}" if key else ""
-
-
-def _busy(trace: Trace) -> Intervals:
-    work = trace.device.is_a(*WORK_KINDS)
-    return intervals.of(trace.device.start[work], trace.device.end[work])
+    return f"{key}={str(details[key]).replace(' ', '')[:_LONGEST_SIZE]}" if key else ""
 
 
 def _other_threads(trace: Trace, main: int) -> tuple[Intervals, Mask]:

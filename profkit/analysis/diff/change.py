@@ -18,6 +18,7 @@ class Doubt(Enum):
     MOVED = "moved", "other rows moved the opposite way, so this may be old time under a new name."
     BACKGROUND = "other thread", "it ran beside the step's thread, which may not wait for it."
     SETUP = "other setup", "record both sides on the same device with the same profiler options."
+    OLD_BASELINE = "old baseline", "it may hold work from before the step. Save it again."
 
 
 @dataclass(eq=False)

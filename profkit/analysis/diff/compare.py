@@ -46,6 +46,7 @@ def compare(base: Sequence[Run], new: Sequence[Run]) -> Comparison:
         for change in changes if code in warnings else ():
             if change.is_timing or change.pair.key.on_device:
                 change.doubt = Doubt.SETUP
+    _doubt_foreign_time(host + device, base, new)
     _hide_behind_device(host, base, new)
     for change in host + device:
         # An operator's time on the host and its kernels' time pass side by side.
@@ -148,6 +149,19 @@ def _swapped(changes: list[Change]) -> list[Change]:
     ns, swapped = sum(c.ns for c in came + went), {*came, *went}
     swap = Change(pair, "other_kernel", ns, now.path, f"was {was.pair.work.name}")
     return [swap, *(change for change in changes if change not in swapped)]
+
+
+def _doubt_foreign_time(changes: list[Change], base: Sequence[Run], new: Sequence[Run]) -> None:
+    """An old baseline can hold time that is not the step's own, and losing that is no saving.
+
+    Only its first step can, so a median over more than two steps is free of it.
+    """
+    if all(run.own_work_only or run.steps > 2 for run in base) or not new[0].own_work_only:
+        return
+    for change in changes:
+        work = change.pair.work
+        if change.ns < 0 and (work.name == UNTRACED or (work.on_device and not work.owner)):
+            change.doubt = Doubt.OLD_BASELINE
 
 
 def _hide_behind_device(host: list[Change], base: Sequence[Run], new: Sequence[Run]) -> None:

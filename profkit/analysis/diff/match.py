@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from profkit.analysis.diff import names
+from profkit.enrich import identity
 from profkit.model.run import Line, Run, Work
 
 _SUMMED = ("calls", "fewest", "most", "ns", "low_ns", "mean_ns", "total_ns")
@@ -26,7 +26,7 @@ class Side:
     """One name in the runs of one side: None in a run that does not have it."""
 
     runs: list[Work | None]
-    steps: int  # of all the runs
+    steps: int  # the counted ones of all the runs
     with_shapes: bool
 
     @cached_property
@@ -103,7 +103,10 @@ def pairs(base: Sequence[Run], new: Sequence[Run]) -> list[Pair]:
         # Releases that spell a name differently also list its inputs differently.
         shaped = with_shapes and len({work.name for work in present}) == 1
         before, after = each[: len(base)], each[len(base) :]
-        sides = Side(before, steps[0], shaped), Side(after, steps[1], shaped)
+        sides = (
+            Side(before, steps[0], shaped),
+            Side(after, steps[1], shaped),
+        )
         found.append(Pair(key, present[-1], *sides))
     return found
 
@@ -113,14 +116,14 @@ def _indexes(runs: Sequence[Run]) -> list[dict[Key, Work]]:
     device = _with_ids([{w.name for w in run.work if w.on_device} for run in runs], True)
     indexes = []
     for run in runs:
-        index: dict[Key, Work] = {}
+        index, spelling = dict[Key, Work](), identity.spelling_of(run.producer)
         for work in run.work:
             name = (device if work.on_device else host).get(work.name, work.name)
             if name != work.name or work.owner in host:
                 work = replace(work, name=name, owner=host.get(work.owner, work.owner))
             if not work.on_device:
-                name = names.identity(run.producer, name, work.kind == "stage")
-            key = Key(work.on_device, name, names.identity(run.producer, work.owner))
+                name = spelling.identity(name, work.kind == "stage")
+            key = Key(work.on_device, name, spelling.identity(work.owner))
             index[key] = _added(index[key], work) if key in index else work
         indexes.append(index)
     return indexes
@@ -128,7 +131,7 @@ def _indexes(runs: Sequence[Run]) -> list[dict[Key, Work]]:
 
 def _with_ids(by_run: list[set[str]], on_device: bool) -> dict[str, str]:
     """Names that differ only in numbers are one name, unless some run has them all."""
-    family = {name: names.family(name, on_device) for name in set().union(*by_run)}
+    family = {name: identity.family(name, on_device) for name in set().union(*by_run)}
     sizes = Counter(family.values())
     for used in by_run:
         for shared, count in Counter(family[name] for name in used).items():

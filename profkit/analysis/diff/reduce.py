@@ -1,27 +1,37 @@
 """From a Trace to a Run: the typical step, and how far the others stray from it."""
 
 import math
-import re
 from collections import defaultdict
 
 import numpy as np
 
 from profkit.analysis import memory
 from profkit.analysis.diff.calls import Calls, Collector
-from profkit.analysis.diff.steps import Steps, comparable_steps
-from profkit.analysis.groups import Groups
-from profkit.analysis.ranks.calls import calls_of, computing
+from profkit.analysis.ranks.calls import calls_of
+from profkit.enrich.launches import MOST_LOST_SHARE, clock_shift, lost_launches
+from profkit.enrich.loops import inferred_steps
+from profkit.enrich.shapes import shapes
+from profkit.enrich.step_times import StepTimes, device_shares, step_times, timed
+from profkit.enrich.steps import steps_of
+from profkit.enrich.typical import HABIT, Omission
 from profkit.errors import ProfkitError
-from profkit.model import intervals
-from profkit.model.arrays import INT_MAX, Ints, run_starts, sort_order, sorted_by_group, sum_by
-from profkit.model.kinds import WORK_KINDS, Kind, Repair, Role
+from profkit.model.arrays import (
+    INT_MAX,
+    Interner,
+    Ints,
+    append,
+    run_starts,
+    sort_order,
+    sorted_by_group,
+    sum_by,
+)
+from profkit.model.groups import Groups
+from profkit.model.kinds import Kind, Repair, Role
 from profkit.model.notices import INCOMPLETE
-from profkit.model.run import Line, Peak, Run, Work
+from profkit.model.run import Line, Marks, Peak, Run, Work
 from profkit.model.trace import Trace
 
-_STEPS_FOR_EACH_ODD_ONE = 8
-_LAUNCH = re.compile(r"Launch(?:Cooperative)?Kernel|GraphLaunch")
-_MOST_LOST_PCT = 10
+_STEPS_FOR_EACH_ODD_ONE = 8  # so that a stray step, such as one that logs, hides no steady work
 
 
 def reduce(trace: Trace) -> Run:
@@ -31,17 +41,24 @@ def reduce(trace: Trace) -> Run:
             raise ProfkitError("cannot be judged: part of the trace is missing")
     if not len(trace.host) and not trace.has_device_work:
         raise ProfkitError("cannot be judged: the trace has no timed events")
-    steps = comparable_steps(trace)
-    if not steps.ns.any():
+    marks, every = _steps(trace)
+    times = every.take(every.counted)
+    if (
+        marks == "marked"
+        and trace.host.repair[times.steps.row[-1]] == Repair.OPEN
+        and not times.phase
+    ):
+        raise ProfkitError("cannot be judged: the trace's only step never ended")
+    if not times.step_ns.any():
         raise ProfkitError("cannot be judged: the trace's steps take no time")
-    collector = Collector(trace, steps)
+    collector = Collector(trace, times)
     calls = collector.calls()
-    if (lost := _lost_pct(trace, steps)) > _MOST_LOST_PCT:
+    if (lost := _lost_pct(trace, marks, every)) > 100 * MOST_LOST_SHARE:
         raise ProfkitError(f"cannot be judged: {lost:.0f}% of its launches have no device event")
     kernels = trace.device.is_a(Kind.KERNEL)
     if kernels.any() and not trace.device.duration[kernels].any():
         raise ProfkitError("cannot be judged: the trace's kernels take no time")
-    work = _work(calls, collector, len(steps.ns))
+    work = _work(calls, collector, len(times.steps), _odd_steps(trace, times))
     recorded = {
         "memory": len(trace.memory),
         "shapes": collector.shapes.any(),
@@ -54,40 +71,67 @@ def reduce(trace: Trace) -> Run:
         world_size=trace.info.world_size,
         devices=sorted(models) if trace.has_device_work else [],
         options=[option for option, present in recorded.items() if present],
-        marks=steps.marks,
-        steps=len(steps.ns),
-        skipped_steps=steps.skipped,
-        step_ns=int(np.median(steps.ns)),
-        idle_ns=_idle_ns(trace, steps),
+        marks=marks,
+        steps=len(times.steps),
+        skipped_steps=int(np.count_nonzero(every.omission > Omission.OTHER_LANE)),
+        step_ns=int(np.median(times.step_ns)),
+        idle_ns=_idle_ns(trace, times),
         lost_pct=math.ceil(10 * lost) / 10,
-        peaks=_peaks(trace, steps),
+        peaks=_peaks(trace, times),
         work=sorted(work, key=lambda one: (one.name, one.kind, one.owner)),
-        stopped_ns=_stopped_ns(trace, steps),
+        stopped_ns=_stopped_ns(trace, times),
+        phase=times.phase,
+        own_work_only=True,
     )
 
 
-def _stopped_ns(trace: Trace, steps: Steps) -> int | None:
+def _steps(trace: Trace) -> tuple[Marks, StepTimes]:
+    """Two recordings of a loop can hold different numbers of turns, so each turn is a step."""
+    if len(steps_of(trace)):
+        return "marked", step_times(trace)
+    if len(turns := inferred_steps(trace)):
+        return "inferred", timed(trace, turns)
+    return "none", step_times(trace)
+
+
+def _odd_steps(trace: Trace, times: StepTimes) -> int:
+    """How many steps may differ from the rest in work that still counts as steady.
+
+    Where all inner steps do the same work, the first and the last may do other work.
+    """
+    count, host, rows = len(times.steps), trace.host, np.flatnonzero(trace.is_operator)
+    if count - 2 < HABIT:
+        return 0
+    distinct, of_details = shapes(trace)
+    dims = Interner[str]().numbers(map(str, distinct))[of_details[host.details[rows]]]
+    call = (host.name[rows].astype(np.int64) << 32) + dims
+    step = times.steps.at(host.start[rows], host.thread[rows])
+    digest = sum_by(step, call * call * call, count)  # it may wrap, as any hash does
+    digest += sum_by(times.of_work, trace.work_ns > 0, count)
+    is_odd = digest != digest[1]
+    return max(count // _STEPS_FOR_EACH_ODD_ONE, 0 if is_odd[1:-1].any() else int(is_odd.sum()))
+
+
+def _stopped_ns(trace: Trace, times: StepTimes) -> int | None:
     if not any((events.role == Role.COLLECTIVE).any() for events in (trace.host, trace.device)):
         return None
-    calls = calls_of(trace, computing(trace))
-    end = calls.end + trace.origin
-    step = np.where(end > steps.done[0] - steps.ns[0], np.searchsorted(steps.done, end), -1)
-    return int(np.median(sum_by(step, calls.exposed, len(steps.ns) + 1)[:-1]))
+    calls = calls_of(trace, times.steps)
+    end = calls.end + trace.origin + clock_shift(trace)
+    step = np.searchsorted(times.done, end)
+    step[end <= append(times.begin, 0)[step]] = -1
+    return int(np.median(sum_by(step, calls.exposed, len(times.steps) + 1)[:-1]))
 
 
 class _ByStep:
     """Calls in groups, and each group's calls in cells: one for each step in which it ran."""
 
-    def __init__(self, groups: Groups, step: Ints, steps: int) -> None:
+    def __init__(self, groups: Groups, step: Ints, steps: int, odd: int) -> None:
         self.cells = Groups(groups.of_row, step)
         self.group = groups.of_row[self.cells.example]
         self.step = step[self.cells.example]
         self.seen = np.bincount(self.group)
         self.first = np.cumsum(self.seen) - self.seen
-        counts, odd = (
-            sorted_by_group(self.group, self.cells.sizes),
-            steps // _STEPS_FOR_EACH_ODD_ONE,
-        )
+        counts = sorted_by_group(self.group, self.cells.sizes)
 
         def calls_at(rank: int) -> Ints:
             position = rank - (steps - self.seen)  # the steps without a call come first
@@ -104,18 +148,18 @@ class _ByStep:
         return between
 
     def periods(self, steps: int) -> Ints:
-        """The gap of work that came three times or more, like clockwork, from start to end."""
+        """For work that ran in every nth step from the first to the last, that n. Else 0."""
         gap, last = np.diff(self.step, append=0), self.first + self.seen - 1
         period = gap[self.first]
         uneven = (gap != period[self.group]) & ~np.roll(run_starts(self.group), -1)
-        regular = (np.bincount(self.group, uneven) == 0) & (self.seen >= 3)
+        regular = (np.bincount(self.group, uneven) == 0) & (self.seen >= HABIT)
         regular &= (self.step[self.first] < period) & (steps - self.step[last] <= period)
         return np.where(regular, period, 0)
 
 
-def _lines(calls: Calls, texts: list[str], steps: int) -> dict[int, list[Line]]:
+def _lines(calls: Calls, texts: list[str], steps: int, odd: int) -> dict[int, list[Line]]:
     groups = Groups(calls.name, calls.path, calls.shapes)
-    by_step = _ByStep(groups, calls.step, steps)
+    by_step = _ByStep(groups, calls.step, steps, odd)
     cheapest = np.full(len(by_step.cells), INT_MAX)
     np.minimum.at(cheapest, by_step.cells.of_row, calls.ns)
     ns, cheapest = by_step.quantile(by_step.cells.sum(calls.ns)), by_step.quantile(cheapest)
@@ -128,10 +172,10 @@ def _lines(calls: Calls, texts: list[str], steps: int) -> dict[int, list[Line]]:
     return lines
 
 
-def _work(calls: Calls, collector: Collector, steps: int) -> list[Work]:
+def _work(calls: Calls, collector: Collector, steps: int, odd: int) -> list[Work]:
     names, texts = list(collector.names), list(collector.texts)
-    groups, lines = Groups(calls.name), _lines(calls, texts, steps)
-    by_step = _ByStep(groups, calls.step, steps)
+    groups, lines = Groups(calls.name), _lines(calls, texts, steps, odd)
+    by_step = _ByStep(groups, calls.step, steps, odd)
     places = Groups(calls.name, calls.path)
     order = sort_order(calls.name[places.example], -places.sum(calls.ns))
     heaviest = places.example[order][run_starts(calls.name[places.example][order])]
@@ -159,32 +203,22 @@ def _work(calls: Calls, collector: Collector, steps: int) -> list[Work]:
     ]
 
 
-def _idle_ns(trace: Trace, steps: Steps) -> int | None:
-    if not trace.has_device_work:
-        return None
-    work = trace.device.is_a(*WORK_KINDS)
-    devices = Groups(trace.device_number[work])
-    spans = intervals.of(trace.device.start[work], trace.device.end[work], devices.of_row)
-    busy = [
-        intervals.covered(spans.take(spans.group == device), steps.done - steps.ns, steps.done)
-        for device in range(len(devices))
-    ]
-    return int(np.median(steps.ns - np.mean(busy, 0)))
+def _idle_ns(trace: Trace, times: StepTimes) -> int | None:
+    return int(np.median(device_shares(trace, times).idle_ns)) if trace.has_device_work else None
 
 
-def _lost_pct(trace: Trace, steps: Steps) -> float:
-    host, device = trace.host, trace.device
-    launches = host.is_a(Kind.RUNTIME) & (steps.at(host.start) >= 0)
-    launches &= trace.name_matches(host.name, _LAUNCH.search)
-    arrived = np.zeros(len(host) + 1, bool)
-    arrived[device.launch[device.repair != Repair.UNTIMED]] = True
-    unlinked = (device.launch < 0) & (trace.kernel_ns > 0) & (steps.at(device.start) >= 0)
-    lost = int((launches & ~arrived[:-1]).sum()) - int(unlinked.sum())
-    return 100 * max(lost, 0) / max(int(launches.sum()), 1)
+def _lost_pct(trace: Trace, marks: Marks, times: StepTimes) -> float:
+    """Steps that were left out for their lost work count too, since the rest may be incomplete."""
+    calls, is_lost = lost_launches(trace)
+    if marks != "none":
+        steps = times.steps.take(np.isin(times.omission, (Omission.NONE, Omission.LOST_WORK)))
+        is_lost = is_lost[steps.at(trace.host.start[calls], trace.host.thread[calls]) >= 0]
+    return 100 * int(is_lost.sum()) / max(len(is_lost), 1)
 
 
-def _peaks(trace: Trace, steps: Steps) -> dict[str, Peak]:
-    level, step = np.maximum(memory.allocated_level(trace), 0), steps.at(trace.memory.start)
+def _peaks(trace: Trace, times: StepTimes) -> dict[str, Peak]:
+    level = np.maximum(memory.allocated_level(trace), 0)
+    step = times.steps.at(trace.memory.start, trace.memory.thread)
     peaks = {}
     for place, rows in memory.rows_by_place(trace).items():
         highest, within = int(level[rows].max()), rows[step[rows] >= 0]

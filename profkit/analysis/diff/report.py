@@ -142,9 +142,8 @@ def described(runs: Sequence[Run]) -> str:
         first = [run for run in runs if run.rank == runs[0].rank]
         return f"{len(ranks):,} ranks, the first with {described(first)}"
     marks = {run.marks for run in runs}
-    steps = counted(
-        sum(run.steps for run in runs), "step" if marks == {"marked"} else "inferred step"
-    )
+    noun = "step" if marks == {"marked"} else "inferred step"
+    steps = counted(sum(run.steps for run in runs), f"{runs[0].phase or ''} {noun}".lstrip())
     skipped = sum(run.skipped_steps for run in runs)
     text = f"{counted(len(runs), 'run')}, {'no steps' if 'none' in marks else steps}"
     return text + (f" ({skipped:,} left out)" if skipped else "")

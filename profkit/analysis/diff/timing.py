@@ -6,13 +6,13 @@ from statistics import median, variance
 
 from profkit.analysis.diff.change import Change, Doubt
 from profkit.analysis.diff.match import Pair
+from profkit.enrich.typical import HABIT
 
 ALPHA = 0.05
 """For all rows together."""
 _LEAST_TESTED = 0.005  # of the step
 _LEAST_ORDERS = 20  # of the runs, so that the two sides falling apart means something
 _HOST_MARGIN, _KERNEL_MARGIN, _ONE_RUN_MARGIN = 0.2, 0.05, 0.25
-_LEAST_STEPS = 3
 _LEAST_WITNESSES = 4
 
 
@@ -54,7 +54,7 @@ def doubt_in(change: Change, machine: Machine, tested: int) -> Doubt | None:
         return Doubt.BACKGROUND
     is_kernel = pair.work.kind == "kernel"
     repeated = is_repeated(pair)
-    if not repeated and not (is_kernel and min(pair.base.steps, pair.new.steps) >= _LEAST_STEPS):
+    if not repeated and not (is_kernel and min(pair.base.steps, pair.new.steps) >= HABIT):
         return Doubt.FEW_RUNS
     margin = (_KERNEL_MARGIN if repeated else _ONE_RUN_MARGIN) if is_kernel else _HOST_MARGIN
 

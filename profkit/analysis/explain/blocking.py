@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from profkit.analysis.explain import calls
 from profkit.analysis.explain.graph import Builder, Link, end_node
 from profkit.analysis.explain.streams import recorded_waits
-from profkit.analysis.explain.work import SLACK_NS, Work
+from profkit.analysis.explain.work import Work
+from profkit.enrich.launches import SLACK_NS, awaited_until
+from profkit.enrich.vocabulary import Call, calls_to
 from profkit.model.arrays import Ints, append, find, last_not_after, lookup
 from profkit.model.kinds import Kind
 from profkit.model.trace import Trace
@@ -37,17 +38,17 @@ def link_blocking_calls(builder: Builder, trace: Trace, work: Work) -> None:
 
 def _synchronisations(trace: Trace, work: Work) -> list[Pairs]:
     host, device, events = trace.host, trace.device, work.events
-    syncs = calls.named(trace, calls.SYNC, calls.FREE)
+    syncs = calls_to(trace, Call.SYNC, Call.FREE)
     rows, source = recorded_waits(trace, work)
-    on_host = np.isin(device.launch[rows], calls.named(trace, calls.EVENT_SYNC))
+    on_host = np.isin(device.launch[rows], calls_to(trace, Call.EVENT_SYNC))
     pairs = [(source[on_host], device.launch[rows[on_host]])]
     syncs = np.setdiff1d(syncs, pairs[0][1])
 
     start, end = host.start[syncs], host.end[syncs]
-    on_all = np.isin(syncs, calls.named(trace, calls.DEVICE_SYNC, calls.FREE))
-    on_event = np.isin(syncs, calls.named(trace, calls.EVENT_SYNC))
+    on_all = np.isin(syncs, calls_to(trace, Call.DEVICE_SYNC, Call.FREE))
+    on_event = np.isin(syncs, calls_to(trace, Call.EVENT_SYNC))
     # Unless the device says which stream, it is the one that the thread used last.
-    until = calls.awaited_until(trace, syncs)
+    until = awaited_until(trace, syncs)
     used = lookup(
         events.stream, last_not_after(work.thread, work.issue, host.thread[syncs], until), -1
     )

@@ -8,13 +8,16 @@ import numpy as np
 from profkit.analysis.explain.graph import Link
 from profkit.analysis.explain.owners import charge
 from profkit.analysis.explain.replay import Replay
-from profkit.analysis.groups import Groups, percent
-from profkit.analysis.stages import OTHER, find_stages
+from profkit.analysis.keys import phase_names
+from profkit.analysis.stages import OTHER
+from profkit.enrich import device_time
+from profkit.enrich.stages import stages_of
 from profkit.model import intervals
 from profkit.model.arrays import Array, Ints, append, objects
+from profkit.model.groups import Groups, percent
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import STAGES, Kind, Role
-from profkit.model.table import Table, as_column
+from profkit.model.table import Table, measured
 
 Shares = Counter[tuple[str | None, ...]]
 
@@ -24,6 +27,7 @@ _DELAYS = {
     Link.QUEUE_FULL: "(full launch queue)",
 }
 _UNEXPLAINED = "(unexplained wait)"
+_UNRECORDED = "(not recorded)"
 _ROWS_SHOWN = 8
 
 
@@ -34,16 +38,18 @@ def breakdown(replay: Replay) -> Table:
             by_stage[stage,] += time
         return _table(replay, "breakdown", "The step, by stage", ["name"], _ranked(by_stage))
     work, left = replay.work, intervals.of(replay.windows.start, replay.windows.end)
-    is_kernel = work.events.is_a(Kind.KERNEL)
     classes = {
-        "compute": is_kernel & ~work.is_collective,
-        "exposed communication": work.is_collective,
-        "exposed copies": ~is_kernel,
+        "compute": device_time.compute,
+        "exposed communication": device_time.communication,
+        "exposed copies": device_time.busy,
+        _UNRECORDED: device_time.unrecorded,
     }
     shares = Shares()
-    for name, which in classes.items():
-        rest = intervals.subtract(left, work.spans(which & (work.device == replay.device)))
+    for name, spans in classes.items():
+        rest = intervals.subtract(left, replay.on_device(spans(replay.trace.whole)))
         shares[name,], left = intervals.length(left) - intervals.length(rest), rest
+    if not shares[_UNRECORDED,]:
+        del shares[_UNRECORDED,]
     shares["idle",] = intervals.length(left)
     table = _table(replay, "breakdown", f"The step on gpu:{replay.device}", ["name"], shares)
     if devices := len(np.unique(work.device)) - 1:
@@ -72,7 +78,8 @@ def operators(replay: Replay) -> Table:
 def steps(replay: Replay) -> Table:
     scope, recorded = replay.scope, replay.recorded.end - replay.recorded.start
     columns = {
-        "step": as_column(replay.trace.step_numbers[scope.steps].tolist() or [None]),
+        "step": measured(scope.times.steps.number, scope.has_steps),
+        "phase": phase_names()[scope.times.steps.phase],
         "start_ns": replay.recorded.start - replay.trace.origin,
         "recorded_ns": recorded,
         "replayed_ns": replay.unchanged_ns,
@@ -96,7 +103,7 @@ def _on_path(replay: Replay, within: Intervals) -> Shares:
 
 def _by_stage(replay: Replay) -> Shares:
     trace, shares = replay.trace, Shares()
-    stages = find_stages(trace)
+    stages = stages_of(trace)
     names = [role.name.title() if role else OTHER for role in Role]
     # Stage by stage, since an event on another thread may run on past the one that it began in.
     rest, parts = replay.idle, []

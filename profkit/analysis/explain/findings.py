@@ -8,9 +8,12 @@ import numpy as np
 
 from profkit.analysis.explain.causes import CAUSES, LEAST_SHARE, Suspect
 from profkit.analysis.explain.replay import Change, Replay
+from profkit.enrich.typical import HABIT
 from profkit.model.arrays import Ints
 from profkit.model.table import Table
 from profkit.model.units import time_text
+
+_NEARLY_ALL = 0.8  # of the saving; with this much in one step, the mean misleads
 
 
 class Finding(NamedTuple):
@@ -57,7 +60,7 @@ def findings(replay: Replay) -> Table:
 
 
 def _one_off(replay: Replay, savings: Ints) -> str:
-    if len(savings) < 3 or savings.max() < 0.8 * savings.sum():
+    if len(savings) < HABIT or savings.max() < _NEARLY_ALL * savings.sum():
         return ""
-    step = replay.trace.step_numbers[replay.scope.steps[replay.counted][savings.argmax()]]
+    step = replay.scope.times.steps.number[replay.steady][savings.argmax()]
     return f" Nearly all of the saving is in step {step}: record more steps to see if it recurs."

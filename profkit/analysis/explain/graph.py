@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from profkit.analysis.explain.work import Work
-from profkit.analysis.groups import Groups
 from profkit.model import intervals
-from profkit.model.arrays import Ints, Mask, append, inverse, run_starts, runs, stable_order
+from profkit.model.arrays import Ints, Mask, append, inverse, run_starts
+from profkit.model.groups import Groups
 from profkit.model.intervals import Intervals
 
 ROOT = 0
@@ -53,17 +53,6 @@ def end_node(work: Ints) -> Ints:
 
 def work_at(node: Ints) -> Ints:
     return (node - 1) // 2
-
-
-def covered_by_thread(spans: Intervals, windows: Intervals) -> Ints:
-    """How much of each window the spans of its own thread cover."""
-    covered = np.zeros(len(windows.start), np.int64)
-    order = stable_order(windows.group)
-    for run in runs(windows.group[order]):
-        rows = order[run]
-        own = spans.take(spans.group == windows.group[rows[0]])
-        covered[rows] = intervals.covered(own, windows.start[rows], windows.end[rows])
-    return covered
 
 
 class Builder:
@@ -116,7 +105,7 @@ class Builder:
     def _host_order(self, thread: Ints, time: Ints, waits: Intervals) -> Edges:
         after = np.flatnonzero(~run_starts(thread))
         stretches = intervals.of(time[after - 1], time[after], thread[after])
-        waiting: Mask = covered_by_thread(waits, stretches) > 0
+        waiting: Mask = intervals.covered_in_group(waits, stretches) > 0
         lag = np.where(waiting, 0, stretches.end - stretches.start)
         after += self._first_moment
         return Edges(after - 1, after, lag, np.where(waiting, Link.WAITING, Link.HOST))

@@ -4,35 +4,36 @@ import numpy as np
 
 from profkit.analysis.explain.graph import Link
 from profkit.analysis.explain.replay import Replay
-from profkit.analysis.explain.work import SLACK_NS
+from profkit.analysis.steps import left_out
+from profkit.enrich.launches import MOST_LOST_SHARE, SLACK_NS, lost_launches
 from profkit.model.kinds import Role
 from profkit.model.units import counted, time_text
 
-_WORTH_SAYING = 0.05
+_WORTH_SAYING = 0.05  # a smaller share changes no conclusion
+_EXACT_ENOUGH = 0.01  # half of the least saving that is reported
 
 
 def headline(replay: Replay) -> list[str]:
     scope, took = replay.scope, time_text(replay.step_ns)
-    numbers = replay.trace.step_numbers[scope.steps]
-    if not len(numbers):
+    times = scope.times
+    if not scope.has_steps:
         lines = [f"The trace has no steps, so all {took} of it count as one."]
     else:
-        first, last = numbers[replay.counted][[0, -1]]
-        many = f"A step takes {took}, the mean of steps {first} to {last}."
-        lines = [many if replay.count > 1 else f"Step {first} took {took}."]
+        (first, last), phase = times.steps.number[replay.counted][[0, -1]], times.phase
+        step = f"{phase} step" if phase else "step"
+        those = f"{replay.count:,} such steps from" if phase else "steps"
+        many = f"A {step} takes {took}, the mean of {those} {first} to {last}."
+        lines = [many if replay.count > 1 else f"{step.capitalize()} {first} took {took}."]
         own = (scope.end - scope.start)[replay.counted].mean()
         if abs(own - replay.step_ns) > _WORTH_SAYING * replay.step_ns:
             lines.append(
                 "That is from the end of all earlier device work to the end of its own; "
                 f"its range on the host lasts {time_text(own)}."
             )
-        if not replay.counted[0]:
-            lines.append(f"Step {numbers[0]} is left out as warm-up.")
-        if not replay.counted[-1]:
-            lines.append(f"Step {numbers[-1]} is left out as nearly empty.")
+        lines += left_out(times)
     recorded = replay.recorded.end - replay.recorded.start
     error = (np.abs(replay.unchanged_ns - recorded) / np.maximum(recorded, 1))[replay.counted].max()
-    if error > 0.01:
+    if error > _EXACT_ENOUGH:
         lines.append(f"The replay is off by up to {error:.0%}, so its savings are rough.")
     return [" ".join(lines), *scope.notes]
 
@@ -45,8 +46,14 @@ def limits(replay: Replay) -> list[str]:
         notes.append("No launches were recorded, so what the device waited for is a guess.")
     elif unlinked > _WORTH_SAYING * len(work):
         notes.append(f"{counted(unlinked, 'device event')} had no launch; theirs were inferred.")
-    if len(work) and len(replay.scope.steps) == 1:
+    if len(work) and replay.scope.has_steps and len(replay.scope.start) == 1:
         notes.append("One step cannot show what overlapping it with the next would save.")
+    is_lost = lost_launches(replay.given).is_lost
+    if len(work) and is_lost.sum() > MOST_LOST_SHARE * len(is_lost):
+        notes.append(
+            f"{is_lost.mean():.0%} of the launches have no device event. "
+            "The time in which their work may have run is not counted as idle."
+        )
     if len(replay.held):
         notes.append("The time before the first device event went to work that was not recorded.")
     if abs(work.clock_shift) > SLACK_NS:
@@ -63,8 +70,8 @@ def limits(replay: Replay) -> list[str]:
         notes.append(f"{time_text(between)} passed between the steps and is not explained here.")
     absent = {
         "device work": len(work),
-        "a data loader": (replay.whole.host.role == Role.DATALOADER).any(),
-        "memory": len(replay.whole.memory),
+        "a data loader": (replay.given.host.role == Role.DATALOADER).any(),
+        "memory": len(replay.given.memory),
         "operators": trace.is_operator.any(),
     }
     if missing := [what for what, present in absent.items() if not present]:

@@ -11,23 +11,19 @@ from profkit.analysis.explain.graph import (
     ROOT,
     Builder,
     Link,
-    covered_by_thread,
     end_node,
-    start_node,
     work_at,
 )
 from profkit.analysis.explain.scope import scope_of
 from profkit.analysis.explain.streams import link_work
 from profkit.analysis.explain.threads import link_threads
 from profkit.analysis.explain.work import work_of
+from profkit.enrich import device_time
 from profkit.model import intervals
-from profkit.model.arrays import INT_MAX, Ints, Mask, append, lookup, sum_by
+from profkit.model.arrays import Ints, Mask, lookup
 from profkit.model.intervals import Intervals
-from profkit.model.kinds import Kind, among
+from profkit.model.kinds import among
 from profkit.model.trace import Trace
-
-_WARM_UP = 1.5  # times the median of the other steps
-_NEARLY_EMPTY = 0.25  # of the median step's events
 
 
 @dataclass(frozen=True)
@@ -49,9 +45,10 @@ class Path(NamedTuple):
 
 
 class Replay:
-    def __init__(self, whole: Trace) -> None:
-        self.whole = whole
-        self.scope = scope = scope_of(whole)
+    def __init__(self, given: Trace) -> None:
+        self.given = given
+        """The trace before it was cut down to the scope."""
+        self.scope = scope = scope_of(given)
         self.trace = trace = scope.trace
         self.work = work = work_of(scope)
         origin = int(min(trace.span.start, work.events.start.min(initial=trace.span.start))) - 1
@@ -65,9 +62,16 @@ class Replay:
         """When the main thread waited for others."""
         self.graph = builder.finish(scope.main, scope.start, scope.end)
         self._by_turn = np.argsort(work.turn, kind="stable")
-        self.recorded = self._steps(self.graph.time)
+        self.recorded = intervals.of(scope.times.begin, scope.times.done)
+        self._cut_work_ends = 0
+        """From the origin, if the first step began by waiting for work that is not replayed."""
+        if self.recorded.start[0] > self._steps(self.graph.time).start[0]:
+            self._cut_work_ends = int(self.recorded.start[0]) - origin
         self.unchanged_ns = self.step_times()
-        self.counted = self._typical_steps()
+        self.counted = scope.times.counted
+        self.steady = self.counted.copy()
+        """On a device a change makes steps overlap, but the first has none to overlap with."""
+        self.steady[0] &= not (len(work) and self.counted[1:].any())
         self.count = int(self.counted.sum())
         self.windows = self.recorded.take(self.counted)
         self.step_ns = intervals.length(self.windows) // self.count
@@ -85,15 +89,15 @@ class Replay:
         return steps.end - steps.start
 
     def savings(self, *changes: Change) -> Ints:
-        """In each counted step."""
-        saved: Ints = (self.unchanged_ns - self.step_times(*changes))[self.counted]
+        """In each steady step."""
+        saved: Ints = (self.unchanged_ns - self.step_times(*changes))[self.steady]
         return saved
 
     def saving_ns(self, *changes: Change) -> int:
         return self.mean_saving(self.savings(*changes), changes)
 
     def mean_saving(self, savings: Ints, changes: tuple[Change, ...]) -> int:
-        mean = min(int(savings.sum()) // self.count, self.step_ns)
+        mean = min(int(savings.sum()) // len(savings), self.step_ns)
         # Work can move from the step that leads in to the next, but speed never costs time.
         return mean if any(change.factor > 1 for change in changes) else max(mean, 0)
 
@@ -118,15 +122,18 @@ class Replay:
 
     @cached_property
     def counted_work(self) -> Mask:
-        if len(self.scope.steps):
-            return self.in_steps(self.work.turn)
-        return ~self.work.earlier
+        times = self.scope.times
+        return lookup(times.counted, times.of_work[self.work.rows], False)
 
-    @cached_property
+    @property
     def device(self) -> int:
         """The busiest one."""
-        numbers, which = np.unique(self.work.device, return_inverse=True)
-        return int(numbers[sum_by(which, self.work.events.duration, len(numbers)).argmax()])
+        return int(self.scope.times.device[0])
+
+    def on_device(self, spans: Intervals) -> Intervals:
+        """That device's part of some intervals from `device_time`, on the host's clock."""
+        start, end, _ = spans.take(spans.group == self.device)
+        return intervals.of(start + self.work.clock_shift, end + self.work.clock_shift)
 
     @cached_property
     def generation(self) -> int | None:
@@ -140,7 +147,9 @@ class Replay:
         windows = intervals.of(self.windows.start, self.windows.end)
         if not len(self.work):
             return windows
-        return intervals.subtract(windows, self.work.spans(self.work.device == self.device))
+        whole = self.trace.whole
+        not_idle = intervals.join(device_time.busy(whole), device_time.unrecorded(whole))
+        return intervals.subtract(windows, self.on_device(not_idle))
 
     @cached_property
     def path(self) -> Path:
@@ -172,7 +181,9 @@ class Replay:
         changed, factor = stretches.take(np.zeros(0, int)), np.full(len(self.work), np.inf)
         for change in sorted(changes, key=lambda change: change.factor):
             if change.host is not None:
-                covered = covered_by_thread(intervals.subtract(change.host, changed), stretches)
+                covered = intervals.covered_in_group(
+                    intervals.subtract(change.host, changed), stretches
+                )
                 lag[on_host] -= np.rint(covered * (1 - change.factor)).astype(np.int64)
                 changed = intervals.union(changed, change.host)
             if change.work is not None:
@@ -188,7 +199,7 @@ class Replay:
         resumed = intervals.of(time[target[waits]] - 1, time[target[waits]], thread[target[waits]])
         for change in changes:
             if change.unblocked is not None:
-                kept[waits[covered_by_thread(change.unblocked, resumed) > 0]] = False
+                kept[waits[intervals.covered_in_group(change.unblocked, resumed) > 0]] = False
         return kept
 
     def _last_nodes(self, time: Ints, nodes: Ints, issued_by: Ints) -> Ints:
@@ -201,8 +212,7 @@ class Replay:
         return np.where(time[work] > time[nodes], work, nodes)
 
     def _step_ends(self, time: Ints) -> Ints:
-        issued_by = self.scope.end if len(self.scope.steps) else np.array([INT_MAX])
-        return self._last_nodes(time, self.graph.step_ends, issued_by)
+        return self._last_nodes(time, self.graph.step_ends, self.scope.times.steps.end)
 
     def _steps(self, time: Ints) -> Intervals:
         """A step lasts until its work is done, from when all earlier work was."""
@@ -210,22 +220,5 @@ class Replay:
         end = time[self._step_ends(time)]
         start = time[self._last_nodes(time, graph.step_starts, scope.start - 1)]
         start[1:] = np.maximum(start[1:], np.maximum.accumulate(end)[:-1])
-        if len(self.held) and self.work.turn[self.held[0]] <= scope.end[0]:
-            start[0] = max(start[0], time[start_node(self.held[0])])
+        start[0] = max(start[0], time[ROOT] + self._cut_work_ends)
         return intervals.of(start, np.maximum(start, end))
-
-    def _typical_steps(self) -> Mask:
-        """Leave out a last step that is nearly empty, and a first that is unlike the others."""
-        scope, host, took = self.scope, self.trace.host, self.recorded.end - self.recorded.start
-        counted = np.ones(len(took), bool)
-        if len(took) < 2:
-            return counted
-        starts = np.sort(append(host.start[~host.is_a(Kind.STEP)], self.work.turn))
-        events = np.searchsorted(starts, scope.end) - np.searchsorted(starts, scope.start)
-        counted[-1] = events[-1] >= _NEARLY_EMPTY * np.median(events[:-1])
-        if counted[1:].any():
-            is_slow = took[0] > _WARM_UP * np.median(took[1:][counted[1:]])
-            is_empty = events[0] < _NEARLY_EMPTY * np.median(events[1:])
-            # On a device, steps overlap, and the first has no step before it to overlap with.
-            counted[0] = not (len(self.work) or is_slow or is_empty)
-        return counted

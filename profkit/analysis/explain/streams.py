@@ -2,14 +2,17 @@
 
 import numpy as np
 
-from profkit.analysis.explain import calls
 from profkit.analysis.explain.graph import ROOT, Builder, Link, end_node, start_node
-from profkit.analysis.explain.work import PAUSE_NS, SLACK_NS, Work
+from profkit.analysis.explain.work import Work
+from profkit.enrich.device_time import behind_cut_work
+from profkit.enrich.launches import LONGEST_DISPATCH_NS, PAUSE_NS, SLACK_NS
+from profkit.enrich.vocabulary import Call, calls_to
 from profkit.model.arrays import Ints, Mask, append, find, last_not_after, lookup, run_starts
 from profkit.model.kinds import Kind
 from profkit.model.trace import Trace
 
-_USUAL_LATENCY_NS, _USUAL_GAP_NS = 5_000, 1_000  # for a trace that shows none
+# What a GPU usually takes to start a kernel, and between two, for a trace that shows neither.
+_USUAL_LATENCY_NS, _USUAL_GAP_NS = 5_000, 1_000
 _NEVER = 2**62
 
 Pairs = tuple[Ints, Ints]
@@ -38,8 +41,7 @@ def link_work(builder: Builder, trace: Trace, work: Work, origin: int) -> Ints:
 
     # The last thing that it waited for keeps the recorded delay. The others get the usual one.
     by_host = (work.thread >= 0) & (since_issue - latency < since_device - gap)
-    is_first = events.start == events.start.min()
-    held = is_first & (since_issue > 10 * PAUSE_NS) & (work.thread >= 0) & ~work.blocks
+    held = np.isin(work.rows, behind_cut_work(trace))
     anchored = held | (work.thread < 0) & (since_device == _NEVER)
     builder.link(
         ROOT, start_node(every[anchored]), events.start[anchored] - origin, Link.UNEXPLAINED
@@ -47,7 +49,7 @@ def link_work(builder: Builder, trace: Trace, work: Work, origin: int) -> Ints:
 
     def link(source: Ints, target: Ints, lag: Ints, usual: int, last: Mask, kind: Link) -> None:
         # A copy that blocks its caller is first staged on the host.
-        odd = last & (lag > np.where(work.blocks[target], 10 * PAUSE_NS, PAUSE_NS))
+        odd = last & (lag > np.where(work.blocks[target], LONGEST_DISPATCH_NS, PAUSE_NS))
         lag = np.where(last, lag, np.minimum(lag, usual))
         builder.link(source, start_node(target), lag, np.where(odd, Link.UNEXPLAINED, kind))
 
@@ -109,7 +111,7 @@ def _event_waits(trace: Trace, work: Work) -> list[Pairs]:
     host, device, events = trace.host, trace.device, work.events
     if len(work.streams) < 2:
         return []
-    waits = calls.named(trace, calls.STREAM_WAIT)
+    waits = calls_to(trace, Call.STREAM_WAIT)
     rows, source = recorded_waits(trace, work)
     on_stream = np.isin(device.launch[rows], waits)
     rows, source = rows[on_stream], source[on_stream]

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from profkit.analysis.explain import calls
 from profkit.analysis.explain.graph import Builder, Link
 from profkit.analysis.explain.scope import Scope
-from profkit.analysis.explain.work import PAUSE_NS, Work
+from profkit.analysis.explain.work import Work
+from profkit.enrich.launches import PAUSE_NS
+from profkit.enrich.vocabulary import Call, calls_to
 from profkit.model import intervals
 from profkit.model.arrays import Ints, Mask, append, lookup, run_starts, runs
 from profkit.model.intervals import Intervals
@@ -37,7 +38,7 @@ def _tasks(trace: Trace, work: Work) -> Mask:
     if not len(work) and not host.is_a(Kind.OPERATOR).any():
         is_task = trace.is_operator & (trace.stop == np.arange(1, len(host) + 1))
     is_task[work.events.launch[work.events.launch >= 0]] = True
-    is_task[calls.named(trace, calls.SYNC)] = True
+    is_task[calls_to(trace, Call.SYNC)] = True
     return is_task
 
 

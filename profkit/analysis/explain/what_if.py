@@ -7,7 +7,7 @@ import numpy as np
 
 from profkit.analysis.arrange import name_test
 from profkit.analysis.explain.replay import Change, Replay
-from profkit.analysis.stages import find_stages
+from profkit.enrich.stages import stages_of
 from profkit.errors import ProfkitError
 from profkit.model import intervals, tree
 from profkit.model.arrays import Mask, lookup
@@ -23,7 +23,7 @@ _SYNTAX = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _STAGES = {role.name.lower(): role for role in STAGES} | {"optimizer": Role.OPTIMIZATION}
-_SLOWEST = 0.001
+_SLOWEST = 0.001  # anything slower could overflow the replay's times
 
 
 class Question(NamedTuple):
@@ -93,15 +93,15 @@ def change_for(replay: Replay, question: Question) -> Change:
 def _match(replay: Replay, name: str) -> tuple[Intervals, Mask]:
     """Host time, and device work that has the name or was launched under it."""
     trace, work = replay.trace, replay.work
-    host, frames, launch = trace.host, trace.frames, work.events.launch
+    host, frames, owner = trace.host, trace.frames, trace.charged_to[work.rows]
     word = re.sub(r"[\s_-]", "", name.lower())
     if not name:
         whole = intervals.of(*(np.array([time]) for time in trace.span))
         return replay.on_all_threads(whole), np.ones(len(work), bool)
     if word == "communication":
         return replay.host_spans(host.is_a(Kind.COMMUNICATION)), work.is_collective
-    if word in _STAGES and len((stages := find_stages(trace)).of(role := _STAGES[word]).start):
-        return replay.on_all_threads(stages.of(role)), stages.at(trace, launch, work.turn) == role
+    if word in _STAGES and len((stages := stages_of(trace)).of(role := _STAGES[word]).start):
+        return replay.on_all_threads(stages.of(role)), stages.at(trace, owner, work.turn) == role
     test = name_test(name)
     rows = trace.name_matches(host.name, test) & ~host.is_a(Kind.MARK)
     calls = trace.name_matches(frames.name, test)
@@ -115,7 +115,7 @@ def _match(replay: Replay, name: str) -> tuple[Intervals, Mask]:
     )
     # What other threads did while the main one waited for them in a range belongs to the range.
     joins = intervals.intersect(spans, replay.joins)
-    launched = lookup(under, launch, False) | (
+    launched = lookup(under, owner, False) | (
         intervals.covered(joins, work.turn - 1, work.turn) > 0
     )
     named = trace.name_matches(work.events.name, test)

@@ -6,12 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profkit.analysis.groups import Groups
-from profkit.analysis.ranks.calls import elements
 from profkit.analysis.ranks.untraced import untraced
+from profkit.enrich.launches import launches
+from profkit.enrich.shapes import shapes
+from profkit.enrich.step_times import active
+from profkit.enrich.steps import Steps
 from profkit.model import tree
 from profkit.model.arrays import Array, Floats, Ints, Mask, find, inverse, sum_by
-from profkit.model.kinds import WORK_KINDS, Kind, Role
+from profkit.model.groups import Groups
+from profkit.model.kinds import Kind, Role
 from profkit.model.trace import Trace
 
 _MOST, _MOST_NAMED = 300, 100  # of each kind, and in all
@@ -65,17 +68,17 @@ class _Events(NamedTuple):
     elements: Floats | None = None
 
 
-def activities_of(trace: Trace) -> Activities:
+def activities_of(trace: Trace, steps: Steps) -> Activities:
     """A trace without steps counts as one step."""
     activities, parts = [], []
     for events in _events(trace):
-        names, spent = _by_name(trace, events)
+        names, spent = _by_name(steps, events)
         activities += [Activity(events.kind, events.text(name)) for name in names.tolist()]
         parts.append(spent)
     spent = np.concatenate(parts)
     mean = spent[:, Spent._fields.index("mean")]
     order = np.argsort(-mean, kind="stable")
-    step_ns = (trace.active.end - trace.active.start) / max(len(trace.steps), 1)
+    step_ns = np.mean(steps.end - steps.start) if len(steps) else np.ptp(active(trace))
     named = order[mean[order] > _LEAST_SHARE * step_ns][:_MOST_NAMED]
     codes = np.array(list(map(_code, activities)), np.uint32)
     return Activities([activities[row] for row in named], codes[order], spent[order].astype("f4"))
@@ -84,7 +87,9 @@ def activities_of(trace: Trace) -> Activities:
 def _events(trace: Trace) -> Iterator[_Events]:
     host, device, name_of = trace.host, trace.device, trace.names.__getitem__
     own = tree.nearest(host.parent, host.role == Role.COLLECTIVE) < 0
-    sizes = np.array([elements(one.get("shapes")) for one in trace.details], np.float64)
+    sizes = np.array([one.elements for one in shapes(trace).distinct], float)[
+        shapes(trace).of_details
+    ]
 
     def on_host(kind: str, rows: Ints | Mask, time: Ints) -> _Events:
         inputs = sizes[host.details[rows]]
@@ -97,16 +102,16 @@ def _events(trace: Trace) -> Iterator[_Events]:
     yield on_host("range", ranges, host.duration)
     yield _Events("untraced", *untraced(trace))
 
-    work = device.is_a(*WORK_KINDS) & (device.role != Role.COLLECTIVE)
-    name, start, time = device.name[work], trace.launch_time[work], device.duration[work]
+    work = trace.is_work & (device.role != Role.COLLECTIVE)
+    name, start, time = device.name[work], launches(trace).time[work], device.duration[work]
     yield _Events("kernel", name_of, name, start, time)
     yield _Events(ALL_KERNELS.kind, lambda _: ALL_KERNELS.name, 0 * name, start, time)
 
 
-def _by_name(trace: Trace, events: _Events) -> tuple[Ints, Floats]:
+def _by_name(marked: Steps, events: _Events) -> tuple[Ints, Floats]:
     """The names that took the most time, and a row of Spent for each."""
-    steps = max(len(trace.steps), 1)
-    step = trace.step_at(events.start) if len(trace.steps) else np.zeros(len(events.start), int)
+    steps = max(len(marked), 1)
+    step = marked.at(events.start) if len(marked) else np.zeros(len(events.start), int)
     groups, counted = Groups(events.name), step >= 0
     total = groups.sum(events.time, counted)
     kept = np.argsort(-total, kind="stable")[: min(_MOST, np.count_nonzero(total))]

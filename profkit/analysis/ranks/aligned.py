@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from profkit.analysis.groups import Groups
 from profkit.analysis.ranks import clocks, matching
 from profkit.analysis.ranks.calls import POINT_TO_POINT, ROOTED, Signature
 from profkit.analysis.ranks.digest import Digest
 from profkit.model.arrays import MISSING, Interner, Ints, Mask, append, lookup
+from profkit.model.groups import Groups
 from profkit.model.notices import Notices
 from profkit.model.ranks import listed
 from profkit.model.units import counted

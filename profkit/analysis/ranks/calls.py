@@ -1,17 +1,20 @@
 """One rank's collective calls: when each ran, what it was, and how long it held up the work."""
 
-import math
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from profkit.analysis.groups import Groups
+from profkit.enrich.device_time import communicates, compute, host_transfers
+from profkit.enrich.launches import launches
+from profkit.enrich.names import function_of
+from profkit.enrich.shapes import MOST_ELEMENTS, Inputs, dtype_named, shapes
+from profkit.enrich.steps import Steps
 from profkit.model import intervals, tree
 from profkit.model.arrays import Interner, Ints, Mask, append, lookup
 from profkit.model.events import Slices
-from profkit.model.intervals import Intervals
-from profkit.model.kinds import WORK_KINDS, Kind, Repair, Role
+from profkit.model.groups import Groups
+from profkit.model.kinds import Kind, Repair, Role
 from profkit.model.trace import Details, Trace
 
 POINT_TO_POINT = {"send": 1, "recv": 2, "send_recv": 3}
@@ -24,14 +27,6 @@ _OPERATIONS = (
     *("reduce_scatter", "all_reduce", "all_gather", "all_to_all", "barrier"),
     *ROOTED,
     *reversed(POINT_TO_POINT),
-)
-_ONLY_QUEUES = re.compile(r"[nrxh]ccl:|c10d::")
-_ELEMENT_BYTES = (
-    (r"complex.?(?:double|128)", 16),
-    (r"complex|double|long|64", 8),
-    (r"float8|fp8|int8|char|byte|bool", 1),
-    (r"16|half|short", 2),
-    (r"float|int|32", 4),
 )
 
 
@@ -56,55 +51,23 @@ class Calls(NamedTuple):
     on_device: bool
 
 
-def host_transfers(trace: Trace) -> Ints:
-    """The host rows that last as long as a collective does, as gloo's do and NCCL's do not."""
-    host = trace.host
-    rows = np.flatnonzero(host.is_a(Kind.COMMUNICATION))
-    if not len(rows) and not len(_kernels(trace)):
-        rows = np.flatnonzero(host.role == Role.COLLECTIVE)
-    rows = rows[~trace.name_matches(host.name[rows], _ONLY_QUEUES.match)]
-    rows = rows[tree.outermost(rows, np.zeros_like(rows), trace.stop)]
-    kernels = _kernels(trace)
-    launched = tree.subtree_sums(trace.stop, trace.device.launch[kernels], np.ones_like(kernels))
-    transfers: Ints = rows[launched[rows] == 0]
-    return transfers
-
-
-def _kernels(trace: Trace) -> Ints:
-    return np.flatnonzero(trace.device.is_a(Kind.KERNEL) & (trace.device.role == Role.COLLECTIVE))
-
-
-def computing(trace: Trace) -> Intervals:
-    """When the rank did other work: on the device, and on the host unless a device communicates."""
-    host, device = trace.host, trace.device
-    work = device.is_a(*WORK_KINDS) & (device.role != Role.COLLECTIVE)
-    spans = intervals.of(device.start[work], device.end[work])
-    if len(_kernels(trace)):
-        return intervals.merge(spans)
-    # An operator that is around a collective waits for it, and one inside is part of it.
-    collective = host.role == Role.COLLECTIVE
-    rows = np.flatnonzero(collective)
-    around = tree.subtree_sums(trace.stop, rows, np.ones_like(rows)) > 0
-    work = trace.is_operator & ~around & (tree.nearest(host.parent, collective) < 0)
-    return intervals.union(spans, intervals.of(host.start[work], host.end[work]))
-
-
-def calls_of(trace: Trace, compute: Intervals) -> Calls:
-    kernels, transfers = _kernels(trace), host_transfers(trace)
+def calls_of(trace: Trace, steps: Steps) -> Calls:
+    kernels, transfers = np.flatnonzero(communicates(trace)), host_transfers(trace)
     kernels = kernels[_is_whole(trace, trace.device.take(kernels))]
     transfers = transfers[_is_whole(trace, trace.host.take(transfers))]
     device, host = trace.device.take(kernels), trace.host.take(transfers)
     start, end, name, details = (
         append(vars(device)[key], vars(host)[key]) for key in ("start", "end", "name", "details")
     )
-    step = trace.step_at(append(trace.launch_time[kernels], host.start))
+    launched, thread, _ = launches(trace)
+    step = steps.at(append(launched[kernels], host.start), append(thread[kernels], host.thread))
     signatures, signature, size = _describe(
-        trace, name, details, append(device.launch, host.parent)
+        trace, name, details, append(trace.charged_to[kernels], host.parent)
     )
     order = np.argsort(start, kind="stable")
     start, end = start[order], end[order]
     alone_from = np.clip(append(start[:1], np.maximum.accumulate(end)[:-1]), start, end)
-    exposed = end - alone_from - intervals.covered(compute, alone_from, end)
+    exposed = end - alone_from - intervals.covered(compute(trace.whole), alone_from, end)
     return Calls(
         signatures,
         signature[order],
@@ -135,22 +98,27 @@ def _describe(
     outer = lookup(collective, lookup(host.parent, inner, -1), -1)
     names = lookup(host.name, inner, 0), name
     facts = details, lookup(host.details, inner, 0), lookup(host.details, outer, 0)
-    groups = Groups(*names, *facts)
+    groups, by_operator = Groups(*names, *facts), lookup(host.kind, inner, -1) == Kind.OPERATOR
     signatures, numbers, sizes = Interner[Signature](), [], []
     for row in groups.example.tolist():
         known = [trace.details[column[row]] for column in facts]
         stated = known[2] | known[1] | known[0]
         texts = [str(stated.get("collective", "")), *(trace.names[n[row]] for n in names)]
         numbers.append(signatures[_signature(texts, stated)])
-        sizes.append(_size(stated))
-    size = np.array([size if size < 2**60 else -1 for size in sizes], np.int64)
+        recorded = (shapes(trace).of(column[row]) for column in facts)
+        inputs = next((one for one in recorded if one.arguments), Inputs())
+        sizes.append(_size(stated, inputs, bool(by_operator[row])))
+    size = np.array([size if size < MOST_ELEMENTS else -1 for size in sizes], np.int64)
     return list(signatures), np.array(numbers, np.int32)[groups.of_row], size[groups.of_row]
 
 
 def _signature(names: list[str], stated: Details) -> Signature:
-    letters = (re.sub("[^a-z]", "", name.lower()) for name in names)
+    plain = (
+        name.lower().replace("cross_device_", "all").replace("all2", "allto") for name in names
+    )
+    letters = (re.sub("[^a-z]", "", name) for name in plain)
     known = (one for text in letters for one in _OPERATIONS if one.replace("_", "") in text)
-    operation = next(known, None) or next(filter(None, names), "").partition("(")[0]
+    operation = next(known, None) or function_of(next(filter(None, names), ""))
     group, members = (stated.get(key) for key in ("group", "group_ranks"))
     return Signature(
         operation,
@@ -162,26 +130,15 @@ def _signature(names: list[str], stated: Details) -> Signature:
 
 
 def _count(value: object) -> int | None:
-    return value if isinstance(value, int) and 0 <= value < 2**60 else None
+    return value if isinstance(value, int) and 0 <= value < MOST_ELEMENTS else None
 
 
-def _size(stated: Details) -> int:
+def _size(stated: Details, inputs: Inputs, by_operator: bool) -> int:
+    """In bytes, or -1. An operator also lists its output and its buffers, after what it sends."""
     count = _count(stated.get("elements_in")) or _count(stated.get("elements_out"))
-    dtype, dtypes = stated.get("dtype"), stated.get("dtypes")
+    dtype = dtype_named(str(stated.get("dtype")))
     if not count or not dtype:
-        count = elements(stated.get("shapes"))
-        dtype = dtypes[0] if isinstance(dtypes, list) and dtypes else ""
-    widths = (width for pattern, width in _ELEMENT_BYTES if re.search(pattern, str(dtype).lower()))
-    return count * next(widths, 0) or -1
-
-
-def elements(shapes: Any) -> int:
-    """The elements of all the tensors in a list of shapes, or of lists of shapes."""
-    count, open_lists = 0, [shapes]
-    while open_lists:
-        if isinstance(item := open_lists.pop(), list) and item:
-            if all(isinstance(extent, int) for extent in item):
-                count += max(math.prod(item), 0)
-            else:
-                open_lists += item
-    return min(count, 2**60)
+        sent = [argument for argument in inputs.arguments if argument.tensors]
+        inputs = Inputs(tuple(sent[:1] if by_operator else sent))
+        count, dtype = inputs.elements, next((tensor.dtype for tensor in inputs.tensors), None)
+    return count * dtype.bytes if count and dtype else -1

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profkit.analysis.groups import Groups
 from profkit.model.arrays import (
     INT_MAX,
     MISSING,
@@ -21,6 +20,7 @@ from profkit.model.arrays import (
     sort_order,
     sorted_by_group,
 )
+from profkit.model.groups import Groups
 
 STEP_KEY = 0
 """Steps end at about the same time too, which settles doubts and serves where nothing else does."""

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from profkit.analysis.groups import Groups, percent, ratio
 from profkit.analysis.ranks.aligned import AlignedRanks
 from profkit.analysis.ranks.calls import POINT_TO_POINT
 from profkit.model.arrays import MISSING, Array, Floats, Interner, Ints, objects, sort_order
+from profkit.model.groups import Groups, percent, ratio
 from profkit.model.table import Table, measured
 
 # As nccl-tests define them: the size is that of the whole array, and the bus carries this many

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from profkit.analysis.ranks.activities import Activities, activities_of
-from profkit.analysis.ranks.calls import Calls, calls_of, computing
+from profkit.analysis.ranks.calls import Calls, calls_of
+from profkit.enrich import device_time
+from profkit.enrich.step_times import periods, step_times
+from profkit.enrich.steps import steps_of
 from profkit.model import intervals
 from profkit.model.arrays import Ints
 from profkit.model.kinds import Role
@@ -16,27 +17,29 @@ class Digest(NamedTuple):
     origin: int  # the time on the rank's own clock that all its other times count from
     group_count: int | None
     step_numbers: Ints
-    start: Ints  # of each step, or of the whole trace where it has none
+    start: Ints  # of each step's time. A trace with no steps counts as one
     end: Ints
-    compute_ns: int  # within those, and the device work that they launched
+    compute_ns: int  # in those times
     has_collectives: bool  # also if their times were not recorded
     calls: Calls
     activities: Activities
+    phase: str | None  # of a server's steps. Those of other phases are left out
 
 
 def digest(trace: Trace) -> Digest:
-    start, end = trace.host.start[trace.steps], trace.host.end[trace.steps]
-    if not len(trace.steps):
-        start, end = np.array(trace.span)[:, None]
-    compute = computing(trace)
+    times = step_times(trace)
+    times = times.take(times.steps.phase == times.steps.phase[times.counted][0])
+    steps = times.steps if len(steps_of(trace)) else steps_of(trace)
+    computed = intervals.covered_in_group(device_time.compute(trace.whole), periods(trace, times))
     return Digest(
         trace.origin,
         trace.info.group_count,
-        trace.step_numbers,
-        start - trace.origin,
-        end - trace.origin,
-        int(intervals.covered(compute, *np.array(trace.active)[:, None])[0]),
+        steps.number,
+        times.begin - trace.origin,
+        times.done - trace.origin,
+        int(computed.sum()),
         bool((trace.host.role == Role.COLLECTIVE).any()),
-        calls_of(trace, compute),
-        activities_of(trace),
+        calls_of(trace, steps),
+        activities_of(trace, steps),
+        times.phase,
     )

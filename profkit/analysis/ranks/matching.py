@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profkit.analysis.groups import Groups
 from profkit.analysis.ranks.clocks import nearest, ordinals
 from profkit.model.arrays import (
     INT_MAX,
@@ -19,6 +18,7 @@ from profkit.model.arrays import (
     run_starts,
     sort_order,
 )
+from profkit.model.groups import Groups
 
 _ROUNDS = 8  # each takes up calls that the ranks before it did not record
 _CHUNK = 2**16  # calls at a time, which bounds the scratch memory

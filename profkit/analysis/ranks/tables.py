@@ -7,7 +7,6 @@ import numpy as np
 
 from profkit.analysis import summarize
 from profkit.analysis.arrange import arrange
-from profkit.analysis.groups import percent
 from profkit.analysis.ranks.aligned import AlignedRanks
 from profkit.analysis.ranks.collectives import collectives, matches
 from profkit.analysis.ranks.digest import Digest, digest
@@ -17,6 +16,7 @@ from profkit.analysis.ranks.verdict import Verdict, verdicts
 from profkit.analysis.views import VIEWS, Request
 from profkit.model import intervals
 from profkit.model.arrays import MISSING, Array, Ints, Mask, sum_by
+from profkit.model.groups import percent
 from profkit.model.table import Report, Table, as_column, measured
 from profkit.model.trace import Trace
 from profkit.model.units import counted, time_text
@@ -49,7 +49,9 @@ class Analysis:
     def headline(self) -> str:
         job = self.job
         if job.has_steps:
-            steps = counted(self.late.excess.shape[1], "step")
+            steps = counted(
+                self.late.excess.shape[1], f"{job.digests[0].phase or ''} step".lstrip()
+            )
             return f"{job}, {steps}: median {time_text(self.late.step_ns)}."
         return f"{job}. Steps were not recorded, so times are for the whole recording."
 

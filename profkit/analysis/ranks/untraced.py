@@ -5,16 +5,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from profkit.analysis.groups import Groups
-from profkit.analysis.ranks.calls import host_transfers
-from profkit.analysis.stages import find_stages
+from profkit.enrich.device_time import host_transfers
+from profkit.enrich.launches import LONGEST_DISPATCH_NS
+from profkit.enrich.stages import stages_of
+from profkit.enrich.step_times import active, main_thread
 from profkit.model import intervals, tree
 from profkit.model.arrays import INT_MIN, Interner, Ints, append, lookup
+from profkit.model.groups import Groups
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import LEAF_KINDS, Kind, Role
 from profkit.model.trace import Trace
 
-_LONG_GAP_NS = 10**6
 # Clearing the gradients counts as optimization, and these would pass for the weights' update.
 _AROUND_ZERO_GRAD = ((Role.FORWARD, Role.OPTIMIZATION), (Role.OPTIMIZATION, Role.BACKWARD))
 
@@ -24,9 +25,9 @@ def untraced(trace: Trace) -> tuple[Callable[[int], str], Ints, Ints, Ints]:
     host = trace.host
     if not len(host):
         return str, host.name, host.start, host.duration
-    main = host.thread[trace.steps[0]] if len(trace.steps) else np.bincount(host.thread).argmax()
-    rows, start, end = _borders(trace, int(main))
-    whole = intervals.of(*np.array(trace.active)[:, None])
+    main = main_thread(trace)
+    rows, start, end = _borders(trace, main)
+    whole = intervals.of(*np.array(active(trace))[:, None])
     gaps = intervals.subtract(whole, intervals.of(start, end))
     transfers = host.take(host_transfers(trace))
     waiting = intervals.covered(intervals.of(transfers.start, transfers.end), gaps.start, gaps.end)
@@ -40,7 +41,7 @@ def untraced(trace: Trace) -> tuple[Callable[[int], str], Ints, Ints, Ints]:
     after, after_that = (append(rows[by_start], [-1, -1])[following + n] for n in (0, 1))
     before, after = (np.where(side == inside, -1, side) for side in (before, after))
 
-    stages = find_stages(trace)
+    stages = stages_of(trace)
     left, entered, entered_next = (
         np.where(side >= 0, stages.at(trace, side, lookup(host.start, side, 0)), 0)
         for side in (before, after, after_that)
@@ -84,7 +85,7 @@ def _frames(trace: Trace, gaps: Intervals, thread: Ints) -> Ints:
     frame = tree.enclosing(
         frames.parent, frames.thread, frames.start, frames.end, thread, gaps.start + quarter
     )
-    frame[4 * quarter < _LONG_GAP_NS] = -1
+    frame[4 * quarter < LONGEST_DISPATCH_NS] = -1
     rows = np.flatnonzero(frame >= 0)
     while len(rows := rows[frames.end[frame[rows]] < (gaps.end - quarter)[rows]]):
         frame[rows] = frames.parent[frame[rows]]

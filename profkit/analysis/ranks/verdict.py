@@ -7,10 +7,10 @@ from profkit.analysis.ranks.activities import ALL_KERNELS, Activity
 from profkit.analysis.ranks.aligned import AlignedRanks
 from profkit.analysis.ranks.differences import Difference, range_around
 from profkit.analysis.ranks.straggler import ENOUGH_STEPS, Straggler
+from profkit.enrich.names import in_prose
 from profkit.model.ranks import listed
 from profkit.model.units import counted, time_text
 
-_LONGEST_NAME = 120
 _ADVICE = {
     "untraced": "No event covers that time: look for logging, checkpoints, data loading, garbage "
     "collection or a sleep that only this rank has. With stacks recorded (with_stack=True), "
@@ -82,19 +82,16 @@ def _doing(job: AlignedRanks, one: Straggler) -> str:
     first = one.causes[0]
     around = range_around(one.differences, 0.8 * first.excess_ns)
     if around and first.activity.kind in ("operator", "call"):
-        text += f", inside {_short(around.activity.name)}"
+        text += f", inside {in_prose(around.activity.name)}"
     return f"Compared with its peers, it spends {text}."
 
 
-def _short(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else name[:_LONGEST_NAME] + "..."
-
-
 def _words(one: Difference, per: str) -> str:
-    kind, name, (own, peers) = one.activity.kind, _short(one.activity.name), one.times
+    kind, name, (own, peers) = one.activity.kind, one.activity.name, one.times
     amount = f"{time_text(one.excess_ns)} more{per}"
     if kind == "untraced":
         return f"{amount} on untraced time {name}"
+    name = in_prose(name)
     what = {"kernel": f"the kernel {name}", "range": f"the range {name}"}.get(kind, name)
     if not one.peers.calls:
         how = "which they do not run"

@@ -13,6 +13,7 @@ from profkit.formats.chrome import originals, times
 from profkit.formats.chrome.batch import EMPTY, Batch, Label, Scalar
 from profkit.formats.chrome.document import EVENT_LIST, JOINED
 from profkit.formats.chrome.mend import BORDER, EVENT_KEYS, EndedEarly, Unreadable, mend
+from profkit.formats.chrome.source import NPU_FLOW
 from profkit.model.arrays import Interner
 from profkit.model.notices import Notices
 
@@ -179,7 +180,9 @@ class _Piece:
             [event.args for event in events],
             None,
         )
-        if keep_rest or any(label.ph in ("b", "e") for label in batch.labels):
+        if keep_rest or any(
+            label.ph in ("b", "e") or label.cat == NPU_FLOW for label in batch.labels
+        ):
             batch.rest = self._usual_keys(batch) or self._other_keys(batch)
         stated = {row: e.profkit for row, e in enumerate(events) if e.profkit is not _NOT_CHANGED}
         return originals.restored(batch, stated) if stated else batch

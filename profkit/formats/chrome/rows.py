@@ -67,6 +67,7 @@ class Rows:
 
 
 def extract(batch: Batch, dialect: Dialect, keep: Keep) -> Rows:
+    dialect.prepare(batch)
     count, texts, notices = len(batch), Interner[str](), Notices()
     phases = [Phase.MEMORY if dialect.is_memory(one) else phase_of(one) for one in batch.labels]
     phase = np.array(phases, np.int8)[batch.label]

@@ -14,6 +14,7 @@ from msgspec import Raw
 
 from profkit.formats.chrome.batch import EMPTY, Batch, Label
 from profkit.formats.chrome.mend import BORDER
+from profkit.formats.chrome.source import NPU_FLOW
 from profkit.formats.chrome.times import ABSENT
 from profkit.model.arrays import Ints
 
@@ -48,6 +49,8 @@ _DECODER = msgspec.json.Decoder(list[_ANY_EVENT])
 
 def skim(text: bytes) -> Batch | None:
     """The events in a piece of a list, or None if any of them needs `decode`."""
+    if NPU_FLOW.encode() in text:
+        return None
     numbers: dict[Any, int] = defaultdict(count().__next__)
     label: list[int] = []
     ts: list[float] = []

@@ -18,6 +18,9 @@ FORMAT_VERSION = 1
 
 BASE_KEY = "baseTimeNanoseconds"
 
+NPU_FLOW = "async_npu"
+"""The category of the only flows that a table needs. They link Ascend's kernels to operators."""
+
 Track = tuple[Scalar, Scalar]
 """A pid and tid as the file spells them."""
 

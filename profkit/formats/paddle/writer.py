@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 
 import msgspec
 
+from profkit.enrich.steps import steps_of
 from profkit.formats import schemas, wire
 from profkit.formats.chrome import chunks
 from profkit.formats.chrome.replay import events_of
@@ -59,7 +60,7 @@ def write(trace: Trace, file: BinaryIO) -> Notices:
     with closing(ordered_map(view.encode, view.jobs())) as results:
         for _, parts in groupby(results, lambda result: result[0].thread):
             put_field(_THREAD_TREE_FIELD, (encoded for _, encoded in parts))
-    if not len(trace.steps):
+    if not len(steps_of(trace)):
         put_field(_THREAD_TREE_FIELD, [view.placeholder_step()])
     put(_closing_fields(trace, view.thread_ids))
     for frame in events:

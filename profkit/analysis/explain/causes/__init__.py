@@ -6,8 +6,9 @@ import numpy as np
 
 from profkit.analysis.explain.owners import owners
 from profkit.analysis.explain.replay import Change, Replay
-from profkit.analysis.groups import Groups
+from profkit.enrich.names import in_prose
 from profkit.model.arrays import Ints, Mask, append
+from profkit.model.groups import Groups
 from profkit.model.kinds import Kind
 from profkit.model.units import counted, time_text
 
@@ -27,7 +28,6 @@ CAUSES = (
 )
 LEAST_SHARE = 0.02
 """Of the step. A smaller saving is no finding."""
-_LONGEST_NAME = 72
 
 
 class Suspect(NamedTuple):
@@ -39,11 +39,11 @@ class Suspect(NamedTuple):
 
 
 def quoted(name: str) -> str:
-    return "'" + (name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…") + "'"
+    return f"'{in_prose(name)}'"
 
 
 def a_step(replay: Replay) -> str:
-    return "a step" if len(replay.scope.steps) else "in all"
+    return "a step" if replay.scope.has_steps else "in all"
 
 
 def time_a_step(replay: Replay, durations: Ints) -> str:
@@ -53,13 +53,17 @@ def time_a_step(replay: Replay, durations: Ints) -> str:
 def number(replay: Replay, total: int, noun: str) -> str:
     """How many there are in a step."""
     each = total / replay.count
-    return counted(round(each), noun) if each >= 0.95 else f"{each:.1f} {noun}s"
+    return counted(round(each), noun) if round(each, 1) >= 1 else f"{each:.1f} {noun}s"
 
 
 def when(replay: Replay, time: int) -> str:
     """As `--window` and `--steps` take it."""
-    step = int(replay.trace.step_at(np.array([time]))[0])
-    in_step = f" in step {replay.trace.step_numbers[step]}" if step >= 0 else ""
+    step = int(replay.scope.times.steps.at(np.array([time]))[0])
+    in_step = (
+        f" in step {replay.scope.times.steps.number[step]}"
+        if step >= 0 and replay.scope.has_steps
+        else ""
+    )
     return f"at {(time - replay.trace.origin) / 1e6:.3f} ms{in_step}"
 
 

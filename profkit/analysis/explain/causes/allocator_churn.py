@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from profkit.analysis.explain import calls
 from profkit.analysis.explain.causes import Suspect, host_example, number, time_a_step
 from profkit.analysis.explain.replay import Change, Replay
+from profkit.enrich.typical import HABIT
+from profkit.enrich.vocabulary import Call, calls_to
 from profkit.model.arrays import Ints
 
-_LEAST_ROUNDS = 3  # in a single step, to tell churn from starting up
+_STEPS_FOR_A_ROUND = 4  # a cache that is emptied less often than this is no churn
 _START_UP_NS = 100_000_000  # the first such call also creates the context
 
 
 def allocator_calls(replay: Replay) -> Ints:
-    return calls.named(replay.trace, calls.ALLOCATE, calls.FREE)
+    return calls_to(replay.trace, Call.ALLOCATE, Call.FREE)
 
 
 def find(replay: Replay) -> Suspect | None:
@@ -20,9 +21,9 @@ def find(replay: Replay) -> Suspect | None:
     rows = rows[host.duration[rows] < _START_UP_NS]
     seen = rows[replay.in_steps(host.start[rows])]
     seen = seen[np.argsort(host.start[seen], kind="stable")]
-    is_free = replay.trace.name_matches(host.name[seen], calls.FREE.search)
+    is_free = np.isin(seen, calls_to(replay.trace, Call.FREE))
     rounds = np.count_nonzero(is_free[:-1] & ~is_free[1:])
-    if rounds < (max(replay.count // 4, 1) if replay.count > 1 else _LEAST_ROUNDS):
+    if rounds < (max(replay.count // _STEPS_FOR_A_ROUND, 1) if replay.count > 1 else HABIT):
         return None
     spans = replay.host_spans(rows)
     return Suspect(

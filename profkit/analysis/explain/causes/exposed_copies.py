@@ -2,7 +2,8 @@
 
 from profkit.analysis.explain.causes import Suspect, number, time_a_step, work_example
 from profkit.analysis.explain.replay import Change, Replay
-from profkit.analysis.explain.work import SLACK_NS, is_pageable
+from profkit.enrich.launches import SLACK_NS
+from profkit.enrich.vocabulary import is_pageable
 from profkit.model.kinds import Kind, Role, among
 
 _OVER_THE_BUS = (Role.HOST_TO_DEVICE, Role.DEVICE_TO_HOST, Role.PEER_TO_PEER)
@@ -11,7 +12,7 @@ _OVER_THE_BUS = (Role.HOST_TO_DEVICE, Role.DEVICE_TO_HOST, Role.PEER_TO_PEER)
 def find(replay: Replay) -> Suspect | None:
     events = replay.work.events
     copies = events.is_a(Kind.COPY) & among(events.role, _OVER_THE_BUS)
-    copies &= ~is_pageable(replay.trace, events) & (events.duration > SLACK_NS)
+    copies &= ~is_pageable(replay.trace)[replay.work.rows] & (events.duration > SLACK_NS)
     if not (seen := copies & replay.counted_work).any():
         return None
     return Suspect(

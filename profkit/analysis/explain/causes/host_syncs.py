@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from profkit.analysis.explain import calls
 from profkit.analysis.explain.causes import Suspect, host_example, number, time_a_step
 from profkit.analysis.explain.causes.pageable_copy import blocked_calls, slow_copies
 from profkit.analysis.explain.replay import Change, Replay
+from profkit.enrich.vocabulary import Call, calls_to
 
 
 def find(replay: Replay) -> Suspect | None:
     work, host = replay.work, replay.trace.host
-    rows = np.union1d(calls.named(replay.trace, calls.SYNC), work.events.launch[work.blocks])
+    rows = np.union1d(calls_to(replay.trace, Call.SYNC), work.events.launch[work.blocks])
     rows = np.setdiff1d(rows, blocked_calls(replay, slow_copies(replay)))
     # A wait that ends the recording holds up nothing.
     rows = rows[host.start[rows] < work.turn.max(initial=replay.trace.span.start)]

@@ -10,17 +10,18 @@ from profkit.analysis.explain.causes import (
     time_a_step,
     when,
 )
-from profkit.analysis.explain.causes.launch_bound import LONGEST_DISPATCH_NS, launching
+from profkit.analysis.explain.causes.launch_bound import launching
 from profkit.analysis.explain.owners import BETWEEN_OPERATORS, charge
 from profkit.analysis.explain.replay import Change, Replay
-from profkit.analysis.groups import Groups
+from profkit.enrich.launches import LONGEST_DISPATCH_NS, PAUSE_NS
 from profkit.model import intervals
 from profkit.model.arrays import Ints, Mask, last_not_after, lookup, sort_order
+from profkit.model.groups import Groups
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import Kind, Role
 from profkit.model.units import time_text
 
-_ALIKE = 3
+_ALIKE = 3  # stalls with one cause differ by less than this factor
 
 
 def find(replay: Replay) -> Suspect | None:
@@ -56,8 +57,8 @@ def _recurring(replay: Replay, stalls: Intervals, place: Ints) -> Mask:
     """A stall is the program's, not the machine's or a first call's, if it comes back."""
     places, duration = Groups(place), stalls.end - stalls.start
     least = LEAST_SHARE * replay.step_ns
-    if len(replay.scope.steps):
-        in_steps = Groups(place, replay.trace.step_at(stalls.start))
+    if replay.scope.has_steps:
+        in_steps = Groups(place, replay.scope.times.steps.at(stalls.start))
         large = in_steps.example[in_steps.sum(duration) >= least]
         steps = np.bincount(places.of_row[large], minlength=len(places))
         return np.asarray(steps > replay.count / 2)[places.of_row]
@@ -76,7 +77,7 @@ def _stalls(replay: Replay) -> Intervals:
     known = host.is_a(Kind.COMMUNICATION, Kind.RUNTIME) | (host.role == Role.DATALOADER)
     if len(work):
         within = intervals.subtract(within, launching(replay))
-        known &= ~host.is_a(Kind.RUNTIME) | (host.duration > LONGEST_DISPATCH_NS // 10)
+        known &= ~host.is_a(Kind.RUNTIME) | (host.duration > PAUSE_NS)
     else:
         known |= host.is_a(Kind.OPERATOR, Kind.PHASE)
     stalls = intervals.subtract(replay.host_path(within), replay.host_spans(known))

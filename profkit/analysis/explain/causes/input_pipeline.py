@@ -19,7 +19,7 @@ def find(replay: Replay) -> Suspect | None:
     trace, host = replay.trace, replay.trace.host
     rows = np.flatnonzero((host.role == Role.DATALOADER) & (host.thread == replay.scope.main))
     rows = rows[tree.outermost(rows, np.zeros_like(rows), trace.stop)]
-    if not len(replay.scope.steps) and len(rows) > 2:
+    if not replay.scope.has_steps and len(rows) > 2:
         rows = rows[1:]  # the first batch also starts the loader
     slow = rows[host.duration[rows] > _SLOW_NS]
     seen = slow[replay.in_steps(host.start[slow])]
@@ -39,7 +39,7 @@ def find(replay: Replay) -> Suspect | None:
 def _is_scheduling(replay: Replay, slow: Ints) -> bool:
     """Short waits in only some steps, which more workers would not remove."""
     host = replay.trace.host
-    steps = np.unique(replay.trace.step_at(host.start[slow]))
+    steps = np.unique(replay.scope.times.steps.at(host.start[slow]))
     return bool(
         len(steps) < 0.75 * replay.count
         and host.duration[slow].max() < _DESCHEDULED_NS

@@ -5,15 +5,14 @@ import numpy as np
 from profkit.analysis.explain.causes import Suspect, a_step, number, overhead, time_a_step, when
 from profkit.analysis.explain.causes.allocator_churn import allocator_calls
 from profkit.analysis.explain.replay import Change, Replay
+from profkit.enrich.launches import LONGEST_DISPATCH_NS
 from profkit.model import intervals
 from profkit.model.arrays import append
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import Role
 from profkit.model.units import time_text
 
-LONGEST_DISPATCH_NS = 1_000_000
-"""A host that takes longer than this to reach its next launch is doing something else."""
-_LEAST_LAUNCHES = 10
+_LEAST_LAUNCHES = 10  # in a step; with fewer there is little to fuse or capture
 
 
 def launching(replay: Replay) -> Intervals:

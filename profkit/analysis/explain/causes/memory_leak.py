@@ -7,35 +7,37 @@ from profkit.analysis.explain.causes import Suspect, heaviest, quoted
 from profkit.analysis.explain.owners import owners
 from profkit.analysis.explain.replay import Replay
 from profkit.analysis.memory import allocated_level, owner_of, rows_by_place
+from profkit.enrich.steps import steps_of
+from profkit.enrich.typical import HABIT
 from profkit.model.arrays import Ints, last_not_after, lookup, sum_by
 from profkit.model.kinds import Role
 from profkit.model.trace import Trace
 from profkit.model.units import size_text
 
-_LEAST_STEPS = 3
 _SCALAR_BYTES = 512  # as a GPU's allocator rounds one up: a list of losses is no leak worth a line
-_LEAST_BYTES = 2**14  # a step, where only the total shows it
-_STEPS_BEYOND_CHANCE = 7
-_EVEN = 1.1
+_LEAST_BYTES = 2**14  # a step; the total alone drifts by less than this without a leak
+_STEPS_BEYOND_CHANCE = 7  # random sizes rise this often in a row once in 40,000 tries
+_EVEN = 1.1  # a leak adds the same tensors in each step, give or take rounding
+_MOST_STEPS = 0.75  # a leak may skip a step, in which something else is freed
 
 
 def find(replay: Replay) -> Suspect | None:
-    trace = replay.whole
-    level, ends = allocated_level(trace), trace.host.end[trace.steps]
+    trace, steps = replay.given, steps_of(replay.given)
+    level, ends = allocated_level(trace), steps.end
     leaks = []
     for place, rows in rows_by_place(trace).items():
         last = np.searchsorted(trace.memory.start[rows], ends, "right") - 1
         # A step with no memory event says nothing.
         last, step = np.unique(last, return_index=True)
         last, step = rows[last[last >= 0]], step[last >= 0]
-        if len(last) < _LEAST_STEPS:
+        if len(last) < HABIT:
             continue
         # The first step fills caches, and what the last one leaves the next might have freed.
         after, kept = level[last], _never_freed(trace, rows, last[0], last[-2])
         kept_by_step = sum_by(np.searchsorted(last, kept), trace.memory.change[kept], len(last))
         given_back = _freed_from_before(trace, rows, last[0])
         if growth := _leaked(np.diff(after), kept_by_step[1:-1], given_back):
-            numbers = trace.step_numbers[step]
+            numbers = steps.number[step]
             leaks.append(
                 f"{place} holds {size_text(growth)} more after each step: "
                 f"{size_text(after[0])} after step {numbers[0]}, {size_text(after[-1])} after "
@@ -57,19 +59,19 @@ def _leaked(growth: Ints, kept: Ints, given_back: int) -> float:
     if _recurs(kept) and given_back < kept.sum() / 2:  # a full queue lets its oldest go
         return float(kept.mean())
     grows = growth >= _LEAST_BYTES
-    if grows.mean() < 0.75 or not grows[-2:].any() or growth.sum() < growth[grows].sum() / 2:
+    if grows.mean() < _MOST_STEPS or not grows[-2:].any() or growth.sum() < growth[grows].sum() / 2:
         return 0
     # A batch of varying size that lives until the next one can grow a few times by chance.
     is_sure = grows.all() and (
         len(growth) >= _STEPS_BEYOND_CHANCE or growth.max() <= _EVEN * growth.min()
     )
-    return float(np.median(growth)) if is_sure or (kept > 0).mean() >= 0.75 else 0
+    return float(np.median(growth)) if is_sure or (kept > 0).mean() >= _MOST_STEPS else 0
 
 
 def _recurs(kept: Ints) -> bool:
     """In every step, or every so many, from the start of the recording to its end."""
     at = np.flatnonzero(kept)
-    if len(at) < _LEAST_STEPS:
+    if len(at) < HABIT:
         return False
     gaps = np.diff(at)
     return bool((gaps == gaps[0]).all() and max(at[0] + 1, len(kept) - at[-1]) <= gaps[0])

@@ -1,31 +1,25 @@
 """Matrix products and convolutions that run on plain cores, on a device that has faster ones."""
 
-import re
-
 from profkit.analysis.explain.causes import Suspect, number, time_a_step, work_example
 from profkit.analysis.explain.causes.misaligned_gemm import misaligned
 from profkit.analysis.explain.replay import Change, Replay
-from profkit.analysis.tensor_cores import Verdict, verdicts
+from profkit.enrich.vocabulary import Kernel, TensorCores, is_kernel, tensor_cores
 
-_MATRIX = re.compile(r"gemm|scudnn|cijk_|[dw]grad|fprop|winograd|convolve", re.IGNORECASE)
-# No other precision helps these, or they only assist a matrix kernel.
-_OTHER = re.compile(
-    r"gemv|gemmk1|gemmsn|depthwise|[dzc]gemm|f64|double|splitk|postgsu|offsets|workspace|reduce",
-    re.IGNORECASE,
-)
-_FIRST_WITH_TENSOR_CORES = 7
-_SPEED_UP = 3
+_FIRST_WITH_TENSOR_CORES = 7  # Volta's compute capability
+_SPEED_UP = 3  # an assumption, which the advice states
 
 
 def find(replay: Replay) -> Suspect | None:
     trace, work = replay.trace, replay.work
-    verdict = verdicts(trace)[work.rows]
-    if (replay.generation or 0) < _FIRST_WITH_TENSOR_CORES and not (verdict == Verdict.YES).any():
+    verdict = tensor_cores(trace)[work.rows]
+    if (replay.generation or 0) < _FIRST_WITH_TENSOR_CORES and not (
+        verdict == TensorCores.YES
+    ).any():
         return None
-    plain = (verdict == Verdict.NO) & ~misaligned(replay)
-    plain &= trace.name_matches(
-        work.events.name, lambda n: _MATRIX.search(n) and not _OTHER.search(n)
-    )
+    plain = (verdict == TensorCores.NO) & ~misaligned(replay)
+    plain &= (is_kernel(trace, Kernel.MATRIX) & ~is_kernel(trace, Kernel.FIXED_PRECISION))[
+        work.rows
+    ]
     if not (seen := plain & replay.counted_work).any():
         return None
     return Suspect(

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from profkit.analysis.explain import calls
 from profkit.analysis.explain.causes import Suspect, time_a_step, work_example
 from profkit.analysis.explain.replay import Change, Replay
-from profkit.analysis.explain.work import is_pageable
+from profkit.enrich.vocabulary import Call, calls_to, is_pageable
 from profkit.model.arrays import Ints, Mask, append
 from profkit.model.kinds import Kind, Role, among
 from profkit.model.units import size_text
@@ -18,7 +17,7 @@ _OLD_PINNED_GBPS = 12
 
 def slow_copies(replay: Replay) -> Mask:
     events = replay.work.events
-    pageable = is_pageable(replay.trace, events)
+    pageable = is_pageable(replay.trace)[replay.work.rows]
     if not pageable.any():
         return pageable
     size = replay.trace.detail_numbers(events.details, "bytes")
@@ -29,7 +28,7 @@ def blocked_calls(replay: Replay, copies: Mask) -> Ints:
     """The calls that made these copies, and the synchronisations that finish them."""
     host, rows = replay.trace.host, replay.work.events.launch[copies]
     rows = rows[rows >= 0]
-    after = np.intersect1d(rows + 1, calls.named(replay.trace, calls.SYNC))
+    after = np.intersect1d(rows + 1, calls_to(replay.trace, Call.SYNC))
     together = (host.parent[after] == host.parent[after - 1]) & (
         replay.trace.operator_of[after] >= 0
     )

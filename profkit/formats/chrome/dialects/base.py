@@ -73,6 +73,9 @@ class Dialect:
 
     # In a worker, for each batch
 
+    def prepare(self, batch: Batch) -> None:
+        """Change events before their phases are read."""
+
     def links(self, batch: Batch, rows: Ints) -> dict[str, Array]:
         """More columns for slices and instants, such as `correlation`. May relabel `batch`."""
         return {}

@@ -1,4 +1,4 @@
-"""PyTorch's profiler, from 2020 on, on NVIDIA, AMD and Intel devices."""
+"""PyTorch's profiler, from 2020 on, on NVIDIA, AMD, Intel, MTIA and Ascend devices."""
 
 import re
 from typing import Any
@@ -6,7 +6,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from profkit.enrich.vocabulary import exchanges_data
 from profkit.formats.chrome.batch import Batch, Label, integer, integers, text_of, track_id
+from profkit.formats.chrome.dialects import ascend, servers
 from profkit.formats.chrome.dialects.base import (
     LAUNCH_KEYS,
     HeaderValues,
@@ -15,9 +17,12 @@ from profkit.formats.chrome.dialects.base import (
     MemoryValues,
     TrackId,
     TrackNames,
+    byte_count,
+    relabel,
     renamed,
 )
 from profkit.formats.chrome.dialects.native import Native
+from profkit.formats.chrome.source import NPU_FLOW
 from profkit.model.arrays import Array, Ints
 from profkit.model.kinds import DEVICE_KINDS, Kind, Role
 from profkit.model.trace import Details, Trace
@@ -27,18 +32,23 @@ _CATEGORIES: dict[Kind | None, str] = {
     Kind.RANGE: "user_annotation",
     Kind.FRAME: "python_function",
     Kind.RUNTIME: "cuda_runtime cuda_driver Runtime xpu_runtime xpu_driver mtia_runtime "
-    "glow_runtime privateuse1_runtime privateuse1_driver",
-    Kind.KERNEL: "kernel Kernel",
+    f"glow_runtime privateuse1_runtime privateuse1_driver {NPU_FLOW}",
+    Kind.KERNEL: "kernel Kernel mtia_ccp_events",
     Kind.COPY: "gpu_memcpy Memcpy",
     Kind.FILL: "gpu_memset Memset",
     Kind.WAIT: "cuda_sync xpu_sync",
     # These repeat or describe work that other events hold.
     None: "gpu_user_annotation gpu_user_Annotation overhead cuda_event cuda_profiler_range "
-    "hardware_counters collective_comm mtia_counters xpu_scope_profiler Trace",
+    "hardware_counters collective_comm mtia_counters mtia_insight xpu_scope_profiler Trace",
 }
 _KINDS: dict[object, Kind | None] = {
     category: kind for kind, categories in _CATEGORIES.items() for category in categories.split()
 }
+
+# MTIA has one category for all that its device does.
+_MTIA_COPY = "dma_request"
+_MTIA_KINDS = {_MTIA_COPY: Kind.COPY, "event_wait": Kind.WAIT, "event_record": Kind.WAIT}
+_MTIA_PROCESS = re.compile(r"(?:rank \d+: )?MTIA \d+")
 
 _STEP = re.compile(r"Profiler?Step#\d+")
 _TRANSPORT = re.compile(r"(?:[nrxh]ccl|gloo|mpi|ucc|oneccl_bindings_for_pytorch):(?!:)")
@@ -51,11 +61,16 @@ _OPERATOR_ROLES = {
     Role.BACKWARD: re.compile(
         r"autograd::engine::evaluate_function.*|\w+Backward\d*|torch::autograd::AccumulateGrad"
     ),
-    Role.COLLECTIVE: re.compile(r"record_param_comms|_?c10d(?:_functional)?::.*"),
+    Role.COLLECTIVE: re.compile(
+        r"record_param_comms|_?c10d(?:_functional\w*)?::.*|(?:deep_ep|nvshmem)::(?!.*layout).*"
+        # The all-reduce kernels of inference servers, and PyTorch's symmetric memory.
+        r"|(?!aten::|.*(?:matmul|gemm|_mm|init|register))\w+::(?:\w*_)?"
+        r"(?:all_?(?:reduce|gather|to_?all)|reduce_?scatter)\w*"
+    ),
 }
 _RANGE_ROLES = {
-    Role.FORWARD: re.compile(r"(?i)\W*forward\W*"),
-    Role.BACKWARD: re.compile(r"(?i)\W*backward\W*"),
+    Role.FORWARD: re.compile(r"(?i)\W*forward\W*|\[pl\]\[profile\]\[Strategy\]\w+\.training_step"),
+    Role.BACKWARD: re.compile(r"(?i)\W*backward\W*|\[pl\]\[profile\]\[Strategy\]\w+\.backward"),
     Role.OPTIMIZATION: re.compile(r"(?i)\W*optimi[sz](?:er|ation)(?:[_ .]step)?\W*"),
 }
 
@@ -63,6 +78,8 @@ _DETAILS = LAUNCH_KEYS | {
     "Input Dims": "shapes",
     "Input dims": "shapes",
     "Input type": "dtypes",
+    "Input Strides": "strides",
+    "Concrete Inputs": "values",
     "Module Hierarchy": "module",
     "Collective name": "collective",
     "dtype": "dtype",
@@ -79,12 +96,27 @@ _DETAILS = LAUNCH_KEYS | {
 _OCCUPANCY, _STACK = "est. achieved occupancy %", "Call stack"
 _OPTIONS = {"record_shapes": "shapes", "with_stack": "stacks", "profile_memory": "memory"}
 _CPU_DEVICE_TYPE = 0
+_COLLECTIVE_KERNEL = "kernel of a collective"  # a category that `_with_args` gives
+_LINKED_KINDS = (Kind.RUNTIME, *DEVICE_KINDS)
 
 
 class _Ids(msgspec.Struct, gc=False):
     external: Any = msgspec.field(default=None, name="External id")
     correlation: Any = -1
     old_external: Any = msgspec.field(default=-1, name="external id")
+    sequence: Any = msgspec.field(default=-1, name="Sequence number")
+    collective: Any = msgspec.field(default=None, name="Collective name")
+    direction: Any = ""
+
+
+def _with_args(label: Label, fact: tuple[bool, str]) -> Label:
+    """The label of device work, with what only its args tell."""
+    is_collective, direction = fact
+    if direction and label.name == _MTIA_COPY:
+        return label._replace(name=f"{_MTIA_COPY} {direction}")
+    return (
+        label._replace(cat=_COLLECTIVE_KERNEL) if is_collective and label.cat == "kernel" else label
+    )
 
 
 def _role(name: str, patterns: dict[Role, re.Pattern[str]]) -> Role:
@@ -92,23 +124,32 @@ def _role(name: str, patterns: dict[Role, re.Pattern[str]]) -> Role:
 
 
 class Kineto(Native):
-    detail_keys = (*Native.detail_keys, *_DETAILS, _OCCUPANCY, _STACK)
+    detail_keys = (*Native.detail_keys, *_DETAILS, _OCCUPANCY, _STACK, "direction", "size")
+
+    def prepare(self, batch: Batch) -> None:
+        ascend.flows_as_slices(batch)
 
     def foreign_links(self, batch: Batch, rows: Ints) -> dict[str, Array]:
         kinds = [_KINDS.get(label.cat) for label in batch.labels]
-        label, ts, dur = batch.label[rows], batch.ts[rows], batch.dur[rows]
+        offsets = np.array([servers.id_offset(label.pid) for label in batch.labels], np.int64)
+        label = batch.label[rows]
+        linked = np.array([kind in _LINKED_KINDS for kind in kinds], bool)[label]
+        named = np.array([kind in (Kind.OPERATOR, Kind.RANGE) for kind in kinds], bool)[label]
+        launches, owners = (batch.read_args(rows[which], _Ids) for which in (linked, named))
         correlation, external = np.full((2, len(rows)), -1)
-        linked = np.array([kind in (Kind.RUNTIME, *DEVICE_KINDS) for kind in kinds], bool)[label]
-        correlation[linked] = integers(
-            [one.correlation for one in batch.read_args(rows[linked], _Ids)]
-        )
-        # External ids only settle ties, which only a clock of whole microseconds makes.
-        tied = np.array([kind in (Kind.OPERATOR, Kind.RANGE) for kind in kinds], bool)[label]
-        tied = (tied & (ts % 1000 == 0) & (dur % 1000 == 0)) | (linked & (dur == 0))
-        external[tied] = integers(
-            [one.external or one.old_external for one in batch.read_args(rows[tied], _Ids)]
-        )
-        return {"correlation": correlation} | ({"external": external} if tied.any() else {})
+        sequence = np.full(len(rows), -1, np.int32)
+        correlation[linked] = integers([one.correlation for one in launches])
+        for which, ids in (linked, launches), (named, owners):
+            external[which] = integers([one.external or one.old_external for one in ids])
+        sequence[named] = integers([one.sequence for one in owners])
+        if offsets.any():
+            correlation, external = (
+                ids + offsets[label] * (ids > 0) for ids in (correlation, external)
+            )
+        if told := [n for n, one in enumerate(launches) if one.collective or one.direction]:
+            facts = ((bool(launches[n].collective), text_of(launches[n].direction)) for n in told)
+            relabel(batch, rows[linked][told], facts, _with_args)
+        return {"correlation": correlation, "external": external, "sequence": sequence}
 
     def is_memory(self, label: Label) -> bool:
         return (label.name == "[memory]" and label.ph in ("i", "I")) or super().is_memory(label)
@@ -128,16 +169,28 @@ class Kineto(Native):
     def meaning(self, label: Label, names: TrackNames) -> Meaning | None:
         if native := super().meaning(label, names):
             return native
-        name = text_of(label.name)
+        name, process = text_of(label.name), names.process(label)
+        if (row := ascend.PROCESS.fullmatch(process)) and self._is_ascend(names):
+            return ascend.meaning(label, row["row"])
+        if label.cat == _COLLECTIVE_KERNEL:
+            role = Role.NONE if exchanges_data(name) is False else Role.COLLECTIVE
+            return Meaning(Kind.KERNEL, name, role, "kernel")
         kind = Kind.KERNEL if label.pid == "CUDA functions" else _KINDS.get(label.cat, Kind.RANGE)
-        if kind is None or label.pid in ("Spans", "Traces") or name == "Record Window End":
+        is_about_recording = servers.without_rank(label.pid) in ("Spans", "Traces")
+        if kind is None or is_about_recording or name == "Record Window End":
             return None
+        if label.cat == "mtia_ccp_events":
+            return Meaning(_MTIA_KINDS.get(name.partition(" ")[0], kind), name)
+        if kind == Kind.RUNTIME and _MTIA_PROCESS.fullmatch(process):
+            return Meaning(Kind.WAIT, name)
         if kind == Kind.FRAME:
             return Meaning(kind, name, Role.MODULE if name.startswith("nn.Module: ") else Role.NONE)
         if kind not in (Kind.OPERATOR, Kind.RANGE):
             return Meaning(kind, name)
         if _STEP.fullmatch(name):
             return Meaning(Kind.STEP, name)
+        if role := servers.iteration_role(name):
+            return Meaning(Kind.STEP, name, role)
         if _TRANSPORT.match(name):
             return Meaning(Kind.COMMUNICATION, name, Role.COLLECTIVE)
         if role := _role(name, _ANNOTATIONS):
@@ -147,9 +200,16 @@ class Kineto(Native):
             kind, name, _role(name, _RANGE_ROLES) if kind == Kind.RANGE and not role else role
         )
 
+    @staticmethod
+    def _is_ascend(names: TrackNames) -> bool:
+        return any(name.endswith("Ascend Hardware") for name in names.processes.values())
+
     def stream(self, label: Label, names: TrackNames) -> tuple[TrackId, TrackId]:
         if self.is_native(label):
             return super().stream(label, names)
+        if row := ascend.PROCESS.fullmatch(names.process(label)):
+            on_stream = row["row"] == "Ascend Hardware"
+            return f"{row['rank']} NPU", track_id(label.tid) if on_stream else f"group {label.tid}"
         stream = track_id(text_of(track_id(label.tid)).removeprefix("stream "))
         if isinstance(stream, int) and _KINDS.get(label.cat) == Kind.WAIT:
             stream -= 1_000_000 * (stream >= 1_000_000)  # from 2026, waits have a row of their own
@@ -161,6 +221,8 @@ class Kineto(Native):
             details["occupancy"] = percent / 100
         if isinstance(stack := args.get(_STACK), str) and stack:
             details["stack"] = [line for line in reversed(stack.split(";")) if line]
+        if "direction" in args and (size := byte_count(args.get("size"))) >= 0:
+            details["bytes"] = size
         return details
 
     def describe(self, trace: Trace, header: HeaderValues, labels: list[Label]) -> None:
@@ -169,6 +231,8 @@ class Kineto(Native):
         if header.get("schemaVersion", int) or categories & _KINDS.keys():
             info.producer = "PyTorch"
         distributed = header.get("distributedInfo", dict[str, Any], {})
+        if any(servers.id_offset(pid) for pid in {label.pid for label in labels}):
+            distributed = {}  # a merged file has the header of its first rank
         rank, size = (integer(distributed.get(key)) for key in ("rank", "world_size"))
         info.rank, info.world_size = rank if rank >= 0 else None, size if size > 0 else None
         info.group_count = max(integer(distributed.get("pg_count")), 0) or None
@@ -179,6 +243,7 @@ class Kineto(Native):
         super().describe(trace, header, labels)
 
     def arrange(self, trace: Trace, links: Links) -> dict[str, Any]:
+        ascend.link(trace)
         options = super().arrange(trace, links)
         if trace.info.producer == "PyTorch":
             options |= {"children_first": False, "external_id": links.host.get("external")}

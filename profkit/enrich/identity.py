@@ -1,13 +1,15 @@
 """Names that stay the same from run to run, and say nothing of the machine they came from."""
 
 import re
+from collections.abc import Callable
+from typing import NamedTuple
 
 from profkit.model.privacy import anonymous
 
 ANY = "*"
 """Stands for an id."""
 
-_LONGEST = 2000
+_LONGEST = 2000  # saved baselines hold names that were cut here, so this must not change
 _SOURCE_FOLDER = re.compile(
     r"(?<![\w.:/\\])(?:[A-Za-z]:|~)?(?:[/\\][^/\\\s]+)+[/\\](?=[^/\\\s]+\.py\b)"
 )
@@ -42,6 +44,9 @@ _PADDLE_RENAMED = {
     "unsqueeze2": "unsqueeze",
 }
 _PADDLE_GLUE = re.compile(r" pybind_\w+_func$|^PhiKernelInstruction::|^default-\d+$")
+_DECORATION = re.compile(
+    r"^(?:(?:\w+::)+(?:\w+: )?|pd_op\.|Global_)|(?: dygraph| grad_node|(?<=Grad)Node(?:Final)?)$"
+)
 
 
 def without_private(text: str) -> str:
@@ -50,26 +55,44 @@ def without_private(text: str) -> str:
 
 
 def clean(name: str) -> str:
-    """Also without addresses, hashes and UUIDs."""
+    """A name without its private parts, and without addresses, hashes and UUIDs."""
     return _ID.sub(ANY, without_private(name[:_LONGEST]))
 
 
 def family(name: str, on_device: bool = False) -> str:
-    """What names share that differ only in numbers. In a kernel's, all but the last mean a lot."""
+    """What names share if they differ only in numbers. In a kernel's name only the last may."""
     return (_LAST_NUMBER if on_device else _NUMBERS).sub(ANY, name)
 
 
-def identity(producer: str, name: str, is_stage: bool = False) -> str:
-    """Equal for the names that a producer's releases give to one host event."""
-    if producer != "Paddle":
-        return name
-    if is_stage:  # a layer was `max_pool2d_0`, and is `MaxPool2D`
-        return "stage " + _LAST_NUMBER.sub("", name).replace("_", "").lower()
+def undecorated(name: str) -> str:
+    """An operator's type, without the namespace or suffix that a framework adds to it."""
+    return _DECORATION.sub("", name)
+
+
+class Spelling(NamedTuple):
+    """How the releases of one producer name the same host event."""
+
+    of_operator: Callable[[str], str] = str
+    of_stage: Callable[[str], str] = str
+    is_glue: Callable[[str], object] = lambda name: False  # a range that only some releases have
+
+    def identity(self, name: str, is_stage: bool = False) -> str:
+        return self.of_stage(name) if is_stage else self.of_operator(name)
+
+
+def _paddle_operator(name: str) -> str:
     bare = _PADDLE_OLD.sub("", re.sub("[_:]", "", _PADDLE_DRESS.sub("", name)).lower())
     stem = bare.removesuffix("grad")
     return _PADDLE_RENAMED.get(stem, stem) + bare[len(stem) :]
 
 
-def is_glue(producer: str, name: str) -> bool:
-    """A range that only some releases put around or inside an operator."""
-    return producer == "Paddle" and bool(_PADDLE_GLUE.search(name))
+def _paddle_stage(name: str) -> str:
+    """A layer was once called `max_pool2d_0`, and is now called `MaxPool2D`."""
+    return "stage " + _LAST_NUMBER.sub("", name).replace("_", "").lower()
+
+
+_SPELLINGS = {"Paddle": Spelling(_paddle_operator, _paddle_stage, _PADDLE_GLUE.search)}
+
+
+def spelling_of(producer: str) -> Spelling:
+    return _SPELLINGS.get(producer, Spelling())

@@ -1,0 +1,124 @@
+"""When each device was busy, computed and communicated, on the clock of its own events."""
+
+import numpy as np
+
+from profkit.enrich.derived import derived
+from profkit.enrich.launches import LONGEST_DISPATCH_NS, clock_shift, launches, lost_launches
+from profkit.enrich.vocabulary import QUEUES_COLLECTIVE, Call, calls_to
+from profkit.model import intervals, tree
+from profkit.model.arrays import Ints, Mask, find, last_not_after, lookup
+from profkit.model.intervals import Intervals
+from profkit.model.kinds import Kind, Repair, Role
+from profkit.model.trace import Trace
+
+# All intervals here are merged, and their group is the number of the device.
+
+
+def _merged(trace: Trace, which: Mask) -> Intervals:
+    device = trace.device
+    return intervals.merge(intervals.of(device.start, device.end, trace.device_number).take(which))
+
+
+@derived
+def working_devices(trace: Trace) -> Ints:
+    streams = np.flatnonzero(np.bincount(trace.device.stream[trace.is_work]))
+    return np.array(sorted({trace.streams[stream].device for stream in streams}), np.int64)
+
+
+@derived
+def communicates(trace: Trace) -> Mask:
+    """Which device events are kernels that exchange data between devices."""
+    found: Mask = trace.device.is_a(Kind.KERNEL) & (trace.device.role == Role.COLLECTIVE)
+    return found
+
+
+@derived
+def busy(trace: Trace) -> Intervals:
+    return _merged(trace, trace.is_work)
+
+
+@derived
+def compute(trace: Trace) -> Intervals:
+    """With no device work, each process stands in for a device and its operators for kernels."""
+    if trace.has_device_work:
+        return _merged(trace, trace.device.is_a(Kind.KERNEL) & ~communicates(trace))
+    # An operator around a collective waits for it, and one inside a collective is part of it.
+    is_collective = trace.host.role == Role.COLLECTIVE
+    rows = np.flatnonzero(is_collective)
+    is_around = tree.subtree_sums(trace.stop, rows, np.ones_like(rows)) > 0
+    is_inside = tree.nearest(trace.host.parent, is_collective) >= 0
+    return by_process(trace, trace.is_operator & ~is_around & ~is_inside)
+
+
+@derived
+def communication(trace: Trace) -> Intervals:
+    if trace.has_device_work:
+        return _merged(trace, communicates(trace))
+    return by_process(trace, host_transfers(trace))
+
+
+def by_process(trace: Trace, rows: Ints | Mask) -> Intervals:
+    host = trace.host
+    process = trace.process_of[host.thread[rows]]
+    return intervals.merge(intervals.of(host.start[rows], host.end[rows], process))
+
+
+@derived
+def host_transfers(trace: Trace) -> Ints:
+    """The host rows that last as long as their collective does, as gloo's do and NCCL's do not."""
+    host, kernels = trace.host, np.flatnonzero(communicates(trace))
+    rows = np.flatnonzero(host.is_a(Kind.COMMUNICATION))
+    if not len(rows) and not len(kernels):
+        rows = np.flatnonzero(host.role == Role.COLLECTIVE)
+    rows = rows[~trace.name_matches(host.name[rows], QUEUES_COLLECTIVE.match)]
+    rows = rows[tree.outermost(rows, np.zeros_like(rows), trace.stop)]
+    launched = tree.subtree_sums(trace.stop, trace.charged_to[kernels], np.ones_like(kernels))
+    transfers: Ints = rows[launched[rows] == 0]
+    return transfers
+
+
+@derived
+def behind_cut_work(trace: Trace) -> Ints:
+    """The first event of each device, if it waited for work that was cut from the file.
+
+    Loading a kernel can also delay it, so the wait must be longer than the recording before it.
+    """
+    host, device = trace.host, trace.device
+    rows = np.flatnonzero(trace.is_work & (device.repair != Repair.UNTIMED))
+    first = (
+        lookup(rows, find(trace.device_number[rows], working_devices(trace)), -1)
+        if len(rows)
+        else rows
+    )
+    first = first[(first >= 0) & (device.launch[first] >= 0)]
+    issued = host.end[device.launch[first]]
+    waited = device.start[first] + clock_shift(trace) - issued
+    held: Ints = first[waited > np.maximum(issued - trace.span.start, LONGEST_DISPATCH_NS)]
+    return held
+
+
+@derived
+def unrecorded(trace: Trace) -> Intervals:
+    """When a device may have run work that is not in the trace. It was not idle then."""
+    host, (calls, is_lost), found = trace.host, lost_launches(trace), launches(trace)
+    lost, work = calls[is_lost], np.flatnonzero(trace.is_work & (trace.device.launch >= 0))
+    work = work[trace.device.repair[work] != Repair.UNTIMED]
+    launched, process = host.start[lost], trace.process_of[host.thread[lost]]
+    processes, times, shift = (
+        trace.process_of[found.thread[work]],
+        found.time[work],
+        clock_shift(trace),
+    )
+
+    # Lost work ran before the next recorded work did, and before the host's next wait was over.
+    following = lookup(work, last_not_after(processes, -times, process, -launched), -1)
+    syncs = calls_to(trace, Call.DEVICE_SYNC, Call.STREAM_SYNC)
+    sync = last_not_after(host.thread[syncs], -host.start[syncs], host.thread[lost], -launched)
+    end = np.minimum(
+        lookup(trace.device.start, following, trace.span.end - shift),
+        lookup(host.end[syncs], sync, trace.span.end) - shift,
+    )
+    previous = lookup(work, last_not_after(processes, times, process, launched), -1)
+    device = lookup(trace.device_number, np.where(following >= 0, following, previous), -1)
+    spans = intervals.of(launched - shift, end, device).take(device >= 0)
+    return intervals.subtract(spans, busy(trace)) if len(lost) else spans
