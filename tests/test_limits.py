@@ -8,7 +8,7 @@ import struct
 
 import numpy as np
 import pytest
-from exports import field, plane
+from exports import damaged, field, plane, tables_or_refusal
 
 from profkit.agent import journal
 from profkit.formats.chrome.chunks import compress
@@ -96,3 +96,9 @@ def test_a_journal_with_a_wild_track_is_refused(track, tmp_path):
     records[np.argmax(records[:, 0] % 16 == journal.ENTER), 1] = track
     (path := tmp_path / "t.journal").write_bytes(data)
     assert "the journal is corrupt" in refusal_under_caps(path)
+
+
+def test_damaged_journals_give_tables_or_a_refusal():
+    whole = gzip.decompress((ROOT / "tests/data/version_1/killed.journal.gz").read_bytes())
+    outcomes = list(map(tables_or_refusal, damaged(whole.rstrip(b"\0") + bytes(32), 150)))
+    assert set(outcomes) == {True, False}

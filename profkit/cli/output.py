@@ -80,9 +80,9 @@ def clean_termination() -> Iterator[None]:
     previous = {n: signal.getsignal(n) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
 
     def unwind(number: int, _frame: object) -> None:
-        for one in previous:  # a closing terminal and its shell each send one
-            signal.signal(one, signal.SIG_IGN)
-        sys.exit(128 + number)
+        # A closing terminal and its shell each send one, and the second must not stop the cleanup.
+        if not isinstance(sys.exception(), SystemExit):
+            sys.exit(128 + number)
 
     try:
         for number in previous:

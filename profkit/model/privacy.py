@@ -65,7 +65,7 @@ def _named(hosts: Iterable[str]) -> str:
 
 class _Rule(NamedTuple):
     hints: tuple[str, ...]  # a match holds one of these, which are far quicker to look for
-    pattern: re.Pattern[str]
+    pattern: str  # compiled on first use, which most reports never come to
     replacement: str
 
 
@@ -74,14 +74,14 @@ def _rules() -> list[_Rule]:
     own_home = os.path.expanduser("~").rstrip("/\\") or "/root"
     homes = rf"(?:{_START}{re.escape(own_home)}|{'|'.join(_HOMES)})(?![\w.-])"
     rules = [
-        _Rule((own_home, *_HOME_HINTS), re.compile(homes), HOME),
+        _Rule((own_home, *_HOME_HINTS), homes, HOME),
         # Compilers name their caches after the user.
-        _Rule(("torchinductor_",), re.compile(r"(?<=[/\\]torchinductor_)[\w.-]+(?=[/\\])"), "USER"),
-        *(_Rule(hints, re.compile(pattern), HOST) for hints, pattern in _HOSTS),
+        _Rule(("torchinductor_",), r"(?<=[/\\]torchinductor_)[\w.-]+(?=[/\\])", "USER"),
+        *(_Rule(hints, pattern, HOST) for hints, pattern in _HOSTS),
     ]
     # A machine may well be called `train`, and that word in a report is not about it.
     if not (own_host := platform.node().partition(".")[0]).isalpha():
-        rules.append(_Rule((own_host,), re.compile(_named([platform.node()])), HOST))
+        rules.append(_Rule((own_host,), _named([platform.node()]), HOST))
     return rules
 
 
@@ -94,7 +94,7 @@ def anonymous(text: str) -> str:
 def _anonymous(text: str) -> str:
     for hints, pattern, replacement in _rules():
         if any(map(text.__contains__, hints)):
-            text = pattern.sub(replacement, text)
+            text = re.sub(pattern, replacement, text)
     return text
 
 

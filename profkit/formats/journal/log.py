@@ -13,6 +13,7 @@ from profkit.model.arrays import Ints
 
 _RECORD = np.dtype([("code", "<u4"), ("track", "<u4"), ("value", "<i8")])
 _OPERATIONS = 2**journal.OPERATION_BITS
+_MAX_DISTANCE = 2**58  # nine years, or more bytes than a machine has
 
 
 class Log:
@@ -38,14 +39,19 @@ class Log:
         self.operation: Ints = operation[events]
         self.number: Ints = (records["code"][events] // _OPERATIONS).astype(np.int32)
         self.track: Ints = records["track"][events].view(np.int32)
-        # Tracks are numbered as they appear, and each has a record.
-        if self.track.min(initial=0) < 0 or self.track.max(initial=0) > count:
-            raise ProfkitError("the journal is corrupt")
         self.value: Ints = records["value"][events]
         self.process: dict[str, int] = self.last("process")
+        self._check_ranges(count)
         self.options = Options(**self.last("options"))
         self.rank: int | None = (self.last("rank") or [None])[0]
         self.step_source = int(self.number[self.rows(journal.STEP)].max(initial=AUTO))
+
+    def _check_ranges(self, records: int) -> None:
+        """Tracks are numbered as they appear, and each has a record."""
+        start = np.where(self.operation <= journal.STEP, self.process["start"], 0)
+        is_wild = (self.value < start - _MAX_DISTANCE) | (self.value > start + _MAX_DISTANCE)
+        if (is_wild | (self.track < 0) | (self.track > records)).any():
+            raise ProfkitError("the journal is corrupt")
 
     def last(self, key: str) -> Any:
         return self.facts[key][-1] if self.facts[key] else None
