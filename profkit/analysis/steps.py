@@ -8,7 +8,7 @@ from profkit.enrich.stages import host_time_by_step
 from profkit.enrich.step_times import StepTimes, device_shares, step_times
 from profkit.enrich.steps import steps_of
 from profkit.enrich.typical import Omission
-from profkit.model.arrays import MISSING, Array, Ints, objects, sum_by
+from profkit.model.arrays import MISSING, Array, Ints, median, objects, sum_by
 from profkit.model.kinds import PHASES, STAGES, Kind
 from profkit.model.table import Table, Trend, measured
 from profkit.model.trace import Trace
@@ -74,20 +74,20 @@ def in_words(times: StepTimes) -> str:
     typical = f"median {kind} " if times.phase else "median "
     extremes = f", from {time_text(took.min())} to {time_text(took.max())}" * (len(took) > 1)
     text = f"{len(numbers):,} steps ({numbers[0]} to {numbers[-1]}): {typical}"
-    return " ".join([f"{text}{time_text(np.median(took))}{extremes}.", *left_out(times)])
+    return " ".join([f"{text}{time_text(median(took))}{extremes}.", *left_out(times)])
 
 
 def left_out(times: StepTimes) -> list[str]:
     """A sentence for each reason for which steps are not counted."""
     sentences, steps = [], times.steps
-    for why in map(Omission, np.unique(times.omission[~times.counted]).tolist()):
+    for why in map(Omission, sorted(set(times.omission[~times.counted].tolist()))):
         omitted = times.omission == why
         if why == Omission.OTHER_PHASE:
             for role in PHASES:
                 if len(took := times.step_ns[omitted & (steps.phase == role)]):
-                    name, median = role.name.lower(), time_text(np.median(took))
-                    many = f"The {len(took):,} {name} steps have a median of {median}"
-                    text = many if len(took) > 1 else f"The {name} step took {median}"
+                    name, usual = role.name.lower(), time_text(median(took))
+                    many = f"The {len(took):,} {name} steps have a median of {usual}"
+                    text = many if len(took) > 1 else f"The {name} step took {usual}"
                     sentences.append(f"{text} (--phase {name}).")
         elif len(numbers := steps.number[omitted]) == 1:
             sentences.append(f"Step {numbers[0]} is left out as {why.reason}.")

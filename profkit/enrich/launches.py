@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from profkit.enrich.derived import derived
-from profkit.enrich.vocabulary import Call, calls_to, is_pageable
+from profkit.enrich.vocabulary import Call, calls_to, is_call, is_pageable
 from profkit.model.arrays import (
     INT_MAX,
     Ints,
@@ -50,7 +50,7 @@ def awaited_until(trace: Trace, calls: Ints) -> Ints:
     thread, start = host.thread[calls], host.start[calls]
     record = last_not_after(host.thread[records], host.start[records], thread, start)
     recorded = lookup(host.start[records], record, trace.span.start)
-    return np.where(np.isin(calls, calls_to(trace, Call.EVENT_SYNC)), recorded, start)
+    return np.where(is_call(trace, calls, Call.EVENT_SYNC), recorded, start)
 
 
 @derived

@@ -61,7 +61,7 @@ class Steps:
     @property
     def overlap(self) -> bool:
         """Whether several processes or threads were each in a step at once."""
-        return bool(self.lane_of.any())
+        return bool(self.lane_of.max() > 0)
 
     def last_begun(self, time: Ints, thread: Ints | None = None) -> Ints:
         """The position of the last step that had begun at each time, in the thread's lane."""

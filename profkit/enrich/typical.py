@@ -6,7 +6,7 @@ import numpy as np
 
 from profkit.enrich.launches import MOST_LOST_SHARE, clock_shift, lost_launches
 from profkit.enrich.steps import Steps, steps_of
-from profkit.model.arrays import Ints, Mask, append, sum_by
+from profkit.model.arrays import Ints, Mask, append, median, sum_by
 from profkit.model.kinds import Kind, Role
 from profkit.model.trace import Trace
 
@@ -105,14 +105,14 @@ def _waited_for_requests(
     np.maximum.at(worked_until, of_work, trace.device.end + clock_shift(trace))
     following = steps.at(steps.end, steps.thread)
     has_prompt = (following >= 0) & (steps.phase[following] == Role.PREFILL)
-    waited: Mask = has_prompt & (done - worked_until[:-1] > _UNLIKE_RATIO * np.median(took[left]))
+    waited: Mask = has_prompt & (done - worked_until[:-1] > _UNLIKE_RATIO * median(took[left]))
     return waited
 
 
 def _warm_up(trace: Trace, steps: Steps, took: Ints, left: Mask) -> Mask:
     """Slow steps at the start, but never more than half of the steps."""
     rows, is_warm_up = np.flatnonzero(left), np.zeros(len(steps), bool)
-    usual = np.median(took[rows[len(rows) // 2 :]])
+    usual = median(took[rows[len(rows) // 2 :]])
     is_slow = took[rows] > usual * (_UNLIKE_RATIO if len(rows) > 2 else _COLD_RATIO)
     # On a device the recording's first step has none to overlap with. A short recording needs it.
     if trace.has_device_work and len(rows) > HABIT:

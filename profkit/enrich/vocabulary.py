@@ -132,10 +132,16 @@ def _runtime_calls(trace: Trace) -> Ints:
     return np.flatnonzero(trace.host.is_a(Kind.RUNTIME))
 
 
+def is_call(trace: Trace, rows: Ints, *calls: Call) -> Mask:
+    """Which of these runtime calls do any of those things."""
+    pattern = _pattern("|".join(call.value for call in calls))
+    return trace.name_matches(trace.host.name[rows], pattern.search)
+
+
 def calls_to(trace: Trace, *calls: Call) -> Ints:
-    """The host rows of the runtime calls that do any of these."""
-    rows, pattern = _runtime_calls(trace), _pattern("|".join(call.value for call in calls))
-    return rows[trace.name_matches(trace.host.name[rows], pattern.search)]
+    """The host rows of the runtime calls that do any of these things."""
+    rows = _runtime_calls(trace)
+    return rows[is_call(trace, rows, *calls)]
 
 
 def is_kernel(trace: Trace, kernel: Kernel) -> Mask:

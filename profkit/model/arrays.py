@@ -129,6 +129,12 @@ def sum_by(group: Ints, values: Array, count: int) -> Ints:
     return sums[:-1]
 
 
+def median(values: Ints) -> float:
+    """As `np.median`, but without its slow import of `numpy.ma`."""
+    ordered = np.sort(values)
+    return (int(ordered[len(ordered) // 2]) + int(ordered[(len(ordered) - 1) // 2])) / 2
+
+
 def last_not_after(group: Ints, value: Ints, ask_group: Ints, ask_value: Ints) -> Ints:
     """For each question, the row of its group with the largest value not above its own, or -1."""
     if not len(group) or not len(ask_group):

@@ -56,17 +56,24 @@ class Groups:
         return ratio(*sums)
 
     def spread(self, prefix: str, values: Ints, known: Mask | None = None) -> dict[str, Array]:
-        """The mean, extremes and percentiles of each group's known times."""
+        """The mean, extremes and percentiles of each group's known times. None is negative."""
         group = self.of_row
         if known is not None and not known.all():
             group, values = group[known], values[known]
         sizes = np.bincount(group, minlength=len(self))
-        ordered = append(sorted_by_group(group, values), 0)
-        first, last = np.cumsum(sizes) - sizes, np.maximum(sizes - 1, 0)
+        last, kept = np.maximum(sizes - 1, 0), sizes
+        if 2 * np.count_nonzero(values) < len(values):  # most operators launch nothing
+            group, values = group[values > 0], values[values > 0]
+            kept = np.bincount(group, minlength=len(self))
+        ordered, zeros = append(sorted_by_group(group, values), 0), sizes - kept
+        first = np.cumsum(kept) - sizes
+
+        def nth(position: Ints) -> Ints:
+            return ordered[np.where(position < zeros, -1, first + position)]
 
         def quantile(percent: int) -> Ints:
             below, part = np.divmod(last * percent, 100)
-            low, high = ordered[first + below], ordered[first + np.minimum(below + 1, last)]
+            low, high = nth(below), nth(np.minimum(below + 1, last))
             between: Ints = low + np.rint((high - low) * (part / 100)).astype(np.int64)
             return between
 

@@ -7,19 +7,19 @@ import numpy as np
 
 from profkit.analysis import memory
 from profkit.analysis.diff.calls import Calls, Collector
-from profkit.analysis.ranks.calls import calls_of
-from profkit.enrich.launches import MOST_LOST_SHARE, clock_shift, lost_launches
+from profkit.enrich import device_time
+from profkit.enrich.launches import MOST_LOST_SHARE, lost_launches
 from profkit.enrich.loops import inferred_steps
 from profkit.enrich.shapes import shapes
-from profkit.enrich.step_times import StepTimes, device_shares, step_times, timed
+from profkit.enrich.step_times import StepTimes, device_shares, periods, step_times, timed
 from profkit.enrich.steps import steps_of
 from profkit.enrich.typical import HABIT, Omission
 from profkit.errors import ProfkitError
+from profkit.model import intervals
 from profkit.model.arrays import (
     INT_MAX,
     Interner,
     Ints,
-    append,
     run_starts,
     sort_order,
     sorted_by_group,
@@ -115,11 +115,15 @@ def _odd_steps(trace: Trace, times: StepTimes) -> int:
 def _stopped_ns(trace: Trace, times: StepTimes) -> int | None:
     if not any((events.role == Role.COLLECTIVE).any() for events in (trace.host, trace.device)):
         return None
-    calls = calls_of(trace, times.steps)
-    end = calls.end + trace.origin + clock_shift(trace)
-    step = np.searchsorted(times.done, end)
-    step[end <= append(times.begin, 0)[step]] = -1
-    return int(np.median(sum_by(step, calls.exposed, len(times.steps) + 1)[:-1]))
+    whole, windows = trace.whole, periods(trace, times)
+    waits = device_time.communication(whole)
+    if whole.has_device_work:  # a collective on the host, as gloo's is, holds up the device too
+        start, end, _ = device_time.by_process(whole, device_time.host_transfers(whole))
+        waits = intervals.join(
+            waits, intervals.of(start, end, np.full(len(start), times.device[0]))
+        )
+    exposed = intervals.subtract(waits, device_time.compute(whole))
+    return int(np.median(intervals.covered_in_group(exposed, windows)))
 
 
 class _ByStep:

@@ -6,7 +6,7 @@ from profkit.analysis.explain.graph import Builder, Link, end_node
 from profkit.analysis.explain.streams import recorded_waits
 from profkit.analysis.explain.work import Work
 from profkit.enrich.launches import SLACK_NS, awaited_until
-from profkit.enrich.vocabulary import Call, calls_to
+from profkit.enrich.vocabulary import Call, calls_to, is_call
 from profkit.model.arrays import Ints, append, find, last_not_after, lookup
 from profkit.model.kinds import Kind
 from profkit.model.trace import Trace
@@ -45,8 +45,8 @@ def _synchronisations(trace: Trace, work: Work) -> list[Pairs]:
     syncs = np.setdiff1d(syncs, pairs[0][1])
 
     start, end = host.start[syncs], host.end[syncs]
-    on_all = np.isin(syncs, calls_to(trace, Call.DEVICE_SYNC, Call.FREE))
-    on_event = np.isin(syncs, calls_to(trace, Call.EVENT_SYNC))
+    on_all = is_call(trace, syncs, Call.DEVICE_SYNC, Call.FREE)
+    on_event = is_call(trace, syncs, Call.EVENT_SYNC)
     # Unless the device says which stream, it is the one that the thread used last.
     until = awaited_until(trace, syncs)
     used = lookup(

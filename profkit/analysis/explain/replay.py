@@ -220,5 +220,5 @@ class Replay:
         end = time[self._step_ends(time)]
         start = time[self._last_nodes(time, graph.step_starts, scope.start - 1)]
         start[1:] = np.maximum(start[1:], np.maximum.accumulate(end)[:-1])
-        start[0] = max(start[0], time[ROOT] + self._cut_work_ends)
+        start = np.maximum(start, time[ROOT] + self._cut_work_ends)
         return intervals.of(start, np.maximum(start, end))

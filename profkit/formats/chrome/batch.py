@@ -55,9 +55,11 @@ class Batch:
         )
 
     def read_args(self, rows: Ints, shape: type[Args]) -> list[Args]:
-        """The args of some events as dicts or structs. Args that do not fit count as empty."""
+        """The args of ascending `rows` as dicts or structs. Args that do not fit count as empty."""
         args = self.args
-        return read_objects([args[row] for row in rows.tolist()], shape)
+        picked: Any = args if len(rows) == len(args) else [args[row] for row in rows.tolist()]
+        is_read = picked and type(picked[0]) is shape and set(map(type, picked)) == {shape}
+        return picked if is_read else read_objects(picked, shape)
 
 
 @cache

@@ -110,7 +110,7 @@ def _parse(
     keep: Keep,
     is_last: bool = False,
 ) -> _Parsed:
-    if skims and (batch := skim(piece)):
+    if skims and (batch := skim(piece, dialect.slice_args if keep == Keep.TIMES else None)):
         return _Parsed(extract(batch, dialect, keep), None, len(piece), False)
     keep_rest = keep == Keep.EVERYTHING
     decoded = decode(piece, bracketed=bracketed, keep_rest=keep_rest, is_last=is_last)

@@ -1,12 +1,13 @@
 """The quick way through sound events of the usual shape, for commands that write no trace.
 
-It skips flows, which no table reads, and takes times as numbers where a double is exact.
+It skips the flows that no table reads, and takes times as numbers where a double is exact.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 from itertools import count
-from typing import Any, Union
+from typing import Any, Literal, Union
 
 import msgspec
 import numpy as np
@@ -14,7 +15,6 @@ from msgspec import Raw
 
 from profkit.formats.chrome.batch import EMPTY, Batch, Label
 from profkit.formats.chrome.mend import BORDER
-from profkit.formats.chrome.source import NPU_FLOW
 from profkit.formats.chrome.times import ABSENT
 from profkit.model.arrays import Ints
 
@@ -34,39 +34,49 @@ class _Event(msgspec.Struct, gc=False, tag_field="ph"):
 
 
 class _Flow(msgspec.Struct, gc=False, tag_field="ph"):
-    pass
+    # These only repeat other links. Any other category sends its piece to `decode`.
+    cat: Literal["ac2g", "fwdbwd", "launch", "async", "async_cpu_to_gpu", "forward_backward"]
+    __bool__ = False.__bool__  # so that `filter` drops flows without running any Python
 
 
-def _shapes(base: type[msgspec.Struct], phases: str) -> Iterator[type[msgspec.Struct]]:
-    for phase in phases:
-        kept = {"phase": phase if base is _Event else None}
-        yield msgspec.defstruct(phase, [], bases=(base,), tag=phase, namespace=kept, gc=False)
+def _shapes(
+    base: type[msgspec.Struct], phases: str, *fields: Any
+) -> Iterator[type[msgspec.Struct]]:
+    return (msgspec.defstruct(ph, fields, bases=(base,), tag=ph, gc=False) for ph in phases)
 
 
-_ANY_EVENT: Any = Union[(*_shapes(_Event, "XiIRBECM"), *_shapes(_Flow, "stf"))]
-_DECODER = msgspec.json.Decoder(list[_ANY_EVENT])
+@cache
+def _decoder(slice_args: Any) -> msgspec.json.Decoder[Any]:
+    args = [("args", slice_args, msgspec.field(default_factory=slice_args))] if slice_args else []
+    shapes = *_shapes(_Event, "X", *args), *_shapes(_Event, "iIRBECM"), *_shapes(_Flow, "stf")
+    any_event: Any = Union[shapes]  # noqa: UP007
+    return msgspec.json.Decoder(list[any_event])
 
 
-def skim(text: bytes) -> Batch | None:
-    """The events in a piece of a list, or None if any of them needs `decode`."""
-    if NPU_FLOW.encode() in text:
-        return None
+def skim(text: bytes, slice_args: type[msgspec.Struct] | None = None) -> Batch | None:
+    """The events in a piece of a list, or None if any of them needs `decode`.
+
+    With `slice_args`, the args of slices are read into that at once, and their other keys are lost.
+    """
     numbers: dict[Any, int] = defaultdict(count().__next__)
     label: list[int] = []
     ts: list[float] = []
     dur: list[float] = []
     args: list[Raw] = []
+    decode = _decoder(slice_args).decode
     try:
         for window in _windows(text):
-            events = [event for event in _DECODER.decode(window) if event.phase]
-            label += [numbers[e.phase, e.cat, e.name, e.pid, e.tid] for e in events]
+            events = list(filter(None, decode(window)))
+            label += [numbers[type(e), e.cat, e.name, e.pid, e.tid] for e in events]
             ts += [event.ts for event in events]
             dur += [event.dur for event in events]
             args += [event.args for event in events]
         if not text.isascii():
             text.decode()  # the decoder checks only the strings that it keeps
-        labels = list(map(Label._make, numbers))
-        return Batch(labels, np.array(label, np.int32), _nanos(ts), _nanos(dur), args, None)
+        labels = [Label(shape.__name__, *rest) for shape, *rest in numbers]
+        return Batch(
+            labels, np.fromiter(label, np.int32, len(label)), _nanos(ts), _nanos(dur), args, None
+        )
     except (msgspec.DecodeError, ValueError, OverflowError):
         return None
 

@@ -5,7 +5,7 @@ import numpy as np
 from profkit.analysis.explain.causes import Suspect, host_example, number, time_a_step
 from profkit.analysis.explain.replay import Change, Replay
 from profkit.enrich.typical import HABIT
-from profkit.enrich.vocabulary import Call, calls_to
+from profkit.enrich.vocabulary import Call, calls_to, is_call
 from profkit.model.arrays import Ints
 
 _STEPS_FOR_A_ROUND = 4  # a cache that is emptied less often than this is no churn
@@ -21,7 +21,7 @@ def find(replay: Replay) -> Suspect | None:
     rows = rows[host.duration[rows] < _START_UP_NS]
     seen = rows[replay.in_steps(host.start[rows])]
     seen = seen[np.argsort(host.start[seen], kind="stable")]
-    is_free = np.isin(seen, calls_to(replay.trace, Call.FREE))
+    is_free = is_call(replay.trace, seen, Call.FREE)
     rounds = np.count_nonzero(is_free[:-1] & ~is_free[1:])
     if rounds < (max(replay.count // _STEPS_FOR_A_ROUND, 1) if replay.count > 1 else HABIT):
         return None

@@ -63,6 +63,8 @@ class Links(NamedTuple):
 class Dialect:
     detail_keys: ClassVar[tuple[str, ...]] = ()
     """The args that `details` reads."""
+    slice_args: ClassVar[type[msgspec.Struct] | None] = None
+    """All that `links` reads of a slice's args, if a reader may decode no more than that."""
     exact_times: ClassVar[bool] = True
     """Whether ts and dur alone give an event's time, so that a writer can clip them."""
 

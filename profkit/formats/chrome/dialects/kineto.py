@@ -21,7 +21,7 @@ from profkit.formats.chrome.dialects.base import (
     relabel,
     renamed,
 )
-from profkit.formats.chrome.dialects.native import Native
+from profkit.formats.chrome.dialects.native import Ids, Native
 from profkit.formats.chrome.source import NPU_FLOW
 from profkit.model.arrays import Array, Ints
 from profkit.model.kinds import DEVICE_KINDS, Kind, Role
@@ -100,9 +100,8 @@ _COLLECTIVE_KERNEL = "kernel of a collective"  # a category that `_with_args` gi
 _LINKED_KINDS = (Kind.RUNTIME, *DEVICE_KINDS)
 
 
-class _Ids(msgspec.Struct, gc=False):
+class _Ids(Ids, gc=False):
     external: Any = msgspec.field(default=None, name="External id")
-    correlation: Any = -1
     old_external: Any = msgspec.field(default=-1, name="external id")
     sequence: Any = msgspec.field(default=-1, name="Sequence number")
     collective: Any = msgspec.field(default=None, name="Collective name")
@@ -125,6 +124,7 @@ def _role(name: str, patterns: dict[Role, re.Pattern[str]]) -> Role:
 
 class Kineto(Native):
     detail_keys = (*Native.detail_keys, *_DETAILS, _OCCUPANCY, _STACK, "direction", "size")
+    slice_args = _Ids
 
     def prepare(self, batch: Batch) -> None:
         ascend.flows_as_slices(batch)
@@ -133,18 +133,18 @@ class Kineto(Native):
         kinds = [_KINDS.get(label.cat) for label in batch.labels]
         offsets = np.array([servers.id_offset(label.pid) for label in batch.labels], np.int64)
         label = batch.label[rows]
+        has_ids = np.array([kind not in (None, Kind.FRAME) for kind in kinds], bool)[label]
         linked = np.array([kind in _LINKED_KINDS for kind in kinds], bool)[label]
-        named = np.array([kind in (Kind.OPERATOR, Kind.RANGE) for kind in kinds], bool)[label]
-        launches, owners = (batch.read_args(rows[which], _Ids) for which in (linked, named))
+        ids = batch.read_args(rows[has_ids], _Ids)
+        launches = [ids[position] for position in np.flatnonzero(linked[has_ids]).tolist()]
         correlation, external = np.full((2, len(rows)), -1)
         sequence = np.full(len(rows), -1, np.int32)
         correlation[linked] = integers([one.correlation for one in launches])
-        for which, ids in (linked, launches), (named, owners):
-            external[which] = integers([one.external or one.old_external for one in ids])
-        sequence[named] = integers([one.sequence for one in owners])
+        external[has_ids] = integers([one.external or one.old_external for one in ids])
+        sequence[has_ids] = integers([one.sequence for one in ids])
         if offsets.any():
             correlation, external = (
-                ids + offsets[label] * (ids > 0) for ids in (correlation, external)
+                one + offsets[label] * (one > 0) for one in (correlation, external)
             )
         if told := [n for n, one in enumerate(launches) if one.collective or one.direction]:
             facts = ((bool(launches[n].collective), text_of(launches[n].direction)) for n in told)

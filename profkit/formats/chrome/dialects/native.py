@@ -45,7 +45,7 @@ def _meaning(label: Label) -> Meaning | None:
     return Meaning(known_kind, text_of(label.name), known_role, original.removesuffix(","))
 
 
-class _Ids(msgspec.Struct, gc=False):
+class Ids(msgspec.Struct, gc=False):
     node: Any = -1
     parent: Any = -1
     correlation: Any = -1
@@ -62,7 +62,7 @@ class Native(Dialect):
         if not is_ours.any():
             return self.foreign_links(batch, rows)
         ours = is_ours[batch.label[rows]]
-        ids = batch.read_args(rows[ours], _Ids)
+        ids = batch.read_args(rows[ours], Ids)
         found = {
             "node": integers([one.node for one in ids]),
             "parent_node": integers([one.parent for one in ids]),
