@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench protos
+.PHONY: demo test lint bench gpu-check protos
 
 demo: $(VENV)/.ready
 	$(BIN)/profkit summarize sample_traces/run.pb
@@ -18,6 +18,11 @@ lint: $(VENV)/.ready
 
 bench: $(VENV)/.ready
 	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+# $(PYTHON) needs PyTorch and profkit's dependencies. Nothing is installed or downloaded.
+gpu-check:
+	PYTHONPATH="$(CURDIR):$(CURDIR)/benchmarks/causes$${PYTHONPATH:+:$$PYTHONPATH}" \
+		$(PYTHON) benchmarks/gpu/check.py $(ARGS)
 
 # Compiles each schema to a descriptor, which any recent protobuf runtime can load.
 protos: $(VENV)/.ready

@@ -7,77 +7,109 @@ python benchmarks/causes/run.py --smoke           # only check that every worklo
 
 import argparse
 import multiprocessing
+import os
 import statistics
 import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 import torch._dynamo  # optimizers import it, which takes seconds in each process
 import torch.distributed as dist
-from workloads import WORKLOADS, Workload
+from workloads import WORKLOADS, Step, Workload
 
-from profkit.analysis.explain import explain
-from profkit.formats import files
-from profkit.formats.keep import Keep
+import profkit
+import profkit.collector.files  # so that each fork does not import it anew
 
 WARM_UP, STEPS = 5, 15
 
 
-def record_rank(workload: Workload, fixed: bool, device: str, path: Path, rank: int) -> None:
-    torch.set_num_threads(1)
-    if device != "cpu":
-        torch.cuda.set_device(rank)
-    if workload.ranks > 1:
-        backend, store = "gloo" if device == "cpu" else "nccl", path.with_suffix(".store")
-        dist.init_process_group(backend, store.as_uri(), world_size=workload.ranks, rank=rank)
-    step = workload.make(fixed, device)
-    with torch.profiler.profile(
-        schedule=torch.profiler.schedule(wait=0, warmup=WARM_UP, active=STEPS, repeat=1),
-        profile_memory=workload.cause == "memory_leak",
-        record_shapes=workload.cause == "misaligned_gemm",
-    ) as profiler:
-        for _ in range(WARM_UP + STEPS):
-            step()
-            profiler.step()
-    if rank == 0:
-        profiler.export_chrome_trace(str(path))
+class Run(NamedTuple):
+    step_ms: float
+    unrecorded_ms: float  # the step with no profiler
+    saving_ms: float | None  # that `explain` gives the cause, if it finds it
 
 
-def record(workload: Workload, fixed: bool, device: str, path: Path) -> tuple[int, int | None]:
-    """The step time, and the saving that `explain` gives the cause, if it finds it."""
-    fork = multiprocessing.get_context("fork")  # a new process for each, so that none warms another
-    ranks = [
-        fork.Process(target=record_rank, args=(workload, fixed, device, path, rank))
-        for rank in range(workload.ranks)
-    ]
-    for process in ranks:
+def in_forks(action: Callable[[int], None], count: int = 1) -> None:
+    """A new process for each run, so that none warms another."""
+    os.environ["KINETO_LOG_LEVEL"] = "6"
+    fork = multiprocessing.get_context("fork")
+    processes = [fork.Process(target=action, args=(rank,)) for rank in range(count)]
+    for process in processes:
         process.start()
-    for process in ranks:
+    for process in processes:
         process.join()
-        if process.exitcode:
-            raise SystemExit(f"{workload.name} failed")
-    tables = {table.name: table for table in explain(files.read(str(path), Keep.DETAILS)).tables}
-    savings = {row["cause"]: row["saving_ns"] for row in tables["findings"]}
-    return sum(tables["breakdown"]["per_step_ns"]), savings.get(workload.cause)
+    if any(process.exitcode for process in processes):
+        raise ChildProcessError("a workload failed")
 
 
-def compare(workload: Workload, device: str, repeats: int, folder: Path) -> float | None:
-    """Print one row, and return its error. Slow and fixed runs take turns."""
-    runs = [
-        record(workload, fixed, device, folder / f"{workload.name}_{variant}_{repeat}.json")
-        for repeat in range(repeats)
-        for fixed, variant in enumerate(("slow", "fixed"))
-    ]
-    slow, fixed = (statistics.median(step for step, _ in runs[n::2]) / 1e6 for n in (0, 1))
-    predicted = statistics.median(saving or 0 for _, saving in runs[::2]) / 1e6
-    found = " / ".join(str(sum(saving is not None for _, saving in runs[n::2])) for n in (0, 1))
-    error = None if workload.cause == "memory_leak" else predicted / (slow - fixed) - 1
-    print(
-        f"| `{workload.cause}` | {workload.name} | {found} | {slow:.1f} | {predicted:.1f} "
-        f"| {slow - fixed:.1f} | {'-' if error is None else f'{error:+.0%}'} |",
-        flush=True,
+def mean_ms(step: Step, count: int, device: str) -> float:
+    start = time.perf_counter()
+    for _ in range(count):
+        step()
+    getattr(torch, device).synchronize()
+    return (time.perf_counter() - start) / count * 1e3
+
+
+def record_steps(step: Step, path: Path) -> None:
+    with profkit.record(path, skip=WARM_UP, steps=STEPS, step_on="call"):
+        for _ in range(WARM_UP + STEPS + 1):
+            step()
+            profkit.step()
+
+
+def record(workload: Workload, fixed: bool, device: str, path: Path) -> Run:
+    unrecorded = multiprocessing.Value("d")
+
+    def run(rank: int) -> None:
+        torch.set_num_threads(1)
+        if device != "cpu":
+            torch.cuda.set_device(rank)
+        if workload.ranks > 1:
+            backend, store = "gloo" if device == "cpu" else "nccl", path.with_suffix(".store")
+            dist.init_process_group(backend, store.as_uri(), world_size=workload.ranks, rank=rank)
+        step = workload.make(fixed, device)
+        mean_ms(step, WARM_UP, device)
+        unrecorded.value = mean_ms(step, STEPS, device)
+        record_steps(step, path)
+
+    in_forks(run, workload.ranks)
+    report = profkit.load(path.with_suffix(".rank0.pb") if workload.ranks > 1 else path).explain()
+    savings = {row["cause"]: row["saving_ns"] / 1e6 for row in report["findings"]}
+    step_ms = sum(row["per_step_ns"] for row in report["breakdown"]) / 1e6
+    return Run(step_ms, unrecorded.value, savings.get(workload.cause))
+
+
+def table(workloads: Iterable[Workload], device: str, repeats: int, folder: Path) -> Iterator[str]:
+    """Markdown lines. Slow and fixed runs take turns, and their traces go to `folder`."""
+    yield (
+        "| Cause | Workload | Found, slow / fixed | Step, ms | Predicted | Measured | Error "
+        "| Measured with no profiler |"
     )
-    return error
+    yield "|---|---|---|--:|--:|--:|--:|--:|"
+    errors = []
+    for one in workloads:
+        runs = [
+            record(one, bool(fixed), device, folder / f"{one.name}_{variant}_{repeat}.pb")
+            for repeat in range(repeats)
+            for fixed, variant in enumerate(("slow", "fixed"))
+        ]
+        sides = runs[::2], runs[1::2]
+        slow, fixed = (statistics.median(run.step_ms for run in side) for side in sides)
+        bare = [statistics.median(run.unrecorded_ms for run in side) for side in sides]
+        predicted = statistics.median(run.saving_ms or 0 for run in sides[0])
+        found = " / ".join(str(sum(run.saving_ms is not None for run in side)) for side in sides)
+        error = None if one.cause == "memory_leak" else predicted / (slow - fixed) - 1
+        errors += [] if error is None else [abs(error)]
+        yield (
+            f"| `{one.cause}` | {one.name} | {found} | {slow:.1f} | {predicted:.1f} "
+            f"| {slow - fixed:.1f} | {'-' if error is None else f'{error:+.0%}'} "
+            f"| {bare[0] - bare[1]:.1f} |"
+        )
+    if errors:
+        yield f"\nMedian error: {statistics.median(errors):.0%}"
 
 
 def main() -> None:
@@ -96,16 +128,10 @@ def main() -> None:
                 workload.make(fixed, options.device)()
             print(workload.name, "runs")
         return
-    print("| Cause | Workload | Found, slow / fixed | Step, ms | Predicted | Measured | Error |")
-    print("|---|---|---|--:|--:|--:|--:|")
+    chosen = [one for one in chosen if options.device != "cpu" or not one.needs_gpu]
     with tempfile.TemporaryDirectory() as folder:
-        errors = [
-            compare(workload, options.device, options.repeats, Path(folder))
-            for workload in chosen
-            if options.device != "cpu" or not workload.needs_gpu
-        ]
-    if known := [abs(error) for error in errors if error is not None]:
-        print(f"\nMedian error: {statistics.median(known):.0%}")
+        for line in table(chosen, options.device, options.repeats, Path(folder)):
+            print(line, flush=True)
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ OBSTACLES = {
     "driver": "it would have started the GPU before the program did; for a program that runs on "
     "the CPU, set CUDA_VISIBLE_DEVICES to nothing and give --device cpu",
     "forked": "this process was forked from one whose profiler it cannot take over",
-    "open": "a range that began in an earlier stretch of recording may still have been open",
+    "open": "the steps lay inside a range that cannot bear a start, such as one in native code",
     "theirs": "the program's own profiler was running",
     "threads": "the steps ran on another thread, which this release cannot follow",
     "unused": "this GPU build would have taken memory on a GPU that the program had not used",
@@ -161,7 +161,8 @@ class Profilers:
             self._journal.note(rank=rank, lazily=True)
 
     def _note_obstacle(self, profiler: Profiler, obstacle: str | None) -> None:
-        if obstacle != self._obstacles.get(profiler):
+        known = self._obstacles.get(profiler)
+        if obstacle != known and not (known and obstacle == "busy"):  # which soon passes
             self._obstacles[profiler] = obstacle
             self._journal.note(held_back=[profiler.NAME, obstacle])
 

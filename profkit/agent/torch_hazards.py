@@ -15,6 +15,7 @@ import os
 import sys
 from collections.abc import Callable
 from functools import cache, partial, wraps
+from itertools import takewhile
 from traceback import walk_stack
 from typing import Any
 from weakref import WeakSet
@@ -69,6 +70,17 @@ def is_opening_a_range() -> bool:
     """A knock can come before `record_function` has stored the handle that it got."""
     opening = torch.autograd.profiler.record_function.__enter__.__code__
     return any(frame.f_code is opening for frame, _ in walk_stack(sys._getframe()))
+
+
+def may_be_in_fast_range(on_any_thread: bool) -> bool:
+    """PyTorch's private kind of range raises if a profiler starts inside it. Nothing lists the
+    open ones, so any running function that names the kind counts, up to an import."""
+    for top in sys._current_frames().values() if on_any_thread else [sys._getframe()]:
+        codes = (frame.f_code for frame, _ in walk_stack(top))
+        since_import = takewhile(lambda code: code.co_name != "_find_and_load", codes)
+        if any("_RecordFunctionFast" in code.co_names for code in since_import):
+            return True
+    return False
 
 
 def end_open_ranges() -> None:

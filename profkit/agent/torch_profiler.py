@@ -72,7 +72,7 @@ def obstacle(options: Options, is_stepping: bool, all_threads: bool) -> str | No
         return "driver"
     if _State.left_native_ranges and hazards.in_native_call():
         return "open"
-    return None
+    return "open" if hazards.may_be_in_fast_range(all_threads) else None
 
 
 def _flag_of_any_profiler() -> bool:

@@ -9,6 +9,7 @@ and restarts land all over the program.
 
 import contextlib
 import faulthandler
+import gc
 import json
 import os
 import random
@@ -91,6 +92,7 @@ class Program:
         torch.manual_seed(0)
         self.model = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 1))
         self.model[1].register_forward_hook(lambda *_: self.mishap("forward"))
+        self.last = torch.ones(1, requires_grad=True)
         self.optimizer = self.step = self.open_range = None
         self.has_profiled, self.kept, self.total = False, [], 0.0
         if self.noise:
@@ -161,7 +163,9 @@ class Program:
             if self.loop == "step_in_hook":
                 profkit.step()
 
-        Reentrant.apply(loss, 62 if self.device_thread else 0, in_backward).backward()
+        last = Reentrant.apply(self.last, 62 if self.device_thread else 0, in_backward)
+        loss.backward()
+        last.backward()
         if self.loop in ("train", "evaluate_first"):
             self.optimizer.step()
 
@@ -238,6 +242,7 @@ def outcome(program, folder, recorded):
 
 def main(first, last):
     torch.set_num_threads(1)
+    gc.freeze()  # or each child copies all of PyTorch's objects as it exits
     for seed in range(first, last + 1):
         program, folder = Program(seed), Path(tempfile.mkdtemp(prefix=f"{seed}-", dir="."))
         plain, recorded = (outcome(program, folder.resolve(), on) for on in (False, True))
