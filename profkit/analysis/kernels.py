@@ -7,17 +7,23 @@ from profkit.analysis.views import Request
 from profkit.enrich.launches import launches
 from profkit.enrich.vocabulary import TensorCores, tensor_cores
 from profkit.model.arrays import Array, lookup, objects
+from profkit.model.details import Details, Field
 from profkit.model.groups import Groups, percent
 from profkit.model.kinds import Kind, Repair
 from profkit.model.table import Table
-from profkit.model.trace import Details, Trace
+from profkit.model.trace import Trace
 
 
 def _launch_text(details: Details) -> str:
     def extents(value: object) -> str:
         return "×".join(map(str, value)) if isinstance(value, list) else str(value)
 
-    parts = {"grid": "grid", "block": "block", "registers": "regs", "shared_memory": "shared"}
+    parts: dict[Field, str] = {
+        "grid": "grid",
+        "block": "block",
+        "registers": "regs",
+        "shared_memory": "shared",
+    }
     return " ".join(f"{word} {extents(details[k])}" for k, word in parts.items() if k in details)
 
 
@@ -38,7 +44,7 @@ def kernels(trace: Trace, request: Request) -> Table:
     groups = Groups(events.name, *(key.number for key in extra.values()))
     duration, total = events.duration, groups.sum(events.duration)
 
-    def weighted(key: str) -> Array:
+    def weighted(key: Field) -> Array:
         return groups.mean(trace.detail_numbers(events.details, key), duration)
 
     answers = objects(answer.name.lower() for answer in TensorCores)

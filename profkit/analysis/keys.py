@@ -12,8 +12,9 @@ from profkit.enrich.step_times import step_times
 from profkit.enrich.steps import steps_of
 from profkit.model import tree
 from profkit.model.arrays import MISSING, Array, Interner, Ints, append, lookup, objects
+from profkit.model.details import Details
 from profkit.model.kinds import ITERATIONS, PHASES, Kind, Role, among
-from profkit.model.trace import Details, Trace, unnumbered
+from profkit.model.trace import Trace, unnumbered
 from profkit.model.units import time_text
 
 _STACK_FRAMES = 64  # deep recursion would otherwise make a cell as long as the trace

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from profkit.enrich.derived import derived
 from profkit.model.arrays import Interner, Ints
-from profkit.model.trace import Details, Trace
+from profkit.model.details import Details
+from profkit.model.trace import Trace
 
 MOST_ELEMENTS = 2**60
 """Counts stop here, so that absurd shapes cannot overflow a column."""

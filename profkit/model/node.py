@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from profkit.model.arrays import Ints
+from profkit.model.details import Details
 from profkit.model.kinds import Kind, Role
-from profkit.model.trace import Details, Thread, Trace
+from profkit.model.trace import Thread, Trace
 
 
 class DeviceEvent(NamedTuple):

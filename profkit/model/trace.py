@@ -21,12 +21,10 @@ from profkit.model.arrays import (
     objects,
     sum_by,
 )
+from profkit.model.details import Details, Field
 from profkit.model.events import CounterSamples, DeviceEvents, HostEvents, MemoryEvents
 from profkit.model.kinds import WORK_KINDS, Kind, Role
 from profkit.model.notices import Notices
-
-Details = dict[str, Any]
-"""What was recorded about an event beside its time. docs/library.md lists the keys."""
 
 
 class Thread(NamedTuple):
@@ -127,7 +125,7 @@ class Trace:
         passed[used] = [bool(test(text)) for text in self.text(used)]
         return passed[name]
 
-    def detail_numbers(self, details: Ints, key: str) -> Floats:
+    def detail_numbers(self, details: Ints, key: Field) -> Floats:
         """One numeric detail for a `details` column, NaN where it was not recorded."""
         values = (entry.get(key) for entry in self.details)
         known = [v if isinstance(v, int | float) and abs(v) < 2**63 else np.nan for v in values]

@@ -10,11 +10,12 @@ from profkit.enrich.shapes import Inputs, shapes
 from profkit.enrich.step_times import StepTimes
 from profkit.model import intervals, tree
 from profkit.model.arrays import Interner, Ints, Mask, append, lookup, sum_by
+from profkit.model.details import Details, Field
 from profkit.model.groups import Groups
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import Kind, Role
 from profkit.model.run import SEPARATOR, UNTRACED, WorkKind
-from profkit.model.trace import Details, Trace
+from profkit.model.trace import Trace
 
 # Saved baselines hold paths and shapes that were cut to these lengths, so they must not change.
 _PATH_RANGES = 5
@@ -191,8 +192,8 @@ def _inputs(inputs: Inputs) -> str:
 
 
 def _launch_size(details: Details) -> str:
-    key = next((key for key in ("grid", "bytes") if details.get(key)), None)
-    return f"{key}={str(details[key]).replace(' ', '')[:_LONGEST_SIZE]}" if key else ""
+    key: Field = "grid" if details.get("grid") else "bytes"
+    return f"{key}={str(details[key]).replace(' ', '')[:_LONGEST_SIZE]}" if details.get(key) else ""
 
 
 def _other_threads(trace: Trace, main: int) -> tuple[Intervals, Mask]:

@@ -12,10 +12,11 @@ from profkit.enrich.shapes import MOST_ELEMENTS, Inputs, dtype_named, shapes
 from profkit.enrich.steps import Steps
 from profkit.model import intervals, tree
 from profkit.model.arrays import Interner, Ints, Mask, append, lookup
+from profkit.model.details import Details
 from profkit.model.events import Slices
 from profkit.model.groups import Groups
 from profkit.model.kinds import Kind, Repair, Role
-from profkit.model.trace import Details, Trace
+from profkit.model.trace import Trace
 
 POINT_TO_POINT = {"send": 1, "recv": 2, "send_recv": 3}
 """With a bit for each direction."""

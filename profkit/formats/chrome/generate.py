@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Raw
 
 from profkit.formats.chrome.batch import EMPTY, Batch, Label, Scalar
+from profkit.formats.chrome.dialects.base import MEMORY_COLUMNS
 from profkit.formats.chrome.dialects.native import DEVICE_PID, category
 from profkit.formats.chrome.source import Track
 from profkit.formats.chrome.times import ABSENT
@@ -17,7 +18,6 @@ from profkit.model.kinds import WORK_KINDS, Kind, Repair, Role
 from profkit.model.trace import Trace
 
 _BATCH_EVENTS = 2**14
-_MEMORY_LEVELS = ("allocated", "reserved", "peak_allocated", "peak_reserved", "parent")
 _FIRST_FLOW_ID = 2**40  # above correlation ids, which a producer's own flows use
 
 
@@ -148,7 +148,7 @@ def _memory(trace: Trace, threads: Sequence[Track]) -> Iterator[Batch]:
         part = trace.memory.take(rows)
         places, changes = trace.text(part.name), part.change.tolist()
         args = [{"place": p, "change": change} for p, change in zip(places, changes, strict=True)]
-        for key in ("address", *_MEMORY_LEVELS):
+        for key in (key for key in MEMORY_COLUMNS if key not in ("change", "role")):
             for one, value in zip(args, getattr(part, key).tolist(), strict=True):
                 if value != -1:  # as text, an address survives tools that read numbers as doubles
                     one[key] = hex(value % 2**64) if key == "address" else value

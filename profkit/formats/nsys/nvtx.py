@@ -11,12 +11,13 @@ from profkit.formats.chrome.batch import Label
 from profkit.formats.chrome.dialects.base import Meaning, TrackNames
 from profkit.formats.chrome.dialects.kineto import Kineto
 from profkit.model.arrays import Mask, append
+from profkit.model.details import Details, Field
 from profkit.model.events import HostEvents
 from profkit.model.kinds import Kind, Role
-from profkit.model.trace import Details
 
 # PyTorch's emit_nvtx() appends these to the name of every operator and record_function().
 _SUFFIX = re.compile(r", (seq|op_id|sizes|input_op_ids) = ")
+_ADDED: tuple[Field, ...] = ("seq", "op_id", "sizes", "input_op_ids")
 _SERIAL_NUMBER = re.compile(
     rb" = (?:(?<=, seq = )\d+|(?<=, op_id = )\d+|(?<=, input_op_ids = )[^\0]*)"
 )
@@ -60,7 +61,7 @@ def _named(name: str, domain: str, is_operator: bool) -> Meaning:
 
 
 def _details(added: dict[str, str]) -> Details:
-    details: Details = {key: value for key, value in added.items() if value}
+    details: Details = {key: added[key] for key in _ADDED if added.get(key)}
     if "sizes" in details:
         with suppress(msgspec.DecodeError):
             details["shapes"] = _SHAPES.decode(details["sizes"])

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from profkit.formats.chrome.dialects.base import Meaning, byte_count
 from profkit.formats.nsys import nvtx
 from profkit.formats.nsys.session import Session, process_of
+from profkit.model.details import Details, Field
 from profkit.model.kinds import Kind, Role
-from profkit.model.trace import Details
 
 Record = dict[str, Any]
 """A row's columns that are not NULL. Whoever reads one takes it out."""
@@ -66,13 +66,20 @@ def _nvtx(row: Record, session: Session) -> Event | None:
     return Event(meaning, details, event_type in _FREE_RANGES or domain_id != 0)
 
 
-def _taken(row: Record, **keys: str) -> Details:
-    return {ours: row.pop(theirs) for ours, theirs in keys.items() if theirs in row}
+_COLUMNS: dict[Field, str] = {
+    "registers": "registersPerThread",
+    "context": "contextId",
+    "value": "value",
+}
+
+
+def _taken(row: Record, *fields: Field) -> Details:
+    return {field: row.pop(_COLUMNS[field]) for field in fields if _COLUMNS[field] in row}
 
 
 def _kernel(row: Record, session: Session) -> Event:
     name = session.string(row.pop("demangledName", row.pop("shortName", None)))
-    details = _taken(row, registers="registersPerThread", context="contextId")
+    details = _taken(row, "registers", "context")
     for part in ("grid", "block"):
         if f"{part}X" in row:
             details[part] = [row.pop(f"{part}{axis}", 1) for axis in "XYZ"]
@@ -85,7 +92,7 @@ def _kernel(row: Record, session: Session) -> Event:
 def _graph(row: Record, session: Session) -> Event:
     """By default a graph's run is traced as one event, without its kernels."""
     name = f"CUDA graph {row.pop('graphId', '')}".strip()
-    return Event(Meaning(Kind.KERNEL, name), _taken(row, context="contextId"))
+    return Event(Meaning(Kind.KERNEL, name), _taken(row, "context"))
 
 
 def _memory_kind(row: Record, column: str) -> str:
@@ -101,20 +108,18 @@ def _copy(row: Record, session: Session) -> Event:
     """Named as PyTorch names it, which also gives the direction."""
     source, target = _memory_kind(row, "srcKind"), _memory_kind(row, "dstKind")
     name = f"Memcpy {_DIRECTIONS.get(row.pop('copyKind', 0), 'Unknown')} ({source} -> {target})"
-    details = _size(row) | _taken(row, context="contextId")
+    details = _size(row) | _taken(row, "context")
     return Event(Meaning(Kind.COPY, name), details | {"src_kind": source, "dst_kind": target})
 
 
 def _fill(row: Record, session: Session) -> Event:
     name = f"Memset ({_memory_kind(row, 'memKind')})"
-    return Event(
-        Meaning(Kind.FILL, name), _size(row) | _taken(row, value="value", context="contextId")
-    )
+    return Event(Meaning(Kind.FILL, name), _size(row) | _taken(row, "value", "context"))
 
 
 def _wait(row: Record, session: Session) -> Event:
     name = _WAITS.get(row.pop("syncType", 0), "Unknown Sync")
-    return Event(Meaning(Kind.WAIT, name), _taken(row, context="contextId"))
+    return Event(Meaning(Kind.WAIT, name), _taken(row, "context"))
 
 
 _LAUNCH = "registersPerThread staticSharedMemory dynamicSharedMemory contextId"

@@ -3,18 +3,19 @@
 import math
 from typing import Any
 
+from profkit.model.details import Details, Field
 from profkit.model.kinds import Kind
-from profkit.model.trace import Details
 
-_KERNEL = {
+_KERNEL: dict[str, Field] = {
     "registers_per_thread": "registers",
     "static_shared_memory": "static_shared_memory",
     "local_memory_per_thread": "local_memory_per_thread",
     "local_memory_total": "local_memory_total",
 }
-_KERNEL_TIMES = ("queued", "submitted", "completed")
-_KERNEL_FLOATS = ("blocks_per_sm", "warps_per_sm", "occupancy")
-_COPY_TEXTS = ("copy_kind", "src_kind", "dst_kind")
+_EXTENTS: tuple[Field, ...] = ("grid", "block")
+_KERNEL_TIMES: tuple[Field, ...] = ("queued", "submitted", "completed")
+_KERNEL_FLOATS: tuple[Field, ...] = ("blocks_per_sm", "warps_per_sm", "occupancy")
+_COPY_TEXTS: tuple[Field, ...] = ("copy_kind", "src_kind", "dst_kind")
 
 
 def text(value: str | bytes) -> str:
@@ -24,7 +25,7 @@ def text(value: str | bytes) -> str:
 
 def of_supplement(event: Any, everything: bool) -> Details:
     shapes, dtypes = event.input_shapes, event.dtypes
-    details = {
+    details: Details = {
         "shapes": {
             text(key): [list(shape.size) for shape in vector.shapes]
             for key, vector in zip(shapes.key, shapes.shape_vecs, strict=False)
@@ -118,7 +119,7 @@ def device_fields(kind: int, details: Details) -> dict[str, Any]:
     info: dict[str, float] = {
         theirs: unsigned(details.get(ours)) for theirs, ours in _KERNEL.items()
     }
-    for key in ("grid", "block"):
+    for key in _EXTENTS:
         extents = [*_items(details.get(key)), 0, 0, 0]
         info |= {f"{key}_{axis}": unsigned(n) for axis, n in zip("xyz", extents, strict=False)}
     dynamic = unsigned(details.get("shared_memory")) - info["static_shared_memory"]

@@ -11,6 +11,7 @@ from profkit.formats import schemas
 from profkit.formats.keep import Keep
 from profkit.formats.paddle import details
 from profkit.model.arrays import INT_MAX, Array, Interner, Ints
+from profkit.model.details import Details
 
 _Thread = schemas.message("paddle_columns", "Thread")
 _Outline = schemas.message("paddle_columns", "Outline")
@@ -123,7 +124,7 @@ class _Run:
         opens_node = (tag == _NODE_TAG) | (np.diff(zeros, prepend=-1) > 2)
         return tag, np.cumsum(opens_node) - 1
 
-    def _number(self, found: dict[str, Any]) -> int:
+    def _number(self, found: Details) -> int:
         return self.details[msgspec.json.encode(found)]
 
     def _supplement(self, data: bytes) -> int:
@@ -134,7 +135,7 @@ class _Run:
         calls, device, process_id = [], [], 0
         everything = self.keep == Keep.EVERYTHING
 
-        def basics(event: Any, found: dict[str, Any] | None) -> tuple[int, ...]:
+        def basics(event: Any, found: Details | None) -> tuple[int, ...]:
             name = event.name
             number = self.names[name.encode() if isinstance(name, str) else name]
             times = min(event.start_ns, INT_MAX), min(event.end_ns, INT_MAX)

@@ -10,8 +10,9 @@ import numpy as np
 
 from profkit.formats.chrome.batch import Batch, Label, integer, text_of, track_id
 from profkit.model.arrays import Array, Interner, Ints, Key
+from profkit.model.details import Details, Field
 from profkit.model.kinds import Kind, Role
-from profkit.model.trace import Details, Thread, Trace
+from profkit.model.trace import Thread, Trace
 
 TrackId = int | str
 MAX_BYTES = 2**50
@@ -169,7 +170,7 @@ _PROPERTIES = {
     "numSms": "sm_count",
 }
 
-LAUNCH_KEYS = {
+LAUNCH_KEYS: dict[str, Field] = {
     "grid": "grid",
     "block": "block",
     "registers per thread": "registers",
@@ -183,7 +184,7 @@ LAUNCH_KEYS = {
 """The args of device work that PyTorch and Paddle spell alike, with their keys in the model."""
 
 
-def renamed(args: dict[str, Any], keys: dict[str, str]) -> Details:
+def renamed(args: dict[str, Any], keys: dict[str, Field]) -> Details:
     return {ours: args[theirs] for theirs, ours in keys.items() if theirs in args}
 
 

@@ -24,8 +24,9 @@ from profkit.formats.chrome.dialects.base import (
 from profkit.formats.chrome.dialects.native import Ids, Native
 from profkit.formats.chrome.source import NPU_FLOW
 from profkit.model.arrays import Array, Ints
+from profkit.model.details import Details, Field
 from profkit.model.kinds import DEVICE_KINDS, Kind, Role
-from profkit.model.trace import Details, Trace
+from profkit.model.trace import Trace
 
 _CATEGORIES: dict[Kind | None, str] = {
     Kind.OPERATOR: "cpu_op Operator hpu_op",
@@ -74,7 +75,8 @@ _RANGE_ROLES = {
     Role.OPTIMIZATION: re.compile(r"(?i)\W*optimi[sz](?:er|ation)(?:[_ .]step)?\W*"),
 }
 
-_DETAILS = LAUNCH_KEYS | {
+_DETAILS: dict[str, Field] = {
+    **LAUNCH_KEYS,
     "Input Dims": "shapes",
     "Input dims": "shapes",
     "Input type": "dtypes",

@@ -18,8 +18,9 @@ from profkit.formats.chrome.dialects.base import (
 )
 from profkit.model import tree
 from profkit.model.arrays import Array, Ints, find
+from profkit.model.details import Details
 from profkit.model.kinds import Kind, Repair, Role
-from profkit.model.trace import Details, Info, Trace
+from profkit.model.trace import Info, Trace
 
 DEVICE_PID = 1_000_000_000
 """A device's row is this plus its number, which no process id reaches."""

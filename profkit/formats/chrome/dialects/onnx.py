@@ -22,9 +22,10 @@ from profkit.formats.chrome.dialects.base import (
     text_number,
 )
 from profkit.model.arrays import Array, Ints, append, last_not_after, runs, sort_order
+from profkit.model.details import Details, Field
 from profkit.model.events import MemoryEvents
 from profkit.model.kinds import Kind, Role
-from profkit.model.trace import Details, Trace
+from profkit.model.trace import Trace
 
 _MAX_EVENTS = 1_000_000
 _OWN_NAME = re.compile(
@@ -33,8 +34,11 @@ _OWN_NAME = re.compile(
 _FENCE = re.compile(r".*_(fence_(?:before|after))", re.DOTALL)
 _COLLECTIVE = re.compile(r"(?:Nccl)?All(?:Reduce|Gather|ToAll)|NcclReduceScatter")
 _ON_GPU = ("CUDA", "ROCM", "Tensorrt", "NvTensorRT", "MIGraphX", "Dml", "WebGpu")
-_DETAILS = {"provider": "provider", "node_index": "node_index"}
-_EXTENTS = {part: [f"{part}_{axis}" for axis in "xyz"] for part in ("grid", "block")}
+_DETAILS: dict[str, Field] = {"provider": "provider", "node_index": "node_index"}
+_EXTENTS: dict[Field, list[str]] = {
+    "grid": ["grid_x", "grid_y", "grid_z"],
+    "block": ["block_x", "block_y", "block_z"],
+}
 _SEPARATOR = "\0"
 
 

@@ -20,13 +20,14 @@ from profkit.formats.chrome.dialects.base import (
 from profkit.formats.chrome.dialects.paddle_order import recover_tree
 from profkit.formats.paddle import terms
 from profkit.model.arrays import Array, Interner, Ints
+from profkit.model.details import Details, Field
 from profkit.model.kinds import Role
-from profkit.model.trace import Details, Thread, Trace
+from profkit.model.trace import Thread, Trace
 
 _LANE = re.compile(r"(\d{1,20})\((?:C\+\+|Python)\)")
 _DURATION = re.compile(r"\[-?\d+\.\d+ [um]s\]\Z")
 _THREAD_NAME = re.compile(r"thread \d+:(.*)\((?:C\+\+|Python)\)", re.DOTALL)
-_DETAILS = LAUNCH_KEYS | {"input_shapes": "shapes", "input_dtypes": "dtypes"}
+_DETAILS: dict[str, Field] = {**LAUNCH_KEYS, "input_shapes": "shapes", "input_dtypes": "dtypes"}
 _OCCUPANCY = "theoretical achieved occupancy %"
 
 

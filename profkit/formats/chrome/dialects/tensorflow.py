@@ -23,9 +23,10 @@ from profkit.formats.chrome.dialects.base import (
     text_number,
 )
 from profkit.model.arrays import Array, Ints, last_not_after, runs, sort_order
+from profkit.model.details import Details
 from profkit.model.events import HostEvents
 from profkit.model.kinds import Kind, Role
-from profkit.model.trace import Details, Thread, Trace
+from profkit.model.trace import Thread, Trace
 
 _TYPE_ROLES = {
     Role.COLLECTIVE: re.compile(r"_?(?:Collective|Nccl|Horovod)\w+"),

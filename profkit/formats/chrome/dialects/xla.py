@@ -25,8 +25,9 @@ from profkit.formats.chrome.dialects.base import (
 from profkit.formats.keep import Keep
 from profkit.formats.launches import add_blocks_per_sm
 from profkit.model.arrays import Array, Ints
+from profkit.model.details import Details
 from profkit.model.kinds import Kind, Role
-from profkit.model.trace import Details, Trace, unnumbered
+from profkit.model.trace import Trace, unnumbered
 
 DEVICE = re.compile(r"/device:(?P<type>[A-Z]+):(?P<number>\d{1,6})(?P<core> SparseCore.*)?")
 PIDS_OF_A_HOST = 1000

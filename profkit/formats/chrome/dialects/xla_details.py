@@ -5,9 +5,10 @@ from typing import Any
 
 from profkit.formats.chrome.batch import integer, text_of
 from profkit.formats.chrome.dialects.base import byte_count, renamed
-from profkit.model.trace import Details
+from profkit.model.details import Details, Field
 
-_PLAIN = {key: key for key in ("long_name", "hlo_op", "hlo_module", "hlo_category", "tf_op")}
+_AS_NAMED: tuple[Field, ...] = ("long_name", "hlo_op", "hlo_module", "hlo_category", "tf_op")
+_PLAIN: dict[str, Field] = {key: key for key in _AS_NAMED}
 _PACKED = ("kernel_details", "memcpy_details", "Memset_details")
 KEYS = (*_PLAIN, *_PACKED, "shape", "context_id")
 
@@ -23,7 +24,7 @@ def details(args: dict[str, Any]) -> Details:
         found |= _launch(packed)
     if (size := byte_count(packed.get("size", packed.get("num_bytes")))) >= 0:
         found["bytes"] = size
-    found |= {f"{end}_kind": packed[k] for end in ("src", "dst") if (k := f"kind_{end}") in packed}
+    found |= renamed(packed, {"kind_src": "src_kind", "kind_dst": "dst_kind"})
     if (context := integer(text_of(args.get("context_id")).lstrip("$"))) >= 0:
         found["context"] = context
     if tensors := _TENSOR.findall(text_of(args.get("shape"))):
