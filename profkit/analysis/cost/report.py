@@ -12,14 +12,15 @@ from profkit.analysis.cost.meter import MEMORY_KEYS, Columns
 from profkit.analysis.cost.runs import START, STOP
 from profkit.analysis.cost.samples import Samples
 from profkit.analysis.views import Request
+from profkit.enrich.names import in_prose
 from profkit.model.arrays import MISSING, Ints, find, lookup, objects, sum_by
 from profkit.model.groups import Groups, percent
 from profkit.model.notices import Notices
 from profkit.model.table import Report, Table, is_missing, measured
 from profkit.model.units import counted, time_text
 
-HOT_SPOTS = 50
-_HOT_SPOTS_SHOWN = 10
+HOT_SPOTS = 50  # as many as libnd4j's graph profile lists
+_HOT_SPOTS_SHOWN = 10  # so that the default report fits a screen
 _TIMES = ("cpu_ns", "gpu_ns", "device_ns", "elapsed_ns")
 _SOURCES = {
     "marks": f"from {START} to {STOP}",
@@ -61,7 +62,7 @@ class Costs:
     def report(
         self, views: Sequence[str], request: Request, earlier: Notices, for_people: bool
     ) -> Report:
-        """The named tables, else all of them, less those that would only tire a reader.
+        """The named tables. By default that is all of them, but people are spared repetitions.
 
         `earlier` holds the warnings of the traces themselves.
         """
@@ -79,7 +80,7 @@ class Costs:
         for table in tables.values():
             if views and not len(table) and not table.notes:
                 table.notes = ["There is none."]
-        if views:  # which have no headline
+        if views:  # chosen views have no headline, so its notes go under the first table
             tables[names[0]].notes = [*tables[names[0]].notes, *self._samples.notes]
         headline = [] if views else self._headline()
         return Report(list(tables.values()), headline, Notices([*earlier, *self.warnings]))
@@ -181,7 +182,7 @@ class Costs:
             return
         message = f"an operator was not measured, first {names[never[0]]!r} at index {never[0]}"
         if len(never) == len(ops) and len(others := self.tables["unlisted"]):
-            ran = ", ".join(repr(name[:40]) for name in others["name"][:3])
+            ran = ", ".join(repr(in_prose(name)) for name in others["name"][:3])
             message = f"nothing in the program ran: the trace has operators such as {ran}"
             never = never[:1]
         self.warnings.add("not_measured", message, len(never))

@@ -8,12 +8,13 @@ from typing import NamedTuple
 from profkit.analysis.diff import match
 from profkit.analysis.diff.compare import step_ns
 from profkit.enrich.identity import spelling_of
+from profkit.enrich.names import in_prose
 from profkit.errors import ProfkitError
 from profkit.model.limits import Budget, Limit
 from profkit.model.run import Run
 
 _NO_MEMORY = "memory was not recorded: the profiler needs profile_memory=True"
-_STEADY = 0.99
+_STEADY = 0.99  # a peak that every step comes this close to is no accident
 
 
 class Check(NamedTuple):
@@ -78,7 +79,7 @@ def _named(name: str, producer: str, pairs: list[match.Pair]) -> list[match.Side
     wanted = spelling_of(producer).identity(name)
     if sides := [p.new for p in pairs if name == p.work.name or wanted == p.key.name]:
         return sides
-    close = get_close_matches(name[:200], {pair.work.name[:200] for pair in pairs}, 1)
+    close = get_close_matches(in_prose(name), {in_prose(pair.work.name) for pair in pairs}, 1)
     raise LookupError("no step has that name" + (f"; the closest is {close[0]}" if close else ""))
 
 

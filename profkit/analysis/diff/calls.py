@@ -1,4 +1,4 @@
-"""A trace's host and device events as one list of calls, each charged the time it cost."""
+"""A trace's host and device events as one list of calls, with the time that each one cost."""
 
 from typing import NamedTuple
 
@@ -56,7 +56,7 @@ class Collector:
         return Calls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
     def _host_names(self) -> tuple[Ints, Ints]:
-        """Each host event's name, and the event that is charged its self time, or -1."""
+        """Each host event's name, and the event under which its self time is counted, or -1."""
         trace, host = self.trace, self.trace.host
         groups = Groups(host.name, host.kind)
         texts = self._without_counters(groups)
@@ -115,7 +115,7 @@ class Collector:
         return np.where(stated > 0, stated, of_parts[:-1])
 
     def _waited_ns(self, helping: Intervals) -> Ints:
-        """The part of each host event's self time that other rows are charged."""
+        """The part of each host event's self time that is counted under other rows."""
         trace, host = self.trace, self.trace.host
         waited, runtime = np.zeros(len(host), np.int64), host.is_a(Kind.RUNTIME)
         # A runtime call that lasts while the device is busy waits for it, or is hidden by it.
@@ -197,7 +197,7 @@ def _launch_size(details: Details) -> str:
 
 
 def _other_threads(trace: Trace, main: int) -> tuple[Intervals, Mask]:
-    """When threads work that `main` waits for, and which threads run beside it instead."""
+    """The times at which `main` waits for other threads, and the threads that run beside it."""
     host = trace.host
     rows = np.flatnonzero(trace.is_operator & (lookup(trace.operator_of, host.parent, -1) < 0))
     spans = intervals.of(host.start[rows], host.end[rows], host.thread[rows])

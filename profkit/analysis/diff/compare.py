@@ -1,4 +1,4 @@
-"""All changes between two sides, each charged once."""
+"""All changes between two sides. No time is counted under two of them."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from profkit.analysis.diff.work import varying_change, work_change
 from profkit.model.notices import Notices
 from profkit.model.run import SEPARATOR, UNTRACED, Run
 
-_MOST_RANGES_CHECKED = 300
+_MOST_RANGES_CHECKED = 300  # each is compared with every other, so only the largest are
 
 
 @dataclass
@@ -57,7 +57,7 @@ def compare(base: Sequence[Run], new: Sequence[Run]) -> Comparison:
 
 
 def _changes(pairs: list[Pair], step: int) -> list[Change]:
-    """For each name, a change in its work, if any, and what that leaves of its change in time."""
+    """For each name, the change in its calls or inputs, and the rest of its change in time."""
     machine, changes, timed = timing.Machine(pairs), [], []
     for pair in pairs:
         work = work_change(pair, machine.speed)
@@ -116,7 +116,7 @@ def _doubt_moved_ranges(changes: list[Change]) -> None:
 
 
 def _by_owner(host: list[Change], device: list[Change]) -> list[Change]:
-    """Give kernels' changes to the operator that caused them, and join one kernel's swap."""
+    """Add the changes of kernels to that of the operator which caused them."""
     causes = {c.pair.key: c for c in host if not c.is_timing and c.pair.work.kind == "operator"}
     owned, kept = defaultdict[str, list[Change]](list), list[Change]()
     for change in device:
@@ -133,7 +133,7 @@ def _by_owner(host: list[Change], device: list[Change]) -> list[Change]:
 
 
 def _swapped(changes: list[Change]) -> list[Change]:
-    """Of one owner's kernels, those that came and went are one change."""
+    """If some of an operator's kernels came and others went, that is one change."""
     came = [c for c in changes if c.kind in ("new", "more_calls")]
     went = [c for c in changes if c.kind in ("gone", "fewer_calls")]
     for these, those in ((came, went), (went, came)):

@@ -7,6 +7,7 @@ import numpy as np
 
 from profkit.analysis import memory
 from profkit.analysis.diff.calls import Calls, Collector
+from profkit.analysis.diff.timing import STRAY_ONE_IN
 from profkit.enrich import device_time
 from profkit.enrich.launches import MOST_LOST_SHARE, lost_launches
 from profkit.enrich.loops import inferred_steps
@@ -30,8 +31,6 @@ from profkit.model.kinds import Kind, Repair, Role
 from profkit.model.notices import INCOMPLETE
 from profkit.model.run import Line, Marks, Peak, Run, Work
 from profkit.model.trace import Trace
-
-_STEPS_FOR_EACH_ODD_ONE = 8  # so that a stray step, such as one that logs, hides no steady work
 
 
 def reduce(trace: Trace) -> Run:
@@ -109,7 +108,7 @@ def _odd_steps(trace: Trace, times: StepTimes) -> int:
     digest = sum_by(step, call * call * call, count)  # it may wrap, as any hash does
     digest += sum_by(times.of_work, trace.work_ns > 0, count)
     is_odd = digest != digest[1]
-    return max(count // _STEPS_FOR_EACH_ODD_ONE, 0 if is_odd[1:-1].any() else int(is_odd.sum()))
+    return max(count // STRAY_ONE_IN, 0 if is_odd[1:-1].any() else int(is_odd.sum()))
 
 
 def _stopped_ns(trace: Trace, times: StepTimes) -> int | None:

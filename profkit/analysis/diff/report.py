@@ -7,6 +7,7 @@ from profkit.analysis.arrange import name_test
 from profkit.analysis.diff import budgets, tables
 from profkit.analysis.diff.budgets import Check
 from profkit.analysis.diff.compare import Comparison, compare, step_ns
+from profkit.analysis.diff.timing import NOTICEABLE_SHARE
 from profkit.errors import ProfkitError
 from profkit.model.limits import Gates
 from profkit.model.run import Run
@@ -14,7 +15,7 @@ from profkit.model.table import Report, Table
 from profkit.model.units import counted, time_text
 
 ADDED_TIME = "added time"
-_NOTICEABLE = 0.005  # of the step
+_MOST_NAMED = 3  # limits, which is what fits the verdict's line
 
 
 class Listing(NamedTuple):
@@ -79,7 +80,7 @@ def on_changes(
     changes = [change for change in comparison.changes if wanted(change.pair.work.name)]
     others = [tables.memory(budgets.peak_changes(base, new))]
     if listing.for_people:
-        top = 20 if listing.filter and listing.top is None else listing.top
+        top = Table.limit if listing.filter and listing.top is None else listing.top
         found = tables.for_people(comparison, changes, top, listing.format == "html") + others
         if len(checks) > bool(gates.time):
             found.insert(0, tables.gates(checks, True))
@@ -106,8 +107,8 @@ def _summary(comparison: Comparison, passed: bool) -> Table:
 def _gate_line(checks: list[Check]) -> str:
     if not (failed := [check.name for check in checks if not check.passed]):
         return f"PASS: within {counted(len(checks), 'limit')}."
-    more = f" and {len(failed) - 3} more" if len(failed) > 3 else ""
-    return f"FAIL: over the limit on {', '.join(failed[:3])}{more}."
+    more = f" and {len(failed) - _MOST_NAMED} more" if len(failed) > _MOST_NAMED else ""
+    return f"FAIL: over the limit on {', '.join(failed[:_MOST_NAMED])}{more}."
 
 
 def _headline(comparison: Comparison, gates: Gates, checks: list[Check]) -> list[str]:
@@ -116,7 +117,7 @@ def _headline(comparison: Comparison, gates: Gates, checks: list[Check]) -> list
     def with_share(nanos: int) -> str:
         return f"{tables.signed(nanos)} ({100 * nanos / max(before, 1):+z.1f}%)" if nanos else "0"
 
-    noticeable = abs(proven) >= _NOTICEABLE * before
+    noticeable = abs(proven) >= NOTICEABLE_SHARE * before
     finding = (
         f"proven changes come to {with_share(proven)} a step" if proven else "no proven change"
     )

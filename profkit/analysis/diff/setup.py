@@ -6,11 +6,14 @@ from statistics import median
 import numpy as np
 
 from profkit.analysis.diff.match import Pair
+from profkit.enrich.typical import HABIT
 from profkit.model.notices import Notices
 from profkit.model.run import UNTRACED, Run
 
-_MOST_LOST_PCT = 2  # more than on the other side
-_LEAST_GONE, _LEAST_IN_A_LOOP = 5, 3  # names
+_MOST_LOST_PCT = 2  # more lost work than the other side has could hide a regression of a few %
+_LEAST_GONE = 5  # a program may well drop fewer names than this on purpose
+_MOSTLY_GONE = 0.6  # of the names; no optimisation removes so many without adding others
+_GONE_FOR_EACH_NEW = 10  # a failed recording can still gain a name or two
 
 _FACTS: dict[str, tuple[str, Callable[[Run], object]]] = {
     "other_producer": ("producer", lambda run: run.producer),
@@ -42,7 +45,7 @@ def obstacle(base: Sequence[Run], new: Sequence[Run], pairs: list[Pair]) -> str 
     for what, has in (("device events", _has_device_work), ("operators", _has_operators)):
         for side, runs, others in (("new", new, base), ("base", base, new)):
             if not all(map(has, runs)) and any(map(has, (*runs, *others))):
-                return f"a {side} trace has no {what}, and another trace has"
+                return f"a {side} trace has no {what}, but another trace has some"
     lost, usually_lost = max(run.lost_pct for run in new), median(run.lost_pct for run in base)
     if lost > usually_lost + _MOST_LOST_PCT:
         return f"{lost}% of the new side's launches have no device event"
@@ -67,7 +70,7 @@ def _all_calls_moved(pairs: list[Pair]) -> bool:
     if not shared:
         return False
     usual = np.quantile(ratios, 0.5, weights=calls, method="inverted_cdf")
-    return bool(usual != 1 and ((ratios - 1) / (usual - 1) > 0.5).sum() >= _LEAST_IN_A_LOOP)
+    return bool(usual != 1 and ((ratios - 1) / (usual - 1) > 0.5).sum() >= HABIT)
 
 
 def _vanished(pairs: list[Pair], step_ns: float, lost_more: bool) -> str | None:
@@ -75,7 +78,10 @@ def _vanished(pairs: list[Pair], step_ns: float, lost_more: bool) -> str | None:
     host, device = ([p for p in pairs if p.key.on_device == side] for side in (False, True))
     gone = sum(not p.new.present for p in host if p.base.fewest)
     came = sum(not p.base.present for p in host)
-    if gone >= max(0.6 * sum(bool(p.base.fewest) for p in host), _LEAST_GONE) and 10 * came < gone:
+    if (
+        gone >= max(_MOSTLY_GONE * sum(bool(p.base.fewest) for p in host), _LEAST_GONE)
+        and _GONE_FOR_EACH_NEW * came < gone
+    ):
         return (
             "most of the base's operators are missing from the new side, with none in their place"
         )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from profkit.analysis.diff.budgets import Check, PeakChange
 from profkit.analysis.diff.change import Change, Doubt
 from profkit.analysis.diff.compare import Comparison, step_ns
+from profkit.enrich.names import PROSE_WIDTH, clip
 from profkit.model.run import SEPARATOR
 from profkit.model.table import Row, Table
 from profkit.model.units import counted, size_text, time_text
@@ -13,9 +14,9 @@ REMAINDER = "(remainder)"
 _KEYS = ("name", "kind", "on", "base_calls", "new_calls", "delta_ns", "delta_pct", "proven")
 _MACHINE_KEYS = (*_KEYS, "doubt", "p_value", "base_ns", "new_ns", "path", "detail")
 _SHOWN = ("name", "kind", "base_calls", "new_calls", "delta_ns")
-_LEAST_PROVEN, _LEAST_UNPROVEN = 0.001, 0.01  # of the step, to be shown by default
+# By default people see only these shares of the step, and only as many rows as fit a screen.
+_LEAST_PROVEN, _LEAST_UNPROVEN = 0.001, 0.01
 _PROVEN_ROWS, _UNPROVEN_ROWS, _FOLDED_ROWS = 6, 4, 10
-_LONGEST_PATH, _LONGEST_DETAIL = 70, 140
 
 
 def row(change: Change, step: int) -> Row:
@@ -66,7 +67,7 @@ def blamed(comparison: Comparison) -> list[Row]:
 
 
 def _largest(changes: list[Change], count: int | None) -> list[Change]:
-    """Those that count before those that do not, in their own order."""
+    """The `count` largest changes. Those that are proven come first."""
     chosen = set(sorted(changes, key=lambda c: (bool(c.doubt), -abs(c.ns)))[:count])
     return sorted((c for c in changes if c in chosen), key=lambda c: bool(c.doubt))
 
@@ -108,12 +109,12 @@ def for_people(
 
 def _readable(full: Row) -> Row:
     path, detail = full["path"], full["detail"]
-    if path and len(path) > _LONGEST_PATH:
-        path = "…" + path[1 - _LONGEST_PATH :]
-    if detail and len(detail) > _LONGEST_DETAIL:
-        detail = detail[: _LONGEST_DETAIL - 1] + "…"
-    moved = full["on"] == "device" and "on the device"
-    evidence = "; ".join(filter(None, (path and f"in {path}", moved, detail != "[]" and detail)))
+    path = path and clip(path, PROSE_WIDTH, tail=PROSE_WIDTH)  # the innermost ranges say most
+    detail = detail and clip(detail, 2 * PROSE_WIDTH, tail=0)  # it has the old and the new inputs
+    moved = "on the device" * (full["on"] == "device")
+    evidence = "; ".join(
+        filter(None, (path and f"in {path}", moved, None if detail == "[]" else detail))
+    )
     return full | {"kind": full["kind"].replace("_", " "), "evidence": evidence or None}
 
 

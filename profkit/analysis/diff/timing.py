@@ -9,11 +9,16 @@ from profkit.analysis.diff.match import Pair
 from profkit.enrich.typical import HABIT
 
 ALPHA = 0.05
-"""For all rows together."""
-_LEAST_TESTED = 0.005  # of the step
-_LEAST_ORDERS = 20  # of the runs, so that the two sides falling apart means something
+"""The chance of a false alarm that is accepted, for all rows together."""
+NOTICEABLE_SHARE = 0.005
+"""Of the step. A smaller row cannot reach a limit, and testing it would weaken the other tests."""
+STRAY_ONE_IN = 8
+"""One step or run in this many may be unlike the rest, as when it logs or loses its core."""
+
+_LEAST_ORDERS = round(1 / ALPHA)  # with fewer orders of the runs, chance alone can part the sides
+# By these shares, unchanged work still differs between runs on one machine.
 _HOST_MARGIN, _KERNEL_MARGIN, _ONE_RUN_MARGIN = 0.2, 0.05, 0.25
-_LEAST_WITNESSES = 4
+_LEAST_WITNESSES = 4  # with fewer unchanged names, one regression could pass for a slow machine
 
 
 class Machine:
@@ -44,7 +49,7 @@ class Machine:
 
 
 def is_tested(change: Change, step_ns: float) -> bool:
-    return max(change.pair.base.ns, change.pair.new.ns) >= _LEAST_TESTED * step_ns
+    return max(change.pair.base.ns, change.pair.new.ns) >= NOTICEABLE_SHARE * step_ns
 
 
 def doubt_in(change: Change, machine: Machine, tested: int) -> Doubt | None:
@@ -58,7 +63,7 @@ def doubt_in(change: Change, machine: Machine, tested: int) -> Doubt | None:
         return Doubt.FEW_RUNS
     margin = (_KERNEL_MARGIN if repeated else _ONE_RUN_MARGIN) if is_kernel else _HOST_MARGIN
 
-    # What a change in its calls was already charged is taken out of the new side.
+    # The time that a change in its calls already explains is taken out of the new side.
     charged = pair.new.ns - pair.base.ns - change.ns
     base, base_low = pair.base.each("ns"), pair.base.each("low_ns")
     new, new_low = ([t - charged for t in pair.new.each(field)] for field in ("ns", "low_ns"))
@@ -91,7 +96,7 @@ def is_repeated(pair: Pair) -> bool:
 
 
 def _trimmed(count: int) -> int:
-    return count // 8
+    return count // STRAY_ONE_IN
 
 
 def _winsorized(values: Sequence[float]) -> list[float]:

@@ -1,4 +1,4 @@
-"""Changes in which calls are made, and on what. Only the calls that changed are charged."""
+"""Changes in the calls and their inputs. Only the time of the calls that changed is counted."""
 
 import math
 import re
@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from profkit.analysis.diff.change import Change, Doubt
 from profkit.analysis.diff.match import Pair, Side
+from profkit.analysis.diff.timing import STRAY_ONE_IN
 from profkit.model.run import Line
 
-_STEPS_TO_SEE_A_RANGE = 4
-_STEPS_TO_SEE_A_FLOOR = 8
-_BEYOND_HOST_NOISE = 3  # times
+_STEPS_TO_SEE_A_RANGE = 4  # fewer steps show too little of how a number of calls varies
+_BEYOND_HOST_NOISE = 3  # a crowded host can make a call twice as slow, but seldom this many times
+_DEVICE_NOISE = 0.1  # the share by which the time of unchanged kernels can differ
 
 
 class _Calls(NamedTuple):
@@ -76,7 +77,7 @@ def _extra_calls(base: Side, new: Side) -> float:
     steps = min(base.steps, new.steps)
     apart = gap > 0 and (not less.most or gap > spread * (1 + (steps < _STEPS_TO_SEE_A_RANGE)) / 2)
     # Most steps make the fewest calls, and others add to them, as logging does.
-    floor_rose = steps >= _STEPS_TO_SEE_A_FLOOR and all(s.calls == s.fewest for s in (base, new))
+    floor_rose = steps >= STRAY_ONE_IN and all(s.calls == s.fewest for s in (base, new))
     floor_rose &= more.most > less.most
     # Work in every third step would have shown in a side with more steps than that.
     periods = more.each("period")
@@ -85,7 +86,7 @@ def _extra_calls(base: Side, new: Side) -> float:
 
 
 def _surplus(side: Side, other: Side) -> list[_Calls]:
-    """The steady calls of `side` that `other` has none like, under whatever ranges."""
+    """The steady calls of `side` that `other` does not make, under any range."""
     theirs = {(line.shapes, line.path): line.calls for line in other.lines}
     extra, by_shapes = defaultdict[str, float](float), defaultdict(list)
     for line in side.lines:
@@ -131,11 +132,11 @@ def _ns(lines: Sequence[Line | _Calls]) -> float:
 
 
 def _plausible(ns: float, added: list[_Calls], removed: list[_Calls], speed: float) -> float:
-    """No more than the inputs' sizes can explain, or a hair's change would be charged the noise."""
+    """At most what the inputs' sizes can explain, so that a tiny change is not blamed for noise."""
     before, after = speed * _ns(removed), _ns(added)
     types = [{t for line in lines for t in _types(line.shapes)} for lines in (added, removed)]
     growth = _log_size(added) - _log_size(removed)
-    # Larger inputs that seem far quicker met a stall in the base, which must not pay for the rest.
+    # If larger inputs seem far quicker, the base stalled. That must not offset other changes.
     fell = before > _BEYOND_HOST_NOISE * after and growth <= 0
     if types[0] != types[1] or fell or after > _BEYOND_HOST_NOISE * before:
         return ns
@@ -157,10 +158,10 @@ def _log_size(lines: list[_Calls]) -> float:
 
 
 def _without_shapes(ns: float, lines: list[_Calls], pair: Pair, speed: float) -> float:
-    """The calls that changed may be smaller or larger than the mean, which `ns` takes them for."""
+    """`ns` takes the calls that changed for average ones, but they may be smaller or larger."""
     sign, before = math.copysign(1, ns), speed * pair.base.ns
     measured = sign * (pair.new.ns - before)
-    noise = min(before, pair.new.ns) * (0.1 if pair.key.on_device else 1)
+    noise = min(before, pair.new.ns) * (_DEVICE_NOISE if pair.key.on_device else 1)
     least = sum(line.calls * line.cheapest_ns for line in lines)
     return sign * max(median((least, abs(ns), measured)), measured - noise)
 

@@ -90,7 +90,7 @@ def _for_all_steps(one: Explained) -> Explained:
 
 
 def _saving(own: Mapping[int, int], slack: Mapping[int, float]) -> int:
-    """The job gains what its slowest rank then does. One that waited has that time in hand."""
+    """The job saves only what its slowest rank does. A rank that waited has that time to spare."""
     return round(min(own.get(rank, 0) + spare for rank, spare in slack.items()))
 
 

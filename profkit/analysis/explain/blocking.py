@@ -6,13 +6,15 @@ from profkit.analysis.explain.graph import Builder, Link, end_node
 from profkit.analysis.explain.streams import recorded_waits
 from profkit.analysis.explain.work import Work
 from profkit.enrich.launches import SLACK_NS, awaited_until
+from profkit.enrich.typical import HABIT
 from profkit.enrich.vocabulary import Call, calls_to, is_call
 from profkit.model.arrays import Ints, append, find, last_not_after, lookup
 from profkit.model.kinds import Kind
 from profkit.model.trace import Trace
 
 _QUEUE_LENGTH = 1024  # CUDA's, for a trace that never fills it
-_SHORTEST_QUEUE = 256
+_SHORTEST_QUEUE = 256  # no driver holds fewer launches, so a shorter backlog is not a full queue
+_NEARLY_FULL = 0.95  # the length seems to vary, since launches differ in size
 
 Pairs = tuple[Ints, Ints]
 """Work that is waited for, and the host rows that wait."""
@@ -90,10 +92,14 @@ def _link_full_queue(builder: Builder, trace: Trace, work: Work, stream: slice) 
     position = np.arange(len(rows))
     done = np.minimum(done, position)
     pending = position + 1 - done
-    usual = int(np.quantile(took, 0.25))
-    blocked = (pending >= max(0.95 * pending.max(), _SHORTEST_QUEUE)) & (took > usual + SLACK_NS)
+    usual = int(np.quantile(took, 0.25))  # most launches may be blocked, so not the median
+    blocked = (pending >= max(_NEARLY_FULL * pending.max(), _SHORTEST_QUEUE)) & (
+        took > usual + SLACK_NS
+    )
     blocked &= (done > 0) & (work.events.end[rows[done - 1]] > host.start[call] + usual)
-    if np.count_nonzero(blocked) < 3:  # a queue that is really full holds up launch after launch
+    if (
+        np.count_nonzero(blocked) < HABIT
+    ):  # a queue that is really full holds up launch after launch
         blocked[:] = False
     length = pending.max() if blocked.any() else max(pending.max(), _QUEUE_LENGTH)
     source = rows[done[blocked] - 1]

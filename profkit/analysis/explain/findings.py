@@ -30,7 +30,7 @@ def findings_table(found: Iterable[Finding], notes: Iterable[str] = ()) -> Table
     shown = ["cause", "rank", "saving_ns", "saving_pct", "evidence", "advice"]
     table = Table.of_rows("findings", "Findings", Finding._fields, rows, shown=shown, limit=None)
     table.notes = [
-        *([] if rows else ["Nothing large: no known cause costs 2% of the step."]),
+        *([] if rows else [f"Nothing large: no known cause costs {LEAST_SHARE:.0%} of the step."]),
         *notes,
     ]
     return table

@@ -85,7 +85,7 @@ def change_for(replay: Replay, question: Question) -> Change:
             f"--what-if {question.text!r} matches nothing {where}; "
             "`profkit summarize` lists the names of operators and kernels"
         )
-    # What is gone no longer waits for anything. A host of no cost still has to.
+    # What is gone no longer waits for anything, but a host that costs nothing still waits.
     gone = host if question.name and not question.side and not question.factor else None
     return Change(question.factor, host, work, gone)
 

@@ -17,8 +17,9 @@ from profkit.model.groups import Groups
 from profkit.model.kinds import Kind, Role
 from profkit.model.trace import Trace
 
-_MOST, _MOST_NAMED = 300, 100  # of each kind, and in all
-_LEAST_SHARE = 0.002  # of a step
+# A job can have thousands of ranks, so each keeps only its largest activities, and names fewer.
+_MOST_OF_A_KIND, _MOST_NAMED = 300, 100
+_LEAST_SHARE = 0.002  # of a step; a smaller activity cannot explain a noticeable lateness
 
 
 class Activity(NamedTuple):
@@ -114,7 +115,7 @@ def _by_name(marked: Steps, events: _Events) -> tuple[Ints, Floats]:
     step = marked.at(events.start) if len(marked) else np.zeros(len(events.start), int)
     groups, counted = Groups(events.name), step >= 0
     total = groups.sum(events.time, counted)
-    kept = np.argsort(-total, kind="stable")[: min(_MOST, np.count_nonzero(total))]
+    kept = np.argsort(-total, kind="stable")[: min(_MOST_OF_A_KIND, np.count_nonzero(total))]
     row = np.where(counted, inverse(kept, len(groups))[groups.of_row], -1)
     cell = np.where(row >= 0, row * np.int64(steps) + step, -1)
     by_step = sum_by(cell, events.time, len(kept) * steps).reshape(len(kept), steps)

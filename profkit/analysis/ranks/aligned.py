@@ -8,6 +8,7 @@ import numpy as np
 from profkit.analysis.ranks import clocks, matching
 from profkit.analysis.ranks.calls import POINT_TO_POINT, ROOTED, Signature
 from profkit.analysis.ranks.digest import Digest
+from profkit.enrich.launches import SLACK_NS
 from profkit.model.arrays import MISSING, Interner, Ints, Mask, append, lookup
 from profkit.model.groups import Groups
 from profkit.model.notices import Notices
@@ -16,7 +17,6 @@ from profkit.model.units import counted
 
 # Every rank puts the same number of bytes into these, so the size helps to tell calls apart.
 _SAME_SIZE = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce")
-_LEAST_SLACK_NS = 20_000
 _DRIFT = 25e-6  # how much faster than true time an ordinary quartz clock may run
 
 
@@ -68,7 +68,7 @@ class AlignedRanks:
         pairs = list(zip(self.digests, self.clocks, strict=True))
         counts = list(map(len, keys))
         drift = _DRIFT * max(one.end[-1] - one.start[0] for one in self.digests)
-        slack = [_LEAST_SLACK_NS + clock.noise + int(drift) for clock in self.clocks]
+        slack = [SLACK_NS + clock.noise + int(drift) for clock in self.clocks]
         operations = [one.operation for one in self.signatures]
         directions = [POINT_TO_POINT.get(name, 0) for name in operations]
         return matching.Timed(

@@ -92,7 +92,7 @@ def _is_whole(trace: Trace, events: Slices) -> Mask:
 def _describe(
     trace: Trace, name: Ints, details: Ints, above: Ints
 ) -> tuple[list[Signature], Ints, Ints]:
-    """What a kernel does not say of itself, the two collective events above its launch may."""
+    """A kernel may not describe itself, so the two collective events above its launch are read."""
     host = trace.host
     collective = tree.nearest(host.parent, host.role == Role.COLLECTIVE)
     inner = lookup(collective, above, -1)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from profkit.enrich.launches import PAUSE_NS
 from profkit.model.arrays import (
     INT_MAX,
     MISSING,
@@ -25,10 +26,13 @@ from profkit.model.groups import Groups
 STEP_KEY = 0
 """Steps end at about the same time too, which settles doubts and serves where nothing else does."""
 
+# Every candidate offset is tried on every sample, so these bound the work for one rank.
 _SAMPLES, _PROBES, _CANDIDATES = 48, 6, 48
 _OFTEN = 4  # calls of one key, so that their agreeing is no luck
 _EXACT_NS = 2000  # ends that are closer than this agree no better
-_CLOSE_NS = 100_000
+_EXACT_WEIGHT = 3  # where ends can agree exactly, such a hit must outweigh several near ones
+_CLEARLY_BETTER = 1.1  # a later peer replaces an earlier one only by more than noise
+_AGREEING_SPREAD = 4  # times the distance of the closest third, which covers their scatter
 _CONVINCING_NS = 10_000  # a peer whose ends are this close is in the same collectives
 # Step numbers and order are believed unless ends agree about twice as well without them, and
 # overall by more than a few lucky hits can bring. These are natural logarithms.
@@ -71,7 +75,7 @@ def ordinals(*keys: Ints) -> Ints:
 
 
 def align(ranks: Sequence[Ends], keys_are_groups: bool) -> list[Clock]:
-    """Each rank is set by one that has been set and makes the same calls.
+    """Set each rank's clock by that of a rank which is already set and makes the same calls.
 
     Unless `keys_are_groups`, ranks may share a key and no collective, so several are tried.
     """
@@ -85,7 +89,7 @@ def align(ranks: Sequence[Ends], keys_are_groups: bool) -> list[Clock]:
         best, clock = -1.0, Clock()
         for peer in dict.fromkeys(peers):
             score, other = _fit(ranks[rank], _on_job_clock(ranks[peer], clocks[peer]))
-            if score > 1.1 * best:
+            if score > _CLEARLY_BETTER * best:
                 best, clock = score, other
             if clock.noise <= _CONVINCING_NS:
                 break
@@ -145,7 +149,7 @@ def _evenly(values: Ints, count: int) -> Ints:
 
 
 def _offsets_by_order(own: Ends, peer: Ends) -> Ints:
-    """Those that follow if the nth call of a step is the same call on both ranks."""
+    """The offsets that follow if the nth call of a step is the same call on both ranks."""
     by_step = np.isin(own.step[own.step != MISSING], peer.step).any()
     steps = [ends.step * by_step for ends in (own, peer)]
     key, step = append(own.key, peer.key), np.concatenate(steps)
@@ -157,7 +161,7 @@ def _offsets_by_order(own: Ends, peer: Ends) -> Ints:
 
 
 def _offsets_by_rhythm(own: Ends, peer: Ends) -> Ints:
-    """Those that lay a call after a long pause on the peer's calls after like pauses."""
+    """The offsets that match a call after a long pause with the peer's calls after such pauses."""
     pause, peer_pause = (
         np.where(run_starts(ends.key), 0, np.diff(ends.time, prepend=0)) for ends in (own, peer)
     )
@@ -180,10 +184,10 @@ def _agreement(sample: Ends, peer: Ends, offsets: Ints) -> Floats:
     # Ranks that merely keep the same pace end together exactly only by luck. Among the many
     # offsets some are lucky, but they have few exact hits, and more that are merely close.
     exact, close = (
-        (distance <= most).reshape(len(offsets), -1).sum(1) for most in (_EXACT_NS, _CLOSE_NS)
+        (distance <= most).reshape(len(offsets), -1).sum(1) for most in (_EXACT_NS, PAUSE_NS)
     )
     if ((exact >= _OFTEN) & (2 * exact > close)).any():
-        agreement[distance <= _EXACT_NS] *= 3
+        agreement[distance <= _EXACT_NS] *= _EXACT_WEIGHT
     return agreement.reshape(len(offsets), -1)
 
 
@@ -199,7 +203,7 @@ def _refined(own: Ends, peer: Ends, offset: int) -> Clock:
         np.cumsum(keys.sizes) - keys.sizes * 2 // 3 - 1
     ]
     close = third[keys.sizes >= _OFTEN].min(initial=np.sort(abs(apart))[len(apart) // 3])
-    agrees = abs(apart) <= 4 * close + _EXACT_NS
+    agrees = abs(apart) <= _AGREEING_SPREAD * close + _EXACT_NS
     middle = int(np.median(apart[agrees]))
     in_steps = agrees & (own.step != MISSING) & (peer.step[same] != MISSING)
     shifts, counts = np.unique(peer.step[same[in_steps]] - own.step[in_steps], return_counts=True)

@@ -8,10 +8,17 @@ from profkit.analysis.ranks.activities import ALL_KERNELS, Activity, Spent
 from profkit.analysis.ranks.aligned import AlignedRanks
 from profkit.model.arrays import Floats
 
-_PEERS = 32
-_FAR_MORE = 3  # times its peers' time; sharing a core makes it twice
-_EVEN = 1.3  # the longer steps against the shorter
-_MORE_WORK = 1.1  # times its peers' calls or inputs
+FAR_MORE = 3
+"""Times what the peers take. Sharing a core only makes it twice."""
+MOST = 0.8
+"""A share that lets one cause stand for the whole, since the rest is within noise."""
+
+_PEERS = 32  # the median of more would be no steadier
+_EVEN = 1.3  # the longer steps against the shorter; the scheduler's stalls vary by more
+_MORE_WORK = 1.1  # times its peers' calls or inputs; shards of one batch differ by less
+_MOST_CAUSES = 3  # a verdict that lists more has found no cause
+_LEAST_EACH, _LEAST_IN_ALL = 0.1, 0.25  # of the lateness; a smaller excess does not explain it
+_STANDS_OUT = 1.2  # times the slowdown of all kernels, which a slow device gives to each alike
 
 
 class Difference(NamedTuple):
@@ -48,7 +55,7 @@ class Difference(NamedTuple):
         """Whether it is more than the same work on a host that is slower or busier."""
         own, peers = self.own, self.peers
         if not self.is_steady:
-            return own.mean > _FAR_MORE * peers.mean
+            return own.mean > FAR_MORE * peers.mean
         # Sizes are exact, so they need no steady times to bear them out.
         if not on_device and own.low_elements > _MORE_WORK * peers.high_elements > 0:
             return True
@@ -59,10 +66,10 @@ class Difference(NamedTuple):
         if self.has_more_calls or self.has_larger_inputs:
             return True
         if on_device:
-            return own.low > _FAR_MORE * peers.high
+            return own.low > FAR_MORE * peers.high
         # A process can lose its core at the same place in step after step, but not for as long.
         is_even = own.high < _EVEN * own.low
-        return is_even and own.low > (_FAR_MORE**2 if own.elements else _FAR_MORE) * peers.high
+        return is_even and own.low > (FAR_MORE**2 if own.elements else FAR_MORE) * peers.high
 
 
 def differences(
@@ -89,18 +96,24 @@ def differences(
 
 def causes(found: list[Difference], late_ns: float, on_device: bool) -> list[Difference]:
     """The differences that account for a good part of `late_ns`, and do not overlap."""
-    clear = [one for one in found if one.stands_out(on_device) and one.excess_ns >= late_ns / 10]
+    clear = [
+        one for one in found if one.stands_out(on_device) and one.excess_ns >= _LEAST_EACH * late_ns
+    ]
     # A slow device keeps its host waiting too, so the device comes first.
     whole = next((one for one in clear if one.activity == ALL_KERNELS), None)
     if whole and whole.excess_ns >= late_ns / 2:
         slowdown = whole.excess_ns / whole.times[0]
         kernels = [one for one in clear if one.activity.kind == "kernel"]
-        few = [one for one in kernels if one.excess_ns / one.times[0] > 1.2 * slowdown][:3]
+        few = [one for one in kernels if one.excess_ns / one.times[0] > _STANDS_OUT * slowdown][
+            :_MOST_CAUSES
+        ]
         return few if total(few) >= whole.excess_ns / 2 else [whole]
-    on_host = [one for one in clear if one.activity.kind in ("operator", "call", "untraced")][:3]
+    on_host = [one for one in clear if one.activity.kind in ("operator", "call", "untraced")][
+        :_MOST_CAUSES
+    ]
     around = range_around(clear, total(on_host) * 2)
     chosen = [around] if around else on_host
-    return chosen if total(chosen) >= late_ns / 4 else []
+    return chosen if total(chosen) >= _LEAST_IN_ALL * late_ns else []
 
 
 def total(some: list[Difference]) -> float:
@@ -110,5 +123,5 @@ def total(some: list[Difference]) -> float:
 def range_around(found: list[Difference], least_ns: float) -> Difference | None:
     """The innermost range with most of the largest excess in it, if that is `least_ns` or more."""
     ranges = [one for one in found if one.activity.kind == "range" and one.excess_ns >= least_ns]
-    holding = (one for one in ranges if one.excess_ns >= 0.8 * ranges[0].excess_ns)
+    holding = (one for one in ranges if one.excess_ns >= MOST * ranges[0].excess_ns)
     return min(holding, key=lambda one: one.own.mean, default=None)

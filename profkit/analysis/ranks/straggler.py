@@ -6,19 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from profkit.analysis.ranks.aligned import AlignedRanks
-from profkit.analysis.ranks.differences import Difference, causes, differences, total
+from profkit.analysis.ranks.differences import FAR_MORE, Difference, causes, differences, total
 from profkit.analysis.ranks.lateness import Lateness
+from profkit.enrich.typical import HABIT
 from profkit.model.arrays import Floats, append
-
-ENOUGH_STEPS = 3
-"""To tell a habit from an accident."""
 
 # Shares of a step. The host's scheduler can favour one process for seconds on end, so the less
 # there is to confirm a rank's lateness, the larger it must be.
 _SMALL, _CLEAR, _LARGE = 0.03, 0.05, 0.2
-_STEPS_WITHOUT_CAUSE = 8
+_STEPS_WITHOUT_CAUSE = 8  # on a host, the scheduler can keep one rank late for fewer than these
 _ERRORS_ON_DEVICE, _ERRORS_ON_HOST = 4, 15  # standard errors, where no cause is found
-_CHANCE = 0.05
+_CHANCE = 0.05  # of blaming any rank of a balanced job
+_NEARLY_ALL = 0.7  # of the lateness, which one cause must explain when there is no spread to go by
+_WORTH_LISTING = 0.02  # of the lateness; smaller differences only lengthen the table
+_MEDIAN_ERROR = 1.86  # a median's standard error, in median deviations of normal noise
 
 
 class Straggler(NamedTuple):
@@ -38,11 +39,14 @@ class Straggler(NamedTuple):
         rest = [one for one in self.differences if one not in self.causes]
         if any(cause.is_device_work for cause in self.causes):  # the host only waits for it
             rest = [one for one in rest if one.is_device_work]
-        return [*self.causes, *(one for one in rest if one.excess_ns >= self.late_ns / 50)]
+        return [
+            *self.causes,
+            *(one for one in rest if one.excess_ns >= _WORTH_LISTING * self.late_ns),
+        ]
 
     @property
     def saving_ns(self) -> int:
-        """What its causes do not account for counts only as far as it is not noise."""
+        """The lateness that its causes explain, or as much of it as exceeds the noise."""
         least = self.late_ns - 2 * self.error_ns
         return round(min(self.late_ns, max(total(self.causes), least)))
 
@@ -61,7 +65,7 @@ def stragglers(job: AlignedRanks, late: Lateness) -> list[Straggler]:
         is_steady = amount >= _SMALL * late.step_ns
         if is_steady:
             late_steps = int((excess > 0).sum())
-            error = 1.86 * float(np.median(abs(excess - amount))) / math.sqrt(len(excess))
+            error = _MEDIAN_ERROR * float(np.median(abs(excess - amount))) / math.sqrt(len(excess))
         elif len(spikes := _spikes(late, position)):
             late_steps, amount, error = len(spikes), spikes.sum() / len(excess), 0
         else:
@@ -71,7 +75,7 @@ def stragglers(job: AlignedRanks, late: Lateness) -> list[Straggler]:
         one = Straggler(rank, amount, error, *counts, more, causes(more, amount, job.on_device))
         if not is_steady:
             is_sure = bool(one.causes)
-        elif one.steps >= ENOUGH_STEPS:
+        elif one.steps >= HABIT:
             is_sure = _is_habit(one, excess, late.step_ns, job.on_device)
         else:
             chance = _chance(one.last, one.collectives, by_chance[position]) * len(job.ranks)
@@ -85,7 +89,7 @@ def _is_habit(one: Straggler, excess: Floats, step_ns: float, on_device: bool) -
         return True
     least, errors = (_CLEAR, _ERRORS_ON_DEVICE) if on_device else (_LARGE, _ERRORS_ON_HOST)
     return bool(
-        one.steps >= (ENOUGH_STEPS if on_device else _STEPS_WITHOUT_CAUSE)
+        one.steps >= (HABIT if on_device else _STEPS_WITHOUT_CAUSE)
         and one.late_ns >= max(least * step_ns, errors * one.error_ns)
         and np.percentile(excess[1:], 10) >= one.late_ns / 2
     )
@@ -103,16 +107,16 @@ def _is_plain(one: Straggler, is_often_last: bool, step_ns: float, on_device: bo
         if cause.has_more_calls or cause.has_larger_inputs or cause.activity.kind == "untraced"
     ]
     least = _CLEAR if is_often_last else _LARGE
-    return total(single) >= 0.7 * one.late_ns and one.late_ns >= least * step_ns
+    return total(single) >= _NEARLY_ALL * one.late_ns and one.late_ns >= least * step_ns
 
 
 def _spikes(late: Lateness, position: int) -> Floats:
     """The steps in which a rank was far later than another ever was, if there are enough."""
     excess = late.of(position)
     spikes = excess[excess > _LARGE * late.step_ns]
-    if len(spikes) >= ENOUGH_STEPS:
-        spikes = spikes[spikes > 3 * np.nanmax(np.delete(late.excess, position, 0))]
-    is_habit = len(spikes) >= ENOUGH_STEPS and spikes.sum() >= _SMALL * late.step_ns * len(excess)
+    if len(spikes) >= HABIT:
+        spikes = spikes[spikes > FAR_MORE * np.nanmax(np.delete(late.excess, position, 0))]
+    is_habit = len(spikes) >= HABIT and spikes.sum() >= _SMALL * late.step_ns * len(excess)
     return spikes if is_habit else spikes[:0]
 
 

@@ -11,9 +11,10 @@ from profkit.analysis.ranks.aligned import AlignedRanks
 from profkit.analysis.ranks.collectives import collectives, matches
 from profkit.analysis.ranks.digest import Digest, digest
 from profkit.analysis.ranks.lateness import lateness
-from profkit.analysis.ranks.straggler import ENOUGH_STEPS, Straggler, stragglers
+from profkit.analysis.ranks.straggler import Straggler, stragglers
 from profkit.analysis.ranks.verdict import Verdict, verdicts
 from profkit.analysis.views import VIEWS, Request
+from profkit.enrich.typical import HABIT
 from profkit.model import intervals
 from profkit.model.arrays import MISSING, Array, Ints, Mask, sum_by
 from profkit.model.groups import percent
@@ -24,7 +25,8 @@ from profkit.model.units import counted, time_text
 Summary = tuple[Digest, list[Table]]
 
 _HINT = "--view matches lists each collective. --view operators compares ranks."
-_DIFFERENCES = 10  # rows for each late rank
+# These keep the report to one screen.
+_DIFFERENCES, _RANKS_SHOWN, _VERDICTS_SHOWN = 10, 16, 3
 _DIFFERENCE_KEYS = ("rank", "kind", "name", "delta_ns", "own_ns", "peers_ns", "calls", "peer_calls")
 
 
@@ -59,9 +61,9 @@ class Analysis:
         job = self.job
         if not job.matched.any():
             why = job.why_no_calls if not len(job.signature) else "No calls match across ranks."
-            return f"Which rank is late cannot be told. {why}"
-        if job.has_steps and self.late.excess.shape[1] < ENOUGH_STEPS:
-            return f"No straggler stands out, but it takes {ENOUGH_STEPS} steps or more to tell."
+            return f"The traces do not show which rank is late. {why}"
+        if job.has_steps and self.late.excess.shape[1] < HABIT:
+            return f"No straggler stands out, but it takes {HABIT} steps or more to tell."
         among = " among the ranks that have a trace" if job.missing else ""
         return f"No straggler{among}: none is later than chance or a busy host would explain."
 
@@ -103,8 +105,8 @@ class Analysis:
         shown += ["unmatched_ns"] * bool((whole - matched).any())
         shown += ["exposed_ns", "communication_ns", "steps"]
         title = "Ranks, for each step" if job.has_steps else "Ranks"
-        table = Table("ranks", title, columns, shown, limit=16)
-        return table.sort("late_ns") if count > 16 else table
+        table = Table("ranks", title, columns, shown, limit=_RANKS_SHOWN)
+        return table.sort("late_ns") if count > _RANKS_SHOWN else table
 
     def straggler(self) -> Table:
         named = {verdict.rank for verdict in self.verdicts}
@@ -151,7 +153,9 @@ def report(
 
 
 def headline(analysis: Analysis) -> list[str]:
-    verdict = [one.evidence for one in analysis.verdicts[:3]] or [analysis.no_straggler()]
+    verdict = [one.evidence for one in analysis.verdicts[:_VERDICTS_SHOWN]] or [
+        analysis.no_straggler()
+    ]
     return [analysis.headline(), *verdict]
 
 
@@ -166,7 +170,7 @@ def by_rank(own_tables: Mapping[int, list[Table]], name: str) -> Table:
     shown = ["rank", *(model.shown or model.columns)]
     notes = [note for note in model.notes if all(note in part.notes for part in parts.values())]
     table = Table(name, model.title, columns, shown, notes)
-    if model.sorted_by:  # with the ranks' remainder rows last, though not beyond hiding
+    if model.sorted_by:  # the ranks' remainder rows go last, where `--top` may hide them
         rests = [np.arange(len(part)) >= len(part) - part.remainders for part in parts.values()]
         columns["rest"] = np.concatenate(rests).astype(int)
         table = table.sort(model.sorted_by).sort("rest", descending=False)

@@ -16,7 +16,7 @@ from profkit.model.intervals import Intervals
 from profkit.model.kinds import LEAF_KINDS, Kind, Role
 from profkit.model.trace import Trace
 
-# Clearing the gradients counts as optimization, and these would pass for the weights' update.
+# Clearing the gradients counts as optimization, so these gaps are not next to the weights' update.
 _AROUND_ZERO_GRAD = ((Role.FORWARD, Role.OPTIMIZATION), (Role.OPTIMIZATION, Role.BACKWARD))
 
 

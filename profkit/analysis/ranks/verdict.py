@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from profkit.analysis.ranks.activities import ALL_KERNELS, Activity
 from profkit.analysis.ranks.aligned import AlignedRanks
-from profkit.analysis.ranks.differences import Difference, range_around
-from profkit.analysis.ranks.straggler import ENOUGH_STEPS, Straggler
+from profkit.analysis.ranks.differences import MOST, Difference, range_around
+from profkit.analysis.ranks.straggler import Straggler
 from profkit.enrich.names import in_prose
+from profkit.enrich.typical import HABIT
 from profkit.model.ranks import listed
 from profkit.model.units import counted, time_text
 
@@ -48,7 +49,7 @@ def verdicts(job: AlignedRanks, found: list[Straggler], step_ns: float) -> list[
             )
         elif found[1:]:
             sentences.append("The step gains all of it only once the other late ranks keep up too.")
-        if job.has_steps and one.steps < ENOUGH_STEPS:
+        if job.has_steps and one.steps < HABIT:
             sentences.append(
                 "Waiting for a profiler that started later is not counted. "
                 f"With only {counted(one.steps, 'step')}, this may be an accident."
@@ -80,7 +81,7 @@ def _doing(job: AlignedRanks, one: Straggler) -> str:
         return f"No one thing accounts for that{most}."
     text = ", and ".join(_words(cause, _per(job)) for cause in one.causes)
     first = one.causes[0]
-    around = range_around(one.differences, 0.8 * first.excess_ns)
+    around = range_around(one.differences, MOST * first.excess_ns)
     if around and first.activity.kind in ("operator", "call"):
         text += f", inside {in_prose(around.activity.name)}"
     return f"Compared with its peers, it spends {text}."

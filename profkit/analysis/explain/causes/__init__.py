@@ -27,7 +27,7 @@ CAUSES = (
     "memory_leak",
 )
 LEAST_SHARE = 0.02
-"""Of the step. A smaller saving is no finding."""
+"""Of the step. A smaller saving is within the noise of a rerun, so it is no finding."""
 
 
 class Suspect(NamedTuple):
@@ -57,7 +57,7 @@ def number(replay: Replay, total: int, noun: str) -> str:
 
 
 def when(replay: Replay, time: int) -> str:
-    """As `--window` and `--steps` take it."""
+    """A time and a step, in the form that `--window` and `--steps` take."""
     step = int(replay.scope.times.steps.at(np.array([time]))[0])
     in_step = (
         f" in step {replay.scope.times.steps.number[step]}"

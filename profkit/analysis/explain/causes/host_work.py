@@ -27,6 +27,7 @@ _ALIKE = 3  # stalls with one cause differ by less than this factor
 def find(replay: Replay) -> Suspect | None:
     trace, host = replay.trace, replay.trace.host
     operators = np.flatnonzero(host.is_a(Kind.OPERATOR))
+    # If most launches are missing, the host only seems to launch nothing.
     if not len(operators) or (len(replay.work) and (replay.work.events.launch < 0).mean() > 0.5):
         return None
     stalls = _stalls(replay)
@@ -71,7 +72,7 @@ def _recurring(replay: Replay, stalls: Intervals, place: Ints) -> Mask:
 
 
 def _stalls(replay: Replay) -> Intervals:
-    """Long pieces of the critical path that no other cause speaks for."""
+    """Long pieces of the critical path that no other cause explains."""
     host, work = replay.trace.host, replay.work
     within = replay.idle
     known = host.is_a(Kind.COMMUNICATION, Kind.RUNTIME) | (host.role == Role.DATALOADER)

@@ -10,7 +10,8 @@ from profkit.model.kinds import Role
 
 # Taking a batch that a worker has ready costs about a millisecond, and no fix removes that.
 _HAND_OVER_NS = 1_000_000
-_SLOW_NS = 2 * _HAND_OVER_NS
+_SLOW_NS = 2 * _HAND_OVER_NS  # a hand-over can take twice its usual time
+_MOST_STEPS = 0.75  # a loader that is too slow holds up at least this share of the steps
 # The worker that a hand-over wakes can take the thread's core for a few time slices.
 _DESCHEDULED_NS, _DESCHEDULED_SHARE = 20_000_000, 0.15
 
@@ -41,7 +42,7 @@ def _is_scheduling(replay: Replay, slow: Ints) -> bool:
     host = replay.trace.host
     steps = np.unique(replay.scope.times.steps.at(host.start[slow]))
     return bool(
-        len(steps) < 0.75 * replay.count
+        len(steps) < _MOST_STEPS * replay.count
         and host.duration[slow].max() < _DESCHEDULED_NS
         and host.duration[slow].sum() < _DESCHEDULED_SHARE * replay.step_ns * replay.count
     )

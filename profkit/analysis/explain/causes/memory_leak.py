@@ -14,7 +14,7 @@ from profkit.model.kinds import Role
 from profkit.model.trace import Trace
 from profkit.model.units import size_text
 
-_SCALAR_BYTES = 512  # as a GPU's allocator rounds one up: a list of losses is no leak worth a line
+_SCALAR_BYTES = 512  # a GPU's allocator rounds a scalar up to this; a list of losses is no leak
 _LEAST_BYTES = 2**14  # a step; the total alone drifts by less than this without a leak
 _STEPS_BEYOND_CHANCE = 7  # random sizes rise this often in a row once in 40,000 tries
 _EVEN = 1.1  # a leak adds the same tensors in each step, give or take rounding
@@ -55,7 +55,7 @@ def find(replay: Replay) -> Suspect | None:
 
 
 def _leaked(growth: Ints, kept: Ints, given_back: int) -> float:
-    """Bytes a step, or 0. `kept` is what each inner step allocated for good."""
+    """Bytes a step, or 0. `kept` is what each inner step allocated and never freed."""
     if _recurs(kept) and given_back < kept.sum() / 2:  # a full queue lets its oldest go
         return float(kept.mean())
     grows = growth >= _LEAST_BYTES
@@ -69,7 +69,7 @@ def _leaked(growth: Ints, kept: Ints, given_back: int) -> float:
 
 
 def _recurs(kept: Ints) -> bool:
-    """In every step, or every so many, from the start of the recording to its end."""
+    """Whether it happens in every nth step, from the start of the recording to its end."""
     at = np.flatnonzero(kept)
     if len(at) < HABIT:
         return False
@@ -78,7 +78,7 @@ def _recurs(kept: Ints) -> bool:
 
 
 def _never_freed(trace: Trace, rows: Ints, after: int, until: int) -> Ints:
-    """Of the allocations between these two memory events."""
+    """The allocations between these two memory events that are never freed."""
     memory = trace.memory
     rows = rows[(memory.address[rows] >= 0) & (memory.role[rows] != Role.RESERVE)]
     address = memory.address[rows]

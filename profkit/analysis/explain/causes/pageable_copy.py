@@ -4,15 +4,16 @@ import numpy as np
 
 from profkit.analysis.explain.causes import Suspect, time_a_step, work_example
 from profkit.analysis.explain.replay import Change, Replay
+from profkit.enrich.launches import SLACK_NS
 from profkit.enrich.vocabulary import Call, calls_to, is_pageable
 from profkit.model.arrays import Ints, Mask, append
 from profkit.model.kinds import Kind, Role, among
 from profkit.model.units import size_text
 
 _LARGE_BYTES = 2**16  # CUDA stages a smaller copy at once, and returns
-_LARGE_NS = 20_000  # where no size was recorded
+_FULL_SPEED_BYTES = 2**20  # the time of a smaller copy is mostly latency
 _PINNED_GBPS = {8: 24, 9: 48}  # what PCIe 4 and 5 deliver, by the GPU's generation
-_OLD_PINNED_GBPS = 12
+_OLD_PINNED_GBPS = 12  # PCIe 3
 
 
 def slow_copies(replay: Replay) -> Mask:
@@ -21,7 +22,7 @@ def slow_copies(replay: Replay) -> Mask:
     if not pageable.any():
         return pageable
     size = replay.trace.detail_numbers(events.details, "bytes")
-    return pageable & np.where(np.isnan(size), events.duration > _LARGE_NS, size > _LARGE_BYTES)
+    return pageable & np.where(np.isnan(size), events.duration > SLACK_NS, size > _LARGE_BYTES)
 
 
 def blocked_calls(replay: Replay, copies: Mask) -> Ints:
@@ -67,7 +68,7 @@ def _pinned_gbps(replay: Replay, pageable: Mask) -> float:
     events = replay.work.events
     size = replay.trace.detail_numbers(events.details, "bytes")
     pinned = events.is_a(Kind.COPY) & among(events.role, (Role.HOST_TO_DEVICE, Role.DEVICE_TO_HOST))
-    pinned &= ~pageable & (size >= 2**20) & (events.duration > 0)
+    pinned &= ~pageable & (size >= _FULL_SPEED_BYTES) & (events.duration > 0)
     if pinned.any():
         return float(np.median(size[pinned] / events.duration[pinned]))
-    return _PINNED_GBPS.get(min(replay.generation or 0, 9), _OLD_PINNED_GBPS)
+    return _PINNED_GBPS.get(min(replay.generation or 0, max(_PINNED_GBPS)), _OLD_PINNED_GBPS)

@@ -17,9 +17,10 @@ from profkit.model import intervals
 from profkit.model.arrays import append, run_starts
 from profkit.model.kinds import Kind
 
-_SMALL_NS = 50_000  # from one operator's start to the next
-_SHORTEST_SERIES = 100
-_SPEED_UP = 10
+_SMALL_NS = 50_000  # from one operator's start to the next; under a profiler most of it is dispatch
+_SHORTEST_SERIES = 100  # a model's own views and reshapes come in shorter series than this
+_UNINTERRUPTED_SHARE = 0.95  # an interruption now and then does not end a series
+_SPEED_UP = 10  # an assumption, which the advice states
 
 
 def find(replay: Replay) -> Suspect | None:
@@ -29,9 +30,11 @@ def find(replay: Replay) -> Suspect | None:
     rows = np.flatnonzero(host.is_a(Kind.OPERATOR) & (owners(trace) == np.arange(len(host))))
     calls = intervals.of(host.start[rows], np.roll(host.start[rows], -1), host.thread[rows])
     small = (calls.end - calls.start <= _SMALL_NS) & ~np.roll(run_starts(calls.group), -1)
-    # An interruption now and then does not end a series.
     counts = append(0, np.cumsum(small))
-    dense = counts[_SHORTEST_SERIES:] - counts[:-_SHORTEST_SERIES] >= 0.95 * _SHORTEST_SERIES
+    dense = (
+        counts[_SHORTEST_SERIES:] - counts[:-_SHORTEST_SERIES]
+        >= _UNINTERRUPTED_SHARE * _SHORTEST_SERIES
+    )
     first, every = np.flatnonzero(dense), np.arange(len(rows))
     small &= intervals.covered(intervals.of(first, first + _SHORTEST_SERIES), every, every + 1) > 0
     if not (seen := small & replay.in_steps(calls.start)).any():
