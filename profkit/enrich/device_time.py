@@ -6,7 +6,7 @@ from profkit.enrich.derived import derived
 from profkit.enrich.launches import LONGEST_DISPATCH_NS, clock_shift, launches, lost_launches
 from profkit.enrich.vocabulary import QUEUES_COLLECTIVE, Call, calls_to
 from profkit.model import intervals, tree
-from profkit.model.arrays import Ints, Mask, find, last_not_after, lookup
+from profkit.model.arrays import Ints, Mask, last_not_after, lookup
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import Kind, Repair, Role
 from profkit.model.trace import Trace
@@ -79,21 +79,22 @@ def host_transfers(trace: Trace) -> Ints:
 
 @derived
 def behind_cut_work(trace: Trace) -> Ints:
-    """The first event of each device, if it waited for work that was cut from the file.
+    """The first event of each stream, if it waited for work that was cut from the file.
 
-    Loading a kernel can also delay it, so the wait must be longer than the recording before it.
+    Such work was launched, and then nothing ran on its device. Loading a kernel can delay it too,
+    so the wait must also be longer than all of the recording before it.
     """
     host, device = trace.host, trace.device
     rows = np.flatnonzero(trace.is_work & (device.repair != Repair.UNTIMED))
-    first = (
-        lookup(rows, find(trace.device_number[rows], working_devices(trace)), -1)
-        if len(rows)
-        else rows
-    )
-    first = first[(first >= 0) & (device.launch[first] >= 0)]
-    issued = host.end[device.launch[first]]
-    waited = device.start[first] + clock_shift(trace) - issued
-    held: Ints = first[waited > np.maximum(issued - trace.span.start, LONGEST_DISPATCH_NS)]
+    first = np.full(len(trace.streams), len(device))
+    np.minimum.at(first, device.stream[rows], rows)
+    first = first[first < len(device)]
+    first = first[device.launch[first] >= 0]
+    start, (began, ended, number) = device.start[first], busy(trace)
+    before = last_not_after(number, began, trace.device_number[first], start - 1)
+    issued = host.end[device.launch[first]] - clock_shift(trace)
+    since = np.maximum(issued, lookup(ended, before, trace.span.start))
+    held: Ints = first[start - since > np.maximum(since - trace.span.start, LONGEST_DISPATCH_NS)]
     return held
 
 

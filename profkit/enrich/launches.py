@@ -89,6 +89,10 @@ def launches(trace: Trace) -> Launches:
         lookup(host.thread, device.launch, -1),
         np.zeros(len(device), bool),
     )
+    # A call that is stamped outside the operator that it names was still made in that operator.
+    named = np.flatnonzero(device.owner != lookup(host.parent, device.launch, -1))
+    start, end = host.start[device.owner[named]], host.end[device.owner[named]]
+    found.time[named] = np.maximum(np.minimum(found.time[named], end - 1), start)
     if (is_linked & trace.is_work).any() and (~is_linked & trace.is_work).any():
         _estimate(trace, found)
     return found
