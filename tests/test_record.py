@@ -281,3 +281,19 @@ def test_spans_import_nothing_heavy():
     program = "import sys, profkit; profkit.span('x'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"numpy", "rich", "click", "msgspec"} & set(loaded)
+
+
+@pytest.mark.parametrize("converted", [False, True])
+def test_somebodys_trace_is_replaced_only_with_force(converted):
+    shutil.copy(Path(__file__).parent / "data/paddle/static_p331.pb", "theirs.pb")
+    if converted:
+        run("convert", "theirs.pb", "run.pb")
+    else:
+        os.rename("theirs.pb", "run.pb")
+    before, program = Path("run.pb").read_bytes(), "import profkit; profkit.mark('new')"
+    assert "--force replaces it" in run_here(program, "run.pb", status=2)
+    with pytest.raises(profkit.ProfkitError, match="not an earlier recording"):
+        profkit.record("run.pb").__enter__()
+    assert Path("run.pb").read_bytes() == before
+    run("record", "--force", "-o", "run.pb", "--", sys.executable, "-c", program)
+    assert calls() == {"new": 1}

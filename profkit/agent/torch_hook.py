@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from traceback import walk_stack
 from types import CodeType, ModuleType
 from typing import Any
@@ -98,12 +98,42 @@ def _follow_models() -> None:
         ):
             dynamo.eval_frame.skip_code(function.__code__)
         home.shielded = dynamo.disable(home.shielded)
+        if torch.__version__ < (2, 3):
+            _outlast_the_patcher(dynamo.eval_frame.TorchPatcher)
         for name, value in list(vars(_Eager).items()):
             if isinstance(value, staticmethod):
                 setattr(_Eager, name, staticmethod(dynamo.disable(value.__func__)))
 
     torch.nn.Module._call_impl = wrapper
     after_import("torch._dynamo", hide_from)
+
+
+def _outlast_the_patcher(patcher: Any) -> None:
+    """On its first use, an early torch.compile takes the hooks out of every optimizer's step."""
+    patch, hooked = patcher.patch, set(_step_wrappers)
+
+    def follow(step: Any) -> Any:
+        @wraps(step)
+        def followed(*args: Any, **kwargs: Any) -> Any:
+            _Eager.optimizer_begins()
+            result = step(*args, **kwargs)
+            _Eager.optimizer_ends(args[0])
+            return result
+
+        wrapper: Any = followed
+        _step_wrappers.add(_place(wrapper.__code__))
+        sys.modules["torch._dynamo"].eval_frame.skip_code(wrapper.__code__)
+        return wrapper
+
+    @cache
+    def patch_and_follow() -> None:
+        patch()
+        for kind in vars(torch.optim).values():
+            step = vars(kind).get("step") if isinstance(kind, type) else None
+            if step and hasattr(step, "hooked") and _place(step.__code__) not in hooked:
+                kind.step = follow(step)
+
+    patcher.patch = staticmethod(patch_and_follow)
 
 
 def _is_step(module: Any, may_train: bool) -> bool:

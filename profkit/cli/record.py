@@ -163,7 +163,7 @@ def _what_was_recorded(written: list["Written"], options: Options, status: int) 
     one = written[0]
     counts = {"operator call": one.operators, "kernel": one.kernels, "span": one.spans}
     what = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
-    what = what or ("steps alone" if one.steps else "no spans")
+    what = what or ("steps alone" if one.steps else "no operator or span")
     whose = f" in the first of {len(written)} processes" if len(written) > 1 else ""
     yield f"recorded {what}{whose}"
     if one.steps:

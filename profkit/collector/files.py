@@ -24,11 +24,6 @@ from profkit.model.kinds import Kind
 from profkit.model.notices import Notices
 from profkit.model.trace import Trace
 
-_NO_KERNELS = (
-    "the program used a GPU, but no kernel was recorded; if these steps ran any, another profiler "
-    "such as Nsight or DCGM may hold the GPU's tracing, or this user may not be allowed to use it"
-)
-
 
 class Written(NamedTuple):
     path: str
@@ -81,6 +76,10 @@ def write_traces(folder: str, output: str, failed: bool, force: bool) -> list[Wr
     written = []
     try:
         processes = _with_a_trace([Process(log, Path(folder)) for log in logs])
+        # An empty trace tells why it is empty, but is not worth an earlier recording.
+        if not processes and not failed and content_of(output) == Content.NOTHING:
+            waited = [log for log in logs if log.facts["began"] or log.facts["held_back"]]
+            processes = [Process(log, Path(folder), is_idle=True) for log in waited[:1]]
         for path in _paths(output, [process.log for process in processes]):
             process = processes.pop(0)  # lets go of each rank's events in turn
             written.append(_write(process, process.trace(failed), path, force))
@@ -157,10 +156,6 @@ def _write(process: Process, trace: Trace, path: str, force: bool) -> Written:
     wanted = path
     while not force and not _may_replace(path):  # the program has written it since
         path = ".profkit".join(split_suffix(path))
-    kernels = int(np.count_nonzero(trace.device.is_a(Kind.KERNEL)))
-    used_gpu = any(process.log.facts["used_gpu"]) and process.log.options.device != "cpu"
-    if used_gpu and process.segments and not kernels:
-        trace.warnings.add("no_kernels", _NO_KERNELS)
     trace.warnings.extend(files.write(trace, path))
     if path != wanted:
         trace.warnings.add("name_taken", f"{wanted} is another file, and was left alone")
@@ -177,7 +172,7 @@ def _write(process: Process, trace: Trace, path: str, force: bool) -> Written:
         log.step_source,
         int(np.count_nonzero(host.is_a(Kind.OPERATOR) & ~is_span)),
         int(np.count_nonzero(is_span)),
-        kernels,
+        int(np.count_nonzero(trace.device.is_a(Kind.KERNEL))),
         was_bounded and log.step_source > 0 and not len(process.kept),
         process.stop_reason,
         trace.warnings,

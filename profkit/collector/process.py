@@ -17,10 +17,14 @@ from profkit.model.arrays import Ints, append
 from profkit.model.events import HostEvents
 from profkit.model.kinds import Kind, Role
 from profkit.model.notices import Notices
-from profkit.model.trace import Info, Trace, Window
+from profkit.model.trace import Info, Thread, Trace, Window
 
 RECORDED = {"Recorded by": "profkit"}
 """Tells an earlier recording, which may be replaced, from a trace that was converted."""
+_NO_KERNELS = (
+    "the program used a GPU, but no kernel was recorded; if these steps ran any, another profiler "
+    "such as Nsight or DCGM may hold the GPU's tracing, or this user may not be allowed to use it"
+)
 
 
 @dataclass(eq=False)
@@ -29,6 +33,7 @@ class Process:
     folder: Path
     helpers: list[Log] = field(default_factory=list)  # whose spans go into this one's trace
     warnings: Notices = field(default_factory=Notices)
+    is_idle: bool = False  # it imported a framework, and nothing of it was recorded
 
     @cached_property
     def segments(self) -> list[Segment]:
@@ -70,6 +75,15 @@ class Process:
         own = events.tables([log, *self.helpers], log.step_source == MODEL)
         own.info = info
         own.warnings.extend(self.warnings)
+        used_gpu = any(log.facts["used_gpu"]) and log.options.device != "cpu"
+        if (
+            used_gpu
+            and found
+            and not any(one.trace.device.is_a(Kind.KERNEL).any() for one in found)
+        ):
+            own.warnings.add("no_kernels", _NO_KERNELS)
+        if self.is_idle:
+            _add_the_whole_run(own, log)
         for table in (own.host, own.frames, own.timers):
             table.start, table.end = clock(table.start), clock(table.end)
         own.memory.start = clock(own.memory.start)
@@ -137,6 +151,15 @@ class Process:
         if options.steps is None or (failed and len(self.kept) < options.steps):
             return Window(bounds.start, max(end, bounds.end))
         return bounds
+
+
+def _add_the_whole_run(own: Trace, log: Log) -> None:
+    if not own.warnings:
+        own.warnings.add("events_lost", "the program ran no operator while it was recorded")
+    own.threads = [Thread(log.process["pid"], log.process["pid"])]
+    own.names = [*own.names, "(the whole program)"]
+    times = {"start": [log.process["start"]], "end": [log.end]}
+    own.host = HostEvents.of(**times, name=len(own.names) - 1, kind=Kind.RANGE)
 
 
 def _seen_whole(ends: Ints, found: list[Segment]) -> Ints:
