@@ -116,16 +116,14 @@ class Profilers:
 
     def start(self, is_stepping: bool) -> bool:
         """Says whether any has started."""
-        started = False
+        before = len(self.running)
         for one in [one for one in self.available if one not in self.running]:
-            obstacle = one.obstacle(self._options, is_stepping, self.all_threads)
-            if one.IS_BOUND and not self.all_threads and not self._home.is_here():
-                obstacle = obstacle or "busy"  # nothing could ask this thread to stop it
-            self._note_obstacle(one, obstacle)
-            if not obstacle:
-                undisturbed(partial(self._start, one))
-                started |= one in self.running
-        if started:
+            try:
+                self._start_if_safe(one, is_stepping)
+            except Exception as error:  # such as a release whose insides have changed
+                self.available.remove(one)
+                say(f"{one.NAME}'s profiler did not start: {error}")
+        if started := len(self.running) > before:
             self.compare_clocks()
             self._on_change()
         return started
@@ -160,22 +158,22 @@ class Profilers:
             self._rank = rank
             self._journal.note(rank=rank, lazily=True)
 
-    def _note_obstacle(self, profiler: Profiler, obstacle: str | None) -> None:
+    def _start_if_safe(self, profiler: Profiler, is_stepping: bool) -> None:
+        obstacle = profiler.obstacle(self._options, is_stepping, self.all_threads)
+        if profiler.IS_BOUND and not self.all_threads and not self._home.is_here():
+            obstacle = obstacle or "busy"  # nothing could ask this thread to stop it
         known = self._obstacles.get(profiler)
         if obstacle != known and not (known and obstacle == "busy"):  # which soon passes
             self._obstacles[profiler] = obstacle
             self._journal.note(held_back=[profiler.NAME, obstacle])
+        if not obstacle:
+            undisturbed(partial(self._start, profiler))
 
     def _start(self, profiler: Profiler) -> None:
         path = f"{os.path.splitext(self._journal.path)[0]}.{self._files}{profiler.SUFFIX}"
         self._files += 1
-        try:
-            self._hold_lock()
-            profiler.start(self._options, self.all_threads)
-        except Exception as error:
-            self.available.remove(profiler)
-            say(f"{profiler.NAME}'s profiler did not start: {error}")
-            return
+        self._hold_lock()
+        profiler.start(self._options, self.all_threads)
         if profiler.IS_BOUND and not self.all_threads:
             self._owner = get_ident()
         self.running[profiler] = os.path.basename(path)

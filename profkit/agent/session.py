@@ -106,7 +106,6 @@ class Session:
             self.schedule.settle()
         self._steer_at_home()
         if self.profilers.available and (self.profilers.running or not self.schedule.done):
-            say(f"the program runs {framework}'s profiler itself, so only spans are recorded")
             self.journal.note(stepped_aside=framework)
             self.schedule.done = False
         self._leave_frameworks()
@@ -151,7 +150,8 @@ class Session:
         """Start or stop the profilers, if that is due and this is a safe point for it."""
         if self.schedule.is_behind:
             with self.home:
-                self.schedule.steer()
+                if current is self:  # another thread may have closed the recording
+                    self.schedule.steer()
 
     def _end_a_step(self) -> None:
         home.shielded(lambda: self.called(CALL, 0))
@@ -224,7 +224,7 @@ class Session:
 
 
 def in_backward() -> bool:
-    return any(profiler.in_backward() for profiler in _attached.values())
+    return any(profiler.in_backward() for profiler in list(_attached.values()))
 
 
 def _follow_tasks(asyncio: Any) -> None:

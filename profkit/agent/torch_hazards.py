@@ -14,6 +14,7 @@ import mmap
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial, wraps
 from itertools import takewhile
 from traceback import walk_stack
@@ -108,7 +109,11 @@ def has_unfinished_range(path: str) -> bool:
 
 
 def has_pending_collective() -> bool:
-    return not all(work.is_completed() for work in list(_collectives))
+    for work in list(_collectives):
+        with suppress(RuntimeError):  # it has failed, which is for the program to find out
+            if not work.is_completed():
+                return True
+    return False
 
 
 def follow_captures() -> None:

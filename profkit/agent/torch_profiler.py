@@ -95,7 +95,7 @@ def _would_start_the_driver(options: Options, is_stepping: bool) -> bool:
 
 
 def start(options: Options, all_threads: bool) -> None:
-    _end_stale_ranges()
+    hazards.end_open_ranges()  # they may have begun under an earlier profiler, of anyone's
     settings: dict[str, Any] = {}
     experimental = {"profile_all_threads": True} if all_threads else {}
     if with_gpu := options.device != "cpu" and _has_driver() and torch.cuda.is_available():
@@ -149,11 +149,14 @@ def stop(path: str | None) -> None:
 
 def _disable() -> Any:
     _State.profile, _State.left_native_ranges = None, hazards.in_native_call()
-    hazards.end_open_ranges()
-    if _State.all_threads:
-        _let_other_threads_out()
-    _lower_the_flag()
-    return torch._C._autograd._disable_profiler()
+    try:
+        hazards.end_open_ranges()
+        if _State.all_threads:
+            _let_other_threads_out()
+    finally:
+        _lower_the_flag()
+        result = torch._C._autograd._disable_profiler()
+    return result
 
 
 def _lower_the_flag() -> None:
@@ -223,10 +226,6 @@ def _forget() -> None:
 def make_way() -> None:
     """The program's own profiler starts next, whether or not this one could be stopped."""
     _State.is_overtaken = is_running()
-    _end_stale_ranges()
-
-
-def _end_stale_ranges() -> None:
     if _State.may_have_stale_ranges:
         _State.may_have_stale_ranges = False
         hazards.end_open_ranges()

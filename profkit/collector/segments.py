@@ -47,10 +47,14 @@ class Segment(NamedTuple):
 
 def read(log: Log, folder: Path, warnings: Notices) -> list[Segment]:
     ended = {name: (time, reason) for name, reason, time in log.facts["ended"]}
+    if theirs := log.last("stepped_aside"):
+        message = f"the program runs {theirs}'s profiler itself, so operators were not recorded"
+        warnings.add("events_lost", message)
+        return []
     segments = []
     for name, framework, start in log.facts["began"]:
         end, reason = ended.get(name, (0, ""))
-        if reason == "dropped" or log.facts["stepped_aside"]:
+        if reason == "dropped":
             continue
         try:
             segments.append(Segment(files.read(folder / name, Keep.EVERYTHING), start, end, reason))
