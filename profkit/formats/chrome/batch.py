@@ -1,5 +1,6 @@
 """Chrome events as columns, with nothing interpreted and nothing lost."""
 
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -9,7 +10,7 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from profkit.model.arrays import INT_MAX, INT_MIN, Ints
+from profkit.model.arrays import INT_MAX, INT_MIN, Array, Ints
 
 Scalar = str | int | float | bool | None
 Args = TypeVar("Args")
@@ -87,10 +88,15 @@ def integer(value: object, default: int = -1) -> int:
     return default
 
 
+def packed(values: Sequence[Any], code: str) -> Array:
+    """An array of the type that `struct` calls `code`, made in half the time that NumPy takes."""
+    return np.frombuffer(struct.pack(f"{len(values)}{code}", *values), code).copy()
+
+
 def integers(values: Sequence[Any], default: int = -1) -> Ints:
     try:
-        return np.fromiter(values, np.int64, len(values))
-    except (TypeError, ValueError, OverflowError):
+        return packed(values, "q")
+    except struct.error:
         return np.array([integer(value, default) for value in values], np.int64)
 
 

@@ -3,6 +3,7 @@
 It skips the flows that no table reads, and takes times as numbers where a double is exact.
 """
 
+import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
@@ -13,12 +14,12 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from profkit.formats.chrome.batch import EMPTY, Batch, Label
+from profkit.formats.chrome.batch import EMPTY, Batch, Label, packed
 from profkit.formats.chrome.mend import BORDER
 from profkit.formats.chrome.times import ABSENT
 from profkit.model.arrays import Ints
 
-_WINDOW_BYTES = 2**18  # the objects decoded from this much still fit the processor's cache
+_WINDOW_BYTES = 2**16  # the objects decoded from this much still fit the processor's cache
 _EXACT_FRACTIONS, _EXACT_INTEGERS = 2**43, 2**53  # microseconds below which a double is exact
 
 
@@ -74,10 +75,8 @@ def skim(text: bytes, slice_args: type[msgspec.Struct] | None = None) -> Batch |
         if not text.isascii():
             text.decode()  # the decoder checks only the strings that it keeps
         labels = [Label(shape.__name__, *rest) for shape, *rest in numbers]
-        return Batch(
-            labels, np.fromiter(label, np.int32, len(label)), _nanos(ts), _nanos(dur), args, None
-        )
-    except (msgspec.DecodeError, ValueError, OverflowError):
+        return Batch(labels, packed(label, "i"), _nanos(ts), _nanos(dur), args, None)
+    except (msgspec.DecodeError, ValueError, OverflowError, struct.error):
         return None
 
 
@@ -91,7 +90,7 @@ def _windows(text: bytes) -> Iterator[bytes]:
 
 def _nanos(micros: list[float]) -> Ints:
     """Raises ValueError where only the text could give the exact nanosecond."""
-    values = np.fromiter(micros, np.float64, len(micros))
+    values = packed(micros, "d")
     absent = np.isnan(values)
     values[absent] = 0
     size = np.abs(values)
@@ -103,6 +102,6 @@ def _nanos(micros: list[float]) -> Ints:
     rounded = np.rint(fraction)
     if (np.abs(fraction - rounded) > 0.495).any():
         raise ValueError("halfway between two nanoseconds")
-    nanos = whole.astype(np.int64) * 1000 + rounded.astype(np.int64)
+    nanos: Ints = whole.astype(np.int64) * 1000 + rounded.astype(np.int64)
     nanos[absent] = ABSENT
     return nanos
