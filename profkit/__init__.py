@@ -11,26 +11,38 @@ if TYPE_CHECKING:
     from profkit.agent.spans import start_timer as start_timer
     from profkit.agent.spans import step as step
     from profkit.agent.spans import stop_timer as stop_timer
+    from profkit.agent.version import __version__ as __version__
     from profkit.errors import ProfkitError as ProfkitError
+    from profkit.library.commands import convert as convert
+    from profkit.library.commands import diff as diff
+    from profkit.library.commands import explain as explain
+    from profkit.library.commands import save_baseline as save_baseline
+    from profkit.library.commands import summarize as summarize
     from profkit.library.costs import Cost as Cost
     from profkit.library.costs import cost as cost
-    from profkit.library.job import Job as Job
     from profkit.library.loading import load as load
+    from profkit.library.ranks import Job as Job
     from profkit.library.tables import Report as Report
     from profkit.library.tables import Table as Table
     from profkit.library.trace import Trace as Trace
     from profkit.model.node import Node as Node
-
-__version__ = "0.1.0"
+    from profkit.model.verdict import Verdict as Verdict
 
 _HOMES = {
     "Cost": "profkit.library.costs",
-    "Job": "profkit.library.job",
+    "Job": "profkit.library.ranks",
     "Node": "profkit.model.node",
     "ProfkitError": "profkit.errors",
     "Report": "profkit.library.tables",
     "Table": "profkit.library.tables",
     "Trace": "profkit.library.trace",
+    "Verdict": "profkit.model.verdict",
+    "__version__": "profkit.agent.version",
+    "convert": "profkit.library.commands",
+    "diff": "profkit.library.commands",
+    "explain": "profkit.library.commands",
+    "save_baseline": "profkit.library.commands",
+    "summarize": "profkit.library.commands",
     "cost": "profkit.library.costs",
     "load": "profkit.library.loading",
     "record": "profkit.agent.entry",

@@ -107,7 +107,7 @@ def folder(path, program, count=1, seed=0, **options):
 
 def judged(base, new, limit="3%"):
     """The tables of a gate on two lists of runs."""
-    report, _ = against_base(base, new, Gates(limit and time_limit(limit)), Listing())
+    report = against_base(base, new, Gates(limit and time_limit(limit)), Listing())
     tables = {table.name: list(table) for table in report.tables}
     assert sum(row["delta_ns"] for row in tables["changes"]) == tables["summary"][0]["delta_ns"]
     return tables

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
+import profkit
 from profkit.cli import main
 from profkit.formats import files
 from profkit.formats.keep import Keep
@@ -65,6 +66,12 @@ def read_bytes(data, keep=Keep.EVERYTHING):
 
 def trace_of(events, **header):
     return read_bytes(json.dumps({"schemaVersion": 1, **header, "traceEvents": events}).encode())
+
+
+def loaded(events):
+    """The library's Trace of these events."""
+    with tempfile.TemporaryDirectory() as folder:
+        return profkit.load(write_trace(Path(folder, "trace.json"), events))
 
 
 def by_name(rows, key="name"):

@@ -48,13 +48,39 @@ def test_shell_completion():
     assert completed("profkit summarize sam") == ["file,sam"]
 
 
-def test_a_closed_pipe_is_quiet():
-    command = [sys.executable, "-m", "profkit", "summarize", SAMPLES / "mem_spike.json.gz"]
-    command += ["--view=events", "--format=json"]
+@pytest.mark.parametrize(
+    "words",
+    [
+        "summarize --view=events --format=json",
+        "summarize --view=events --format=json -o /dev/stdout",
+        "convert /dev/stdout --to=json",
+    ],
+)
+def test_a_closed_pipe_is_quiet(words):
+    name, *options = words.split()
+    command = [sys.executable, "-m", "profkit", name, SAMPLES / "mem_spike.json.gz", *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
         child.stdout.read(10)
         child.stdout.close()
         assert (child.stderr.read(), child.wait()) == (b"", 0)
+
+
+def test_a_closed_pipe_does_not_hide_a_failed_gate():
+    reading, writing = os.pipe()
+    os.close(reading)
+    sides = [SAMPLES / f"step_{when}.json.gz" for when in ("before", "after")]
+    for limit, status in ("3%", 1), ("50%", 0):
+        arguments = ("diff", *sides, f"--fail-above={limit}", "-o", f"/dev/fd/{writing}")
+        run_process(*arguments, status=status, pass_fds=[writing])
+    os.close(writing)
+
+
+def test_dev_stdout_adds_to_a_file_that_the_shell_appends_to(tmp_path):
+    (log := tmp_path / "log").write_text("earlier\n")
+    with log.open("a") as file:
+        command = [sys.executable, "-m", "profkit", "summarize", SAMPLE, "-o", "/dev/stdout"]
+        subprocess.run(command, stdout=file, check=True)
+    assert log.read_text().startswith("earlier\nPaddle trace")
 
 
 def test_a_closed_stdout_is_one_line():

@@ -21,6 +21,7 @@ from support import (
     by_name,
     kernel,
     launch,
+    loaded,
     op,
     refusal,
     report,
@@ -28,7 +29,6 @@ from support import (
     run_process,
     span,
     step,
-    trace_of,
     write_trace,
 )
 
@@ -58,7 +58,7 @@ def steps_of(*runs):
 
 
 def cost_of(*traces, **options):
-    return profkit.cost(*(profkit.Trace(trace_of(events)) for events in traces), **options)
+    return profkit.cost(*(loaded(events) for events in traces), **options)
 
 
 def rows(table, *keys):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import profkit
 from profkit.analysis.cost import match
-from support import SAMPLES, op, refusal, report, run, span, step, trace_of
+from support import SAMPLES, loaded, op, refusal, report, run, span, step
 
 PUSH_POP = SAMPLES / "push_pop.json"
 
@@ -18,7 +18,7 @@ def lined_up(program, *runs):
     for number, names in enumerate(runs):
         events.append(step(number, 1000 * number, 1000))
         events += [op(name, 1000 * number + 50 * n, n) for n, name in enumerate(names, 1)]
-    return profkit.Trace(trace_of(events)).cost(program=program)
+    return loaded(events).cost(program=program)
 
 
 def matched(program, names):
@@ -80,7 +80,7 @@ def test_the_closest_spelling_wins():
 
 def test_in_a_plain_log_a_program_is_found_inside_the_ranges_around_it():
     events = [span("Executor::Run", 0, 90), span("mul", 1, 5), span("mul", 2, 1), span("gc", 9, 2)]
-    cost = profkit.Trace(trace_of(events)).cost(program=["mul", "mul"])
+    cost = loaded(events).cost(program=["mul", "mul"])
     assert cost.ops["cpu_ns"] == [5000, None]
     assert (cost.unlisted["name"], cost.timers["name"][0]) == (["gc"], "Executor::Run")
 

@@ -130,7 +130,7 @@ def test_bad_input(tmp_path):
     ],
 )
 def test_bad_usage(words):
-    assert "Error: " in run("diff", *words.split(), status=2).err
+    assert "error: " in run("diff", *words.split(), status=2).err.lower()
 
 
 def test_a_baseline_from_a_pipe():

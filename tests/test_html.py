@@ -13,6 +13,7 @@ from profkit.analysis import figures, flame
 from profkit.model.arrays import objects
 from profkit.model.table import Report, Table
 from profkit.model.units import time_text
+from profkit.model.verdict import Verdict
 from profkit.render import html
 from profkit.render.html.text import public
 from support import (
@@ -295,3 +296,12 @@ def test_no_part_of_a_page_names_a_home_or_host(tmp_path):
     assert "~/train.py(7): main" in text
     assert "lovelace" not in text
     assert str(tmp_path) not in text
+
+
+@pytest.mark.parametrize(
+    ("verdict", "style"),
+    [(Verdict.FAIL, "verdict bad"), (Verdict.FASTER, "verdict good"), (None, "headline")],
+)
+def test_the_verdict_colours_the_headline_whatever_its_words(verdict, style):
+    page = "".join(html.lines(Report([], ["PASS: or so it says."], verdict=verdict)))
+    assert f'<p class="{style}">PASS: or so' in page

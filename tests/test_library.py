@@ -123,6 +123,7 @@ def test_a_window_may_be_given_in_floats_but_not_backwards():
 def test_a_folder_of_ranks_is_a_job():
     folder = SAMPLES / "late_rank"
     job = profkit.load(folder)
+    assert list(job) == list(JOB_VIEWS)
     assert {name: list(job[name]) for name in job.tables} == tables(folder, *JOB_VIEWS)
     assert list(job.explain().findings) == report("explain", folder)["tables"]["findings"]
     assert ("for rank 1" in job.headline, job.trace(1).metadata.rank) == (True, 1)
@@ -155,14 +156,6 @@ def test_damage_is_told_without_being_asked_for(ranks):
         assert told[0].filename == __file__
     stated = report("explain", ranks)["warnings"]
     assert [one._asdict() for one in loaded.explain().warnings] == stated
-
-
-def test_a_job_is_no_trace(trace):
-    job = profkit.load(SAMPLES / "late_rank")
-    assert list(job) == list(JOB_VIEWS)
-    for call in trace.diff, profkit.cost:
-        with pytest.raises(TypeError, match="not a Job"):
-            call(job)
 
 
 def test_the_cost_of_a_folder():

@@ -34,8 +34,8 @@ def figures(trace: Trace, report: Report) -> list[Table]:
         "at_peak": lambda trace: at_peak(trace, Request()),
     }
     made = (make(trace) for name, make in makers.items() if name not in present)
-    is_summary = report.headline and report.subject.startswith("summarize ")
-    return (_explanation(trace) if is_summary else []) + [table for table in made if len(table)]
+    explanation = _explanation(trace) if report.is_summary else []
+    return explanation + [table for table in made if len(table)]
 
 
 def _explanation(trace: Trace) -> list[Table]:

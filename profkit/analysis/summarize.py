@@ -38,8 +38,6 @@ def view(trace: Trace, name: str, request: Request) -> Table:
 
 def check(names: Sequence[str], request: Request) -> None:
     """Refuse what none of the views can do, before a long read."""
-    if unknown := set(names) - VIEWS.keys():
-        raise ProfkitError(f"no view is called {min(unknown)!r}: use one of {', '.join(VIEWS)}")
     for key in request.group_by:
         able = [name for name, spec in VIEWS.items() if key in spec.group_by]
         if not set(able) & set(names or DEFAULT_VIEWS):

@@ -43,6 +43,11 @@ VIEWS = {
     "info": View("info", "what the file says of the recording and its devices"),
 }
 
+EXPLAIN_VIEWS = (
+    *("findings", "what_if", "breakdown", "idle"),
+    *("operators", "critical_path", "steps", "ranks"),
+)
+
 GROUPINGS = tuple(dict.fromkeys(name for view in VIEWS.values() for name in view.group_by))
 GROUPINGS_WITH_DETAILS = ("shape", "stack")
 

@@ -1,14 +1,13 @@
 """The command line. Commands import NumPy and the readers only when they run."""
 
 import gc
-import os
 import sys
 from importlib import import_module
 from typing import NoReturn
 
 import click
 
-from profkit import __version__
+from profkit.agent.version import __version__
 from profkit.cli import streams
 from profkit.errors import ProfkitError
 
@@ -68,20 +67,3 @@ def main() -> NoReturn:
         sys.exit(2)
     finally:
         gc.freeze()  # spares the interpreter a last walk over everything
-
-
-def start_numpy() -> None:
-    """Import NumPy without the BLAS threads, which are never used and take 20 ms to start.
-
-    The setting is put back, so that a program that profkit starts does not inherit it.
-    """
-    unset = "OPENBLAS_NUM_THREADS" not in os.environ
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.disable()  # importing makes many objects and no garbage
-    # Once it has freed a block this large, glibc reuses smaller ones instead of mapping each
-    # anew. Touching fresh pages is otherwise a fifth of a long read.
-    import_module("numpy").empty(2**25 - 2**16, "u1")
-    gc.freeze()
-    gc.enable()
-    if unset:
-        del os.environ["OPENBLAS_NUM_THREADS"]

@@ -4,18 +4,16 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from profkit.analysis.cost import VIEWS
 from profkit.analysis.views import Request
-from profkit.cli import options, start_numpy
+from profkit.cli import options
+from profkit.cli.startup import start_numpy
 from profkit.errors import ProfkitError
-
-if TYPE_CHECKING:
-    from profkit.analysis.cost.samples import Samples
-    from profkit.model.notices import Notices
+from profkit.model.selection import Selection
 
 _VIEW_LIST = "\b\nViews:\n" + "\n".join(f"  {name:<10}{about}" for name, about in VIEWS.items())
 
@@ -50,7 +48,7 @@ def _is_program(word: str) -> bool:
     "--program",
     metavar="FILE",
     type=click.Path(readable=False),
-    help="Line the events up with these operator types, one a line.",
+    help="Match the events to the operator types in this file, which has one on each line.",
 )
 @click.option("--run", "run_name", metavar="NAME", help="Take each range of this name as a run.")
 @click.option(
@@ -59,14 +57,14 @@ def _is_program(word: str) -> bool:
     multiple=True,
     type=click.Choice(list(VIEWS)),
     metavar="NAME",
-    help="Show this table, not the default report. Repeatable.",
+    help="Show this table instead of the default report. Repeatable.",
 )
 @options.row_options
 @options.part_options
 @options.phase_option
 @options.style_options
 def cost(
-    traces: Sequence[str],
+    traces: tuple[str, ...],
     program: str | None,
     run_name: str | None,
     views: tuple[str, ...],
@@ -75,8 +73,8 @@ def cost(
     """Show the cost of each operator by its place in the program.
 
     The figures are medians over all runs in each TRACE, or over those of a COMMAND, which is
-    recorded first. A run lies between a _start_profiler_ and a _stop_profiler_ mark, else it is
-    a step, else the whole trace.
+    recorded first. A run lies between a _start_profiler_ and a _stop_profiler_ mark. Without
+    such marks each step is a run, and without steps the whole trace is one.
 
     \b
     Examples:
@@ -86,69 +84,35 @@ def cost(
       profkit cost -- python train.py
     """
     command: list[str] = click.get_current_context().meta.get("command", [])
-    request: Request = options.pop(Request, given)
-    style: options.Style = options.pop(options.Style, given)
-    part: options.Part = options.pop(options.Part, given)
     if bool(traces) == bool(command):
         raise click.UsageError("Name either traces, or after -- a command to record.")
-    if style.format == "csv":
-        if len(set(views)) > 1:
-            raise click.UsageError("CSV holds one table: give one --view.")
-        views = views or ("ops",)
-    if [*traces, program].count("-") > 1:
-        raise click.UsageError("Standard input can be read only once.")
     start_numpy()
-    from profkit.analysis.cost.report import Costs
-    from profkit.analysis.cost.samples import Samples
-    from profkit.cli import output
-    from profkit.formats.folders import traces_in
-    from profkit.formats.program import read_program
+    from profkit.cli.output import console
+    from profkit.driver.cost import Costing, checked_views
+    from profkit.driver.sources import Source
 
-    named, traces = traces or command[:1], [file for path in traces for file in traces_in(path)]
-    arguments = [word.rpartition("=")[2] for word in command]
-    output.check_report_target(style, [*traces, *filter(None, [program]), *arguments])
-    samples = Samples(run_name, None if program is None else read_program(program))
-    status = 0
-    with ExitStack() as stack:
+    selection, status = options.pick(Selection, given), 0
+    with console(given) as caller, ExitStack() as stack:
+        views = checked_views(views, caller)
+        costing = Costing(program, run_name, caller, [word.rpartition("=")[2] for word in command])
+        sources = [Source((path,), selection) for path in traces]
         if command:
-            keep_stdout_clear = style.format != "table" and style.output in (None, "-")
-            status, traces = stack.enter_context(_recorded(command, keep_stdout_clear))
-            if status and not traces:
+            keep_stdout_clear = caller.format != "table" and not caller.output_file
+            status, recorded = stack.enter_context(_recorded(command, keep_stdout_clear))
+            if not recorded:
                 return status
-        of_files = _measure(samples, traces, part)
-    costs = Costs(samples)
-    output.warn("cost", costs.warnings, part.strict)
-    for_people = style.format not in ("json", "csv")
-    output.emit(costs.report(views, request, of_files, for_people), style, named)
+            sources = [Source(tuple(recorded), selection, command[0])]
+        costing.measure(sources)
+        costing.report(views, options.pick(Request, given), caller)
     return status
-
-
-def _measure(samples: "Samples", paths: Sequence[str], part: options.Part) -> "Notices":
-    """Returns the files' own warnings, which have been printed."""
-    from profkit.cli import reading
-    from profkit.formats.files import display_name
-    from profkit.formats.keep import Keep
-    from profkit.model.notices import Notices
-
-    warnings = Notices()
-    for path in paths:
-        trace = reading.read(path, Keep.TIMES, options.Part(strict=part.strict))
-        warnings.extend(trace.warnings)
-        try:
-            samples.add(trace, os.path.basename(path), [part.selection])
-        except ProfkitError as error:
-            raise ProfkitError(f"{display_name(path)}: {error}") from error
-        del trace  # before the next one is read
-    return warnings
 
 
 @contextmanager
 def _recorded(command: Sequence[str], keep_stdout_clear: bool) -> Iterator[tuple[int, list[str]]]:
     """The command's exit status and its traces, which last as long as the block."""
-    from profkit.cli.output import clean_termination
     from profkit.cli.record import run_recorded
 
-    with clean_termination(), tempfile.TemporaryDirectory(prefix="profkit-") as folder:
+    with tempfile.TemporaryDirectory(prefix="profkit-") as folder:
         sys.stdout.flush()
         stdout = os.dup(1)
         try:

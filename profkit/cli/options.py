@@ -2,38 +2,24 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import click
 
-from profkit.model.selection import PHASE_NAMES, Bounds, Selection
+from profkit.model.selection import PHASE_NAMES, Bounds
+from profkit.render import FORMATS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-FORMATS = ("table", "json", "csv", "markdown", "html")
+_LAST_STEP = 2**62  # A larger number would not fit the columns, and means the same.
+PATH = click.Path(readable=False, allow_dash=True)
 
-
-class Part(NamedTuple):
-    """Which part of a trace to use, and whether it may be damaged."""
-
-    steps: Bounds | None = None
-    window: Bounds | None = None
-    strict: bool = False
-    step_name: str | None = None
-    phase: str | None = None
-
-    @property
-    def selection(self) -> Selection:
-        return Selection(self.steps, self.window, self.step_name, self.phase)
-
-
-class Style(NamedTuple):
-    """How and where to print a report."""
-
-    format: str = "table"
-    unit: str | None = None
-    output: str | None = None
-    force: bool = False
+traces_argument = click.argument("traces", metavar="TRACE...", nargs=-1, required=True, type=PATH)
+scheduler_option = click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    help="Read a job's traces on this Dask cluster, not in local processes.",
+)
 
 
 def _bounds(text: str, parse: Callable[[str], int]) -> Bounds:
@@ -49,7 +35,7 @@ def _bounds(text: str, parse: Callable[[str], int]) -> Bounds:
 def _step_number(text: str) -> int:
     if not text.strip().isdecimal():
         raise ValueError(f"{text!r} is not a step number; write 5, 5:8, 5: or :8")
-    return min(int(text), 2**62)
+    return min(int(text), _LAST_STEP)
 
 
 def _steps(_ctx: click.Context, _param: click.Parameter, text: str | None) -> Bounds | None:
@@ -84,13 +70,13 @@ def part_options(command: Command) -> Command:
             "--steps",
             metavar="A:B",
             callback=_steps,
-            help="Only the steps numbered A to B, both included.",
+            help="Use only the steps numbered A to B, both included.",
         ),
         click.option(
             "--window",
             metavar="FROM:TO",
             callback=_window,
-            help="Only this time from the trace's start, as in 20ms:1.5s.",
+            help="Use only this time, counted from the trace's start, as in 20ms:1.5s.",
         ),
         click.option(
             "--step-name",
@@ -108,25 +94,28 @@ phase_option = click.option(
 )
 
 
+top_option = click.option(
+    "--top", type=click.IntRange(0), metavar="N", help="Show N rows of each table, or all for 0."
+)
+
+
 def row_options(command: Command) -> Command:
     """Adds `filter`, `sort`, `reverse` and `top`."""
     return _all_of(
         click.option(
             "--filter",
             metavar="TEXT",
-            help="Only names that hold this text or regular expression, in any case.",
+            help="Show only names that contain this text or regular expression, in any case.",
         ),
         click.option("--sort", metavar="COLUMN", help="Sort by this column, largest first."),
         click.option("--reverse", is_flag=True, help="Sort the other way."),
-        click.option(
-            "--top", type=click.IntRange(0), metavar="N", help="Show N rows a table; 0 for all."
-        ),
+        top_option,
     )(command)
 
 
 def _output(ctx: click.Context, _param: click.Parameter, path: str | None) -> str | None:
     if ctx.params.get("format") == "html" and not path and sys.stdout.isatty():
-        raise click.UsageError("A page is no use in a terminal: add -o report.html.")
+        raise click.UsageError("A terminal cannot show a page, so add -o report.html.")
     return path
 
 
@@ -138,11 +127,16 @@ force_option = click.option(
 def style_options(command: Command) -> Command:
     """Adds `format`, `unit`, `output` and `force`."""
     return _all_of(
-        click.option("--format", type=click.Choice(FORMATS), default="table", help="How to print."),
+        click.option(
+            "--format",
+            type=click.Choice(FORMATS),
+            default="table",
+            help="Write the report in this format.",
+        ),
         click.option(
             "--unit",
             type=click.Choice(("s", "ms", "us", "ns")),
-            help="One unit for all times. JSON and CSV always have ns.",
+            help="Show all times in this unit. JSON and CSV always use ns.",
         ),
         click.option(
             "-o",
@@ -150,12 +144,12 @@ def style_options(command: Command) -> Command:
             metavar="FILE",
             type=click.Path(),
             callback=_output,
-            help="Write here, not to stdout.",
+            help="Write the report to this file instead of stdout.",
         ),
         force_option,
     )(command)
 
 
-def pop(kind: type[Any], given: dict[str, Any]) -> Any:
+def pick(kind: type[Any], given: dict[str, Any]) -> Any:
     """Make a named tuple from those of a command's options that it has fields for."""
-    return kind(**{key: given.pop(key) for key in kind._fields if key in given})
+    return kind(**{key: given[key] for key in kind._fields if key in given})

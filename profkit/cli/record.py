@@ -11,8 +11,8 @@ import click
 from click.core import ParameterSource
 
 from profkit.agent.options import CALL, MODEL, OPTIMIZER, STEP_SOURCES, Options
-from profkit.cli import start_numpy
 from profkit.cli.options import force_option
+from profkit.cli.startup import start_numpy
 from profkit.errors import ProfkitError
 
 if TYPE_CHECKING:
@@ -125,8 +125,9 @@ def _run(
     command: Sequence[str], output: str, options: Options, force: bool
 ) -> tuple[int, list["Written"]]:
     start_numpy()
-    from profkit.cli.output import clean_termination, refuse_to_overwrite, say
+    from profkit.cli.output import clean_termination, say
     from profkit.collector import files, program
+    from profkit.formats.existing import refuse_to_overwrite
 
     program.check_command(command)
     refuse_to_overwrite(output, [word.rpartition("=")[2] for word in command if word != "-"])

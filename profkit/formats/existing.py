@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable, Sequence
 from enum import Enum
 
 from profkit.errors import ProfkitError
@@ -54,8 +55,26 @@ def _content(source: Input) -> Content:
     return Content.DATA if is_data else Content.TEXT
 
 
-def refuse_to_replace(path: StrPath, *replaceable: Content, force: bool) -> None:
-    """Raise unless `path` holds nothing, or one of `replaceable`, or the user gave --force."""
-    if not force and (content := content_of(path)) not in (Content.NOTHING, *replaceable):
+def refuse_to_replace(path: StrPath, replaceable: Sequence[Content], override: str) -> None:
+    """Raise unless `path` holds nothing or one of `replaceable`. `override` is the way round."""
+    if (content := content_of(path)) not in (Content.NOTHING, *replaceable):
         what = f" and holds {content.value}" if replaceable else ""
-        raise ProfkitError(f"{path}: the file exists{what}; --force replaces it")
+        raise ProfkitError(f"{path}: the file exists{what}; {override} replaces it")
+
+
+def refuse_to_overwrite(output: str | None, inputs: Iterable[str]) -> None:
+    """Raise if the output is an input, also through a link or through standard input."""
+    if output and os.path.isfile(output):
+        for path in inputs:
+            source: str | int = 0 if path == "-" else path
+            if os.path.exists(source) and os.path.samestat(os.stat(source), os.stat(output)):
+                raise ProfkitError(f"{output}: this is the input, which is never overwritten")
+
+
+def check_writable(path: str) -> None:
+    folder = os.path.dirname(os.path.realpath(path))
+    if os.path.isdir(path):
+        raise ProfkitError(f"{path}: cannot write: it is a folder")
+    if not os.path.exists(path) and not os.access(folder, os.W_OK):
+        cause = "permission denied" if os.path.isdir(folder) else "its folder does not exist"
+        raise ProfkitError(f"{path}: cannot write: {cause}")

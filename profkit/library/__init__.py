@@ -1,1 +1,1 @@
-"""What `profkit.load` and `profkit.cost` return. See docs/library.md."""
+"""The door to the driver from Python. docs/library.md describes it."""

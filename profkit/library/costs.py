@@ -1,65 +1,49 @@
 """The cost of each operator, from Python. See docs/cost.md."""
 
-import os
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import Unpack
 
-from profkit.analysis.cost.report import Costs
-from profkit.analysis.cost.samples import Samples
-from profkit.analysis.views import Request
-from profkit.formats import files
-from profkit.formats.files import StrPath
-from profkit.formats.folders import traces_in
-from profkit.formats.keep import Keep
-from profkit.formats.program import read_program
-from profkit.library.notices import warn
-from profkit.library.tables import Table
-from profkit.model.notices import Notices
-from profkit.model.table import Report, Row
+from profkit.driver.cost import Costing
+from profkit.library import arguments
+from profkit.library.arguments import Reading, Rows, StrPath, Traces, Words
+from profkit.library.tables import Report
+from profkit.model.table import Row
 from profkit.model.units import counted
-
-if TYPE_CHECKING:
-    from profkit.library.trace import Trace
 
 Program = StrPath | Iterable[str]
 
 
 def cost(
-    trace: "Trace | StrPath",
-    *more: "Trace | StrPath",
+    trace: Traces,
+    *more: Traces,
     program: Program | None = None,
     run: str | None = None,
+    **options: Unpack[Reading],
 ) -> "Cost":
     """The cost of each operator over all runs of some traces, files or folders.
 
     `program` is a file or a list of operator types, and `run` names the range that is one run.
     """
-    listed = read_program(program) if isinstance(program, str | os.PathLike) else program
-    samples, notices = Samples(run, listed), Notices()
-    for one in (trace, *more):
-        if isinstance(one, str | os.PathLike):
-            for path in traces_in(os.fspath(one)):
-                events = files.read(path, Keep.TIMES)
-                samples.add(events, os.path.basename(path))
-                notices.extend(events.warnings)
-                warn(path, events.warnings)
-        elif hasattr(one, "_uncut"):
-            samples.add(one._uncut, None, one._parts)
-            notices.extend(one._uncut.warnings)
-        else:
-            raise TypeError(f"cost takes Traces, files and folders, not a {type(one).__name__}")
-    return Cost(Costs(samples).report((), Request(), notices, for_people=False))
+    costing = Costing(program, run, arguments.caller(options, Reading))
+    costing.measure([arguments.source(one, options) for one in (trace, *more)])
+    return Cost(costing)
 
 
 class Cost:
     """The tables of `profkit cost`. `cost[index]` is one operator's row; None is not measured."""
 
-    def __init__(self, report: Report) -> None:
-        tables = {table.name: Table(table) for table in report.tables}
-        self.whole: Row = tables["whole"][0]
-        self.ops, self.hot, self.unlisted = tables["ops"], tables["hot"], tables["unlisted"]
-        self.memory, self.timers, self.runs = tables["memory"], tables["timers"], tables["runs"]
-        self.warnings = list(report.warnings)
+    def __init__(self, costing: Costing) -> None:
+        self._costing = costing
+        report = self.report()
+        self.whole: Row = report.whole[0]
+        self.ops, self.hot, self.unlisted = report.ops, report.hot, report.unlisted
+        self.memory, self.timers, self.runs = report.memory, report.timers, report.runs
+        self.warnings = report.warnings
+
+    def report(self, view: Words = (), **options: Unpack[Rows]) -> Report:
+        """The report of `profkit cost`, with the options that choose its rows and its format."""
+        views, caller = arguments.several(view), arguments.caller(options, Rows)
+        return Report(self._costing.report(views, arguments.request(options), caller), caller)
 
     def __repr__(self) -> str:
         return f"<Cost: {counted(self.whole['runs'], 'run')} of {counted(len(self), 'operator')}>"

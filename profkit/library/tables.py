@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from profkit.driver.caller import Caller
 from profkit.enrich.names import shorten
 from profkit.model import table as model
 from profkit.model.arrays import Array
 from profkit.model.privacy import anonymous, published
 from profkit.model.units import counted
-from profkit.render import cells
+from profkit.render import cells, choose
 from profkit.render.terminal import Terminal
 
-_NAME_WIDTH = 80
+_NAME_WIDTH = 80  # A longer name would push the numbers out of a notebook's cell.
 
 
 class Table:
@@ -94,11 +95,22 @@ class Table:
 class Report:
     """A command's tables by name: `report.findings` or `report["findings"]`."""
 
-    def __init__(self, report: model.Report) -> None:
-        self._report = report
+    def __init__(self, report: model.Report, caller: Caller) -> None:
+        self._report, self._caller = report, caller
+        self.verdict = report.verdict
         self.tables = {table.name: Table(table) for table in report.tables}
         self.headline = " ".join(report.headline)
         self.warnings = list(report.warnings)
+
+    @property
+    def passed(self) -> bool:
+        """Whether the command would exit with 0: no gate failed, and the sides could be judged."""
+        return not (self.verdict and self.verdict.status)
+
+    def text(self) -> str:
+        """The report as the command prints it, in the format that it was made for."""
+        lines = choose.lines(self._report, self._caller.format, self._caller.unit)
+        return "".join(f"{line}\n" for line in lines)
 
     def __getitem__(self, name: str) -> Table:
         return self.tables[name]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from profkit.model.units import parse_size, parse_time
 
-_BUDGET_FORMS = "step=50ms, peak-memory=2GiB, idle=20%, calls:NAME=40 or time:NAME=5ms"
+BUDGET_FORMS = "step=50ms, peak-memory=2GiB, idle=20%, calls:NAME=40 or time:NAME=5ms"
 
 
 class Limit(NamedTuple):
@@ -59,6 +59,12 @@ def size_limit(text: str) -> Limit:
     return _percent_or(parse_size, text.strip())
 
 
+def written_budget(text: str) -> Budget:
+    """A budget as `--budget` takes it, such as `step=50ms`."""
+    label, _, limit = text.rpartition("=")
+    return budget(label, limit)
+
+
 def budget(label: str, text: str) -> Budget:
     """`label` is a measure, with a name after a colon. Raises ValueError."""
     measure, _, name = label.strip().partition(":")
@@ -72,4 +78,4 @@ def budget(label: str, text: str) -> Budget:
             return Budget(measure, name, time_limit(text))
         case "calls", True:
             return Budget(measure, name, Limit(text, _number(text)))
-    raise ValueError(f"{label or text!r} is no budget: write {_BUDGET_FORMS}")
+    raise ValueError(f"{label or text!r} is no budget: write {BUDGET_FORMS}")

@@ -9,6 +9,7 @@ import numpy as np
 from profkit.model import tree
 from profkit.model.arrays import MISSING, Array, Ints, Mask, append, last_not_after, objects
 from profkit.model.notices import Notices
+from profkit.model.verdict import Verdict
 
 Row = dict[str, Any]
 
@@ -182,5 +183,10 @@ class Report:
     """What to try next, for a terminal."""
     figures: list[Table] = field(default_factory=list)
     """What only a page draws, such as a flame graph."""
+    verdict: Verdict | None = None
+    """What a comparison concludes. The first line of the headline says it in words."""
+    is_summary: bool = False
+    """Whether this is the default report on one trace, which a page rounds out with findings."""
+    command: str = ""
     subject: str = ""
-    """The command and its files, without their folders."""
+    """The files that the report is about, without their folders."""

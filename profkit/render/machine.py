@@ -17,6 +17,8 @@ def json_lines(report: Report) -> Iterator[str]:
     warnings = [{"code": w.code, "count": w.count, "message": w.message} for w in report.warnings]
     notes = {table.name: table.notes for table in report.tables if table.notes}
     head = {"schema": SCHEMA, "warnings": warnings, "headline": report.headline, "notes": notes}
+    if report.verdict:
+        head["verdict"] = report.verdict
     yield json.dumps(head)[:-1] + ', "tables": {'
     for position, table in enumerate(report.tables, 1):
         yield json.dumps(table.name) + ": ["

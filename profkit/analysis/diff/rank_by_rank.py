@@ -9,7 +9,7 @@ from profkit.analysis.diff import budgets, report, tables
 from profkit.analysis.diff.budgets import Check
 from profkit.analysis.diff.change import Doubt
 from profkit.analysis.diff.compare import Comparison, compare, step_ns
-from profkit.analysis.diff.report import ADDED_TIME, Listing, Verdict
+from profkit.analysis.diff.report import ADDED_TIME, Listing
 from profkit.analysis.diff.timing import ALPHA
 from profkit.errors import ProfkitError
 from profkit.model.limits import Budget, Gates
@@ -18,6 +18,7 @@ from profkit.model.ranks import listed
 from profkit.model.run import Run
 from profkit.model.table import Report, Row, Table, as_column
 from profkit.model.units import counted
+from profkit.model.verdict import Verdict
 
 Ranks = Mapping[int, Sequence[Run]]
 _ROWS_SHOWN = 8
@@ -30,14 +31,14 @@ def by_rank(runs: Sequence[Run]) -> Ranks:
     return dict(sorted(ranks.items()))
 
 
-def against_budgets(ranks: Ranks, gates: Gates, listing: Listing) -> Verdict:
+def against_budgets(ranks: Ranks, gates: Gates, listing: Listing) -> Report:
     slowest = max(ranks.values(), key=step_ns)
-    verdict = report.on_budgets(slowest, _budget_checks(gates.budgets, ranks), listing)
-    verdict.report.headline.append(f"That is the slowest of {counted(len(ranks), 'rank')}.")
-    return verdict
+    result = report.on_budgets(slowest, _budget_checks(gates.budgets, ranks), listing)
+    result.headline.append(f"That is the slowest of {counted(len(ranks), 'rank')}.")
+    return result
 
 
-def against_base(base: Ranks, new: Ranks, gates: Gates, listing: Listing) -> Verdict:
+def against_base(base: Ranks, new: Ranks, gates: Gates, listing: Listing) -> Report:
     """The report is that of the rank whose own work grew the most, with a table of all ranks."""
     comparisons = {rank: compare(base[rank], new[rank]) for rank in new if rank in base}
     if not comparisons:
@@ -62,8 +63,7 @@ def against_base(base: Ranks, new: Ranks, gates: Gates, listing: Listing) -> Ver
     worst = _worst([check for own in checks.values() for check in own])
     worst = [checks[main][0] if check.name == ADDED_TIME and slower else check for check in worst]
     worst += _budget_checks(gates.budgets, new)
-    verdict = report.on_changes(comparisons[main], worst, gates, listing)
-    result = verdict.report
+    result = report.on_changes(comparisons[main], worst, gates, listing)
     result.warnings = _warnings(comparisons, new.keys() - base.keys())
     result.headline.insert(1, _about(main, slower, waiting, len(comparisons)))
     blamed = {rank: comparisons[rank] for rank in slower if rank not in waiting}
@@ -72,7 +72,7 @@ def against_base(base: Ranks, new: Ranks, gates: Gates, listing: Listing) -> Ver
         for table in result.tables
     ]
     result.tables.append(_ranks(comparisons, checks, any(gates[:2])))
-    return verdict
+    return result
 
 
 def lost_ranks(base: Sequence[Run], new: Sequence[Run]) -> list[int]:
@@ -83,6 +83,7 @@ def lost_ranks(base: Sequence[Run], new: Sequence[Run]) -> list[int]:
 
 def withhold(result: Report, cause: str) -> None:
     """Turn a pass into no verdict."""
+    result.verdict = Verdict.UNDECIDED
     result.headline[0] = f"No verdict: {cause}. The other ranks are within the limits."
     for table in result.tables:
         if table.name == "summary":

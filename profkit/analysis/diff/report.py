@@ -13,6 +13,7 @@ from profkit.model.limits import Gates
 from profkit.model.run import Run
 from profkit.model.table import Report, Table
 from profkit.model.units import counted, time_text
+from profkit.model.verdict import Verdict
 
 ADDED_TIME = "added time"
 _MOST_NAMED = 3  # limits, which is what fits the verdict's line
@@ -30,26 +31,19 @@ class Listing(NamedTuple):
         return self.format not in ("json", "csv")
 
 
-class Verdict(NamedTuple):
-    report: Report
-    status: int  # 0, 1 if a gate failed, 2 if the sides cannot be judged
-
-
-def against_budgets(runs: Sequence[Run], gates: Gates, listing: Listing) -> Verdict:
+def against_budgets(runs: Sequence[Run], gates: Gates, listing: Listing) -> Report:
     return on_budgets(runs, budgets.checks(gates.budgets, runs), listing)
 
 
-def on_budgets(runs: Sequence[Run], checks: list[Check], listing: Listing) -> Verdict:
+def on_budgets(runs: Sequence[Run], checks: list[Check], listing: Listing) -> Report:
     headline = [_gate_line(checks), f"Step: {time_text(step_ns(runs))}, from {described(runs)}."]
     found = [tables.gates(checks, listing.for_people)]
     if not listing.for_people:
         found.append(Table.of_rows("regressions", "Regressions", ("name", "kind", "delta_ns"), []))
-    return Verdict(Report(found, headline), int(not all(check.passed for check in checks)))
+    return Report(found, headline, verdict=_gate_verdict(checks))
 
 
-def against_base(
-    base: Sequence[Run], new: Sequence[Run], gates: Gates, listing: Listing
-) -> Verdict:
+def against_base(base: Sequence[Run], new: Sequence[Run], gates: Gates, listing: Listing) -> Report:
     comparison = compare(base, new)
     return on_changes(comparison, checks_of(comparison, gates), gates, listing)
 
@@ -73,7 +67,7 @@ def is_slower(comparison: Comparison, checks: list[Check], gates: Gates) -> bool
 
 def on_changes(
     comparison: Comparison, checks: list[Check], gates: Gates, listing: Listing
-) -> Verdict:
+) -> Report:
     base, new = comparison.base, comparison.new
     slower, passed = is_slower(comparison, checks, gates), all(check.passed for check in checks)
     wanted = name_test(listing.filter or "")
@@ -90,8 +84,24 @@ def on_changes(
             tables.gates(checks, False),
             _summary(comparison, passed and not comparison.obstacle),
         ]
-    report = Report(found, _headline(comparison, gates, checks), comparison.warnings)
-    return Verdict(report, 2 if comparison.obstacle else int(not passed))
+    verdict = _verdict(comparison, checks)
+    headline = _headline(comparison, gates, checks, verdict)
+    return Report(found, headline, comparison.warnings, verdict=verdict)
+
+
+def _gate_verdict(checks: list[Check]) -> Verdict:
+    return Verdict.PASS if all(check.passed for check in checks) else Verdict.FAIL
+
+
+def _verdict(comparison: Comparison, checks: list[Check]) -> Verdict:
+    if comparison.obstacle:
+        return Verdict.UNDECIDED
+    if checks:
+        return _gate_verdict(checks)
+    proven = comparison.proven_ns
+    if not proven or abs(proven) < NOTICEABLE_SHARE * step_ns(comparison.base):
+        return Verdict.UNCHANGED
+    return Verdict.SLOWER if proven > 0 else Verdict.FASTER
 
 
 def _summary(comparison: Comparison, passed: bool) -> Table:
@@ -111,25 +121,26 @@ def _gate_line(checks: list[Check]) -> str:
     return f"FAIL: over the limit on {', '.join(failed[:_MOST_NAMED])}{more}."
 
 
-def _headline(comparison: Comparison, gates: Gates, checks: list[Check]) -> list[str]:
+def _headline(
+    comparison: Comparison, gates: Gates, checks: list[Check], verdict: Verdict
+) -> list[str]:
     before, after, proven = step_ns(comparison.base), step_ns(comparison.new), comparison.proven_ns
 
     def with_share(nanos: int) -> str:
         return f"{tables.signed(nanos)} ({100 * nanos / max(before, 1):+z.1f}%)" if nanos else "0"
 
-    noticeable = abs(proven) >= NOTICEABLE_SHARE * before
     finding = (
         f"proven changes come to {with_share(proven)} a step" if proven else "no proven change"
     )
     if comparison.obstacle:
         lines = [f"No verdict: {comparison.obstacle}."]
     elif gates.time and len(checks) == 1:
-        verdict, side = ("PASS", "within") if checks[0].passed else ("FAIL", "over")
-        lines = [f"{verdict}: {finding}, {side} the limit of {gates.time.text}."]
-    elif checks or not noticeable:
+        side = "within" if verdict is Verdict.PASS else "over"
+        lines = [f"{verdict.name}: {finding}, {side} the limit of {gates.time.text}."]
+    elif checks or verdict is Verdict.UNCHANGED:
         lines = [*([_gate_line(checks)] if checks else []), f"{finding.capitalize()}."]
     else:
-        lines = [f"{'Slower' if proven > 0 else 'Faster'}: {finding}."]
+        lines = [f"{verdict.capitalize()}: {finding}."]
     whole = any(run.marks == "none" for run in (*comparison.base, *comparison.new))
     moved = f", {with_share(after - before)}" if after != before else ""
     lines.append(

@@ -14,10 +14,10 @@ from google.protobuf.message import DecodeError
 
 from profkit.enrich import build
 from profkit.errors import ProfkitError
+from profkit.formats import paddle_terms as terms
 from profkit.formats import schemas, wire
 from profkit.formats.inputs import DENSE_RATIO_FROM_BYTES, Input
 from profkit.formats.keep import Keep
-from profkit.formats.paddle import terms
 from profkit.formats.paddle.details import text
 from profkit.model.arrays import (
     Interner,

@@ -7,10 +7,10 @@ import msgspec
 from google.protobuf.message import DecodeError
 
 from profkit.errors import ProfkitError
+from profkit.formats import paddle_terms as terms
 from profkit.formats import schemas, wire
 from profkit.formats.inputs import DENSE_RATIO_FROM_BYTES, MAX_RATIO, Input
 from profkit.formats.keep import Keep
-from profkit.formats.paddle import terms
 from profkit.formats.paddle.details import text
 from profkit.formats.paddle.trees import Trees
 from profkit.model.trace import Trace

@@ -11,9 +11,10 @@ import numpy as np
 
 from profkit.enrich import build
 from profkit.errors import ProfkitError
+from profkit.formats import paddle_terms as terms
 from profkit.formats import wire
 from profkit.formats.keep import Keep
-from profkit.formats.paddle import nodes, terms
+from profkit.formats.paddle import nodes
 from profkit.formats.piles import Pile
 from profkit.formats.pool import ordered_map
 from profkit.model.arrays import Array, Interner, Ints, find, lookup, pack, run_starts

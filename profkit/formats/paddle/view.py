@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from profkit.formats import paddle_terms as terms
 from profkit.formats import schemas
-from profkit.formats.paddle import details, terms
+from profkit.formats.paddle import details
 from profkit.model.arrays import Ints, append, runs, sort_order
 from profkit.model.kinds import LEAF_KINDS, STAGES, WORK_KINDS, Kind, Role
 from profkit.model.trace import Trace

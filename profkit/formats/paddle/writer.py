@@ -8,11 +8,11 @@ from typing import Any, BinaryIO
 import msgspec
 
 from profkit.enrich.steps import steps_of
+from profkit.formats import paddle_terms as terms
 from profkit.formats import schemas, wire
 from profkit.formats.chrome import chunks
 from profkit.formats.chrome.replay import events_of
 from profkit.formats.chrome.source import FORMAT_VERSION
-from profkit.formats.paddle import terms
 from profkit.formats.paddle.details import unsigned
 from profkit.formats.paddle.view import View
 from profkit.formats.pool import ordered_map

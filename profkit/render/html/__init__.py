@@ -7,7 +7,7 @@ from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 
-from profkit import __version__
+from profkit.agent.version import __version__
 from profkit.errors import ProfkitError
 from profkit.model.table import Report
 from profkit.render.html.sections import body
@@ -30,7 +30,7 @@ def lines(report: Report, unit: str | None = None) -> Iterator[str]:
     yield '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">'
     yield f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
     yield '<meta name="viewport" content="width=device-width, initial-scale=1">'
-    yield f"<title>profkit {markup(report.subject)}</title>"
+    yield f"<title>profkit {markup(report.command)} {markup(report.subject)}</title>"
     yield '<link rel="icon" href="data:,">'
     yield f"<style>{style}</style>\n<script>{script}</script>"
     yield content

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from profkit.model.table import Report, Table
+from profkit.model.verdict import Verdict
 from profkit.render.html.charts import chart
 from profkit.render.html.findings import cards
 from profkit.render.html.grid import grid
@@ -14,10 +15,10 @@ _SUMMARY = (
     *("memory_curve", "peaks", "at_peak"),
 )
 _CHART_ONLY = ("flame", "memory_curve", "step_times")
-_VERDICTS = {
-    **dict.fromkeys(["PASS", "Faster"], "verdict good"),
-    **dict.fromkeys(["FAIL", "Slower"], "verdict bad"),
-    "No verdict": "verdict",
+_VERDICT_STYLES: dict[Verdict | None, str] = {
+    **dict.fromkeys([Verdict.PASS, Verdict.FASTER], "verdict good"),
+    **dict.fromkeys([Verdict.FAIL, Verdict.SLOWER], "verdict bad"),
+    Verdict.UNDECIDED: "verdict",
 }
 _MAX_PARAGRAPHS, _TITLE_WIDTH = 50, 160
 
@@ -44,7 +45,7 @@ def body(report: Report, unit: str | None, room: int) -> str:
 def _in_order(report: Report) -> list[Table]:
     """A summary has the figures among its tables. Elsewhere, what was asked for comes first."""
     tables = [table for table in report.tables if len(table) or table.notes]
-    if not (report.headline and report.subject.startswith("summarize ")):
+    if not report.is_summary:
         return tables + report.figures
     place = {name: number - _SUMMARY.index("") for number, name in enumerate(_SUMMARY)}
     return sorted(tables + report.figures, key=lambda table: place.get(table.name, 0))
@@ -58,15 +59,14 @@ def _paragraphs(style: str, texts: Iterable[str]) -> str:
 
 
 def _header(report: Report) -> str:
-    command, _, names = report.subject.partition(" ")
-    lead = _VERDICTS.get("".join(report.headline[:1]).partition(":")[0], "headline")
+    lead = _VERDICT_STYLES.get(report.verdict, "headline")
     warnings = (
         f"Warning: {notice.message}" + f" ({notice.count:,} times)" * (notice.count > 1)
         for notice in report.warnings
     )
     return (
-        f'<header><p class="command">profkit {markup(command)}</p>'
-        f"<h1>{markup(public(names, _TITLE_WIDTH))}</h1>"
+        f'<header><p class="command">profkit {markup(report.command)}</p>'
+        f"<h1>{markup(public(report.subject, _TITLE_WIDTH))}</h1>"
         f"{_paragraphs(lead, report.headline[:1])}{_paragraphs('headline', report.headline[1:])}"
         f"{_paragraphs('warning', warnings)}</header>"
     )

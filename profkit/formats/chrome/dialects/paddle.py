@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from profkit.formats import paddle_terms as terms
 from profkit.formats.chrome.batch import Batch, Label, integer, integers, text_of, track_id
 from profkit.formats.chrome.dialects.base import (
     LAUNCH_KEYS,
@@ -18,7 +19,6 @@ from profkit.formats.chrome.dialects.base import (
     renamed,
 )
 from profkit.formats.chrome.dialects.paddle_order import recover_tree
-from profkit.formats.paddle import terms
 from profkit.model.arrays import Array, Interner, Ints
 from profkit.model.details import Details, Field
 from profkit.model.kinds import Role

@@ -1,0 +1,66 @@
+"""One side of a comparison: a trace, a baseline, or several runs, ranks or both."""
+
+import os
+
+from msgspec import structs
+
+from profkit.analysis.diff.reduce import reduce
+from profkit.driver import many, sources
+from profkit.driver.caller import Caller
+from profkit.driver.sources import Loaded, Source, about
+from profkit.enrich.identity import without_private
+from profkit.enrich.selection import select
+from profkit.errors import ProfkitError
+from profkit.formats import baseline, files, folders
+from profkit.formats.detect import is_baseline, reader_for
+from profkit.formats.keep import Keep
+from profkit.formats.runs import of_job
+from profkit.model.notices import Notices
+from profkit.model.run import Run
+
+
+class Sides:
+    """Reads sides one after the other, and keeps their warnings for the report."""
+
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+        self.warnings = Notices()
+
+    def read(self, side: Source) -> list[Run]:
+        return self._of_many(side) if side.is_many else self._of_one(side)
+
+    def _of_many(self, side: Source) -> list[Run]:
+        gathered = many.gather(side, reduce, self._caller)
+        notices = gathered.notices()
+        with about(side.name):
+            job = of_job(gathered.traces, notices)
+        if job:
+            notices.extend(many.warnings_of(job))
+            self._warn(side, side.name, notices)
+            return [structs.replace(one.value, rank=one.rank) for one in job]
+        for failure in gathered.damaged:  # Passing over a run could change the verdict.
+            raise ProfkitError(f"{failure.path}: {failure.cause}")
+        if len({one.rank for one in gathered.traces}) > 1:
+            raise ProfkitError(f"{side.name}: some of these traces state a rank, and some do not")
+        for one in gathered.traces:
+            self._warn(side, one.path, one.warnings)
+        return [one.value for one in gathered.traces]
+
+    def _of_one(self, side: Source) -> list[Run]:
+        (item,) = side.items
+        if isinstance(item, Loaded):
+            trace = item.trace
+        elif os.path.isfile(item) and folders.is_merged(item):
+            raise ProfkitError(f"{item}: this is a merged timeline: name the folder of its ranks")
+        else:
+            with sources.opened(item, self._caller) as stream:
+                if is_baseline(stream):
+                    return baseline.read(stream)
+                trace = reader_for(stream)(stream, Keep.DETAILS)
+        self._warn(side, files.display_name(side.name), trace.warnings)
+        with about(side.name):
+            return [reduce(select(trace, side.selection))]
+
+    def _warn(self, side: Source, subject: str, notices: Notices) -> None:
+        self._caller.warn(subject, notices, already_shown=side.was_loaded)
+        self.warnings.extend(one._replace(message=without_private(one.message)) for one in notices)

@@ -1,0 +1,132 @@
+"""What a command is asked about, and how one trace of it is read."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from profkit.driver.caller import Caller
+from profkit.enrich.selection import select
+from profkit.errors import ProfkitError
+from profkit.formats import files, folders
+from profkit.formats.detect import reader_for
+from profkit.formats.inputs import Input
+from profkit.formats.keep import Keep
+from profkit.model.selection import Selection
+from profkit.model.trace import Trace
+
+Stamp = tuple[int, int] | None
+"""A file's size and the time of its last change, or None if there is no such file."""
+
+
+class Loaded(NamedTuple):
+    """A trace in memory. `trace` is what the selections in `parts` left of `whole`."""
+
+    path: str
+    whole: Trace
+    parts: tuple[Selection, ...]
+    trace: Trace
+
+    def select(self, selection: Selection) -> "Loaded":
+        return self._replace(parts=(*self.parts, selection), trace=select(self.trace, selection))
+
+
+Item = str | Loaded
+
+
+@dataclass(frozen=True)
+class Source:
+    """Files, folders, patterns and loaded traces, with the part of each that is wanted."""
+
+    items: tuple[Item, ...]
+    selection: Selection = Selection()
+    title: str | None = None
+    """What reports call it, if that is not its first path."""
+    stamps: Mapping[str, Stamp] = field(default_factory=dict)
+    """The files that must still be as they were when they were first read."""
+
+    @property
+    def paths(self) -> list[str]:
+        return [item for item in self.items if isinstance(item, str)]
+
+    @property
+    def name(self) -> str:
+        more = f" and {len(self.items) - 1} more" if len(self.items) > 1 else ""
+        return self.title or path_of(self.items[0]) + more
+
+    @property
+    def is_many(self) -> bool:
+        """Whether it is a folder, a pattern or a list, and not simply one trace."""
+        return len(self.items) > 1 or (bool(self.paths) and folders.names_many(self.paths))
+
+    @property
+    def was_loaded(self) -> bool:
+        """Whether all of it was read before, so that its warnings are known."""
+        return all(path in self.stamps for path in self.paths)
+
+    def only(self, path: str) -> "Source":
+        """One of the traces that were found in it."""
+        item = next((item for item in self.items if path_of(item) == path), path)
+        return replace(self, items=(item,), title=None)
+
+    def check_unchanged(self) -> None:
+        for path in self.paths:
+            if path in self.stamps and stamp_of(path) != self.stamps[path]:
+                raise ProfkitError(f"{path}: it has changed since the job was loaded")
+
+
+def path_of(item: Item) -> str:
+    return item if isinstance(item, str) else item.path
+
+
+def stamp_of(path: str) -> Stamp:
+    if not os.path.exists(path):
+        return None
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns
+
+
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Errors in the block start with the name of what they are about."""
+    try:
+        yield
+    except ProfkitError as error:
+        raise ProfkitError(f"{files.display_name(subject)}: {error}") from error
+
+
+@contextmanager
+def opened(path: str, caller: Caller) -> Iterator[Input]:
+    if path == "-" and sys.stdin and sys.stdin.isatty():
+        raise ProfkitError("standard input is a terminal: pipe a trace in, or name a file")
+    size = os.path.getsize(path) if os.path.isfile(path) else None
+    with caller.progress(size) as progress, files.opened(path, progress) as stream:
+        yield stream
+
+
+def fetch(source: Source, keep: Keep, caller: Caller) -> Loaded:
+    """The one trace of a source, with no warning given and no selection made yet."""
+    (item,) = source.items
+    if isinstance(item, Loaded):
+        return item
+    with opened(item, caller) as stream:
+        trace = reader_for(stream)(stream, keep)
+    source.check_unchanged()
+    return Loaded(item, trace, (), trace)
+
+
+def read_whole(source: Source, keep: Keep, caller: Caller) -> Loaded:
+    """The one trace of a source, after its warnings, with no selection made yet."""
+    loaded = fetch(source, keep, caller)
+    name = files.display_name(loaded.path)
+    caller.warn(name, loaded.whole.warnings, already_shown=source.was_loaded)
+    return loaded
+
+
+def read(source: Source, keep: Keep, caller: Caller) -> Loaded:
+    """The wanted part of the one trace of a source."""
+    loaded = read_whole(source, keep, caller)
+    with about(loaded.path):
+        return loaded.select(source.selection)
