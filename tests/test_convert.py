@@ -11,7 +11,6 @@ import pytest
 
 import profkit
 from profkit.analysis.views import VIEWS
-from profkit.formats.paddle import writer
 from support import (
     ROOT,
     SAMPLES,
@@ -142,7 +141,7 @@ def test_a_cut_or_changed_pb_of_our_own_is_refused(tmp_path):
 
 
 def test_past_protobufs_limit_the_file_is_whole_and_the_user_is_told(tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "MESSAGE_LIMIT_BYTES", 1000)
+    monkeypatch.setattr("profkit.formats.wire.MAX_MESSAGE_BYTES", 1000)
     assert "only profkit opens it" in run("convert", SAMPLES / "run.pb", tmp_path / "t.pb").err
     assert tables(tmp_path / "t.pb", "operators") == tables(SAMPLES / "run.pb", "operators")
 

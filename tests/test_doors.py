@@ -160,7 +160,7 @@ def test_every_option_of_a_command_is_a_keyword(command, keywords):
         (TypeError, "not a Job", lambda: profkit.summarize([profkit.load(LATE)])),
         (profkit.ProfkitError, "a unit", lambda: profkit.diff(BEFORE, AFTER, fail_above=3)),
         (profkit.ProfkitError, "two sides", lambda: profkit.diff(AFTER, fail_above="3%")),
-        (profkit.ProfkitError, "no budget", lambda: profkit.diff(AFTER, budgets={"stop": "1s"})),
+        (profkit.ProfkitError, "not a budget", lambda: profkit.diff(AFTER, budgets={"stop": "1s"})),
         (profkit.ProfkitError, "is empty", lambda: profkit.diff([], AFTER)),
         (profkit.ProfkitError, "no view", lambda: profkit.explain(AFTER, view="kernels")),
         (profkit.ProfkitError, "no format", lambda: profkit.explain(AFTER, format="pdf")),

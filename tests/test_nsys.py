@@ -124,7 +124,7 @@ def test_converts_without_loss(path, tmp_path):
 
 def test_batches_change_nothing(path, monkeypatch):
     expected = tables(path, "events", "kernels")
-    monkeypatch.setattr(database, "BATCH_ROWS", 3)
+    monkeypatch.setattr(database, "EVENTS_IN_A_TASK", 3)
     assert tables(path, "events", "kernels") == expected
 
 

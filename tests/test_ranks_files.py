@@ -234,4 +234,4 @@ def test_the_collectives_of_one_rank(folder):
 
 def test_a_folder_in_which_nothing_is_a_trace_names_a_file(tmp_path):
     (tmp_path / "rank0.json").write_text("x")
-    assert "rank0.json: not a trace" in run("summarize", tmp_path, status=2).err
+    assert "rank0.json: this is not a trace" in run("summarize", tmp_path, status=2).err

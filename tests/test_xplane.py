@@ -200,7 +200,7 @@ def test_rows_and_stats_that_no_table_reads_survive_conversion(tmp_path):
 
 def test_batches_change_nothing(monkeypatch):
     expected = tables(TENSORFLOW, "events")
-    monkeypatch.setattr(planes, "_EVENTS_IN_A_JOB", 7)
+    monkeypatch.setattr(planes, "EVENTS_IN_A_TASK", 7)
     assert tables(TENSORFLOW, "events") == expected
 
 

@@ -19,7 +19,7 @@ COMMANDS = {
     "record": "Run a program unchanged, and save its trace.",
     "convert": "Convert a trace to another format, whole or in part.",
 }
-"""Each is the function of that name in the module of that name."""
+"""Each command is the function of its name in the module of its name."""
 
 
 class _LazyGroup(click.Group):
@@ -57,13 +57,13 @@ def main() -> NoReturn:
             error.show()
         sys.exit(error.exit_code)
     except click.Abort:
-        sys.exit(130)
+        sys.exit(130)  # A shell reports this status after Ctrl-C.
     except (ProfkitError, MemoryError, OSError) as error:
         from profkit.cli.output import say
 
-        if isinstance(error, OSError):  # such as --help into a full disk
+        if isinstance(error, OSError):  # For example, --help was written to a full disk.
             streams.discard(sys.stdout)
         say("error: out of memory" if isinstance(error, MemoryError) else f"error: {error}")
         sys.exit(2)
     finally:
-        gc.freeze()  # spares the interpreter a last walk over everything
+        gc.freeze()  # This spares the interpreter a last walk over every object.

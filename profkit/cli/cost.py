@@ -15,6 +15,8 @@ from profkit.cli.startup import start_numpy
 from profkit.errors import ProfkitError
 from profkit.model.selection import Selection
 
+# Scripts, and the executables of Linux, macOS and Windows, start with these.
+_PROGRAM_STARTS = (b"#!", b"\x7fELF", b"\xcf\xfa\xed", b"\xca\xfe\xba", b"MZ")
 _VIEW_LIST = "\b\nViews:\n" + "\n".join(f"  {name:<10}{about}" for name, about in VIEWS.items())
 
 
@@ -37,7 +39,7 @@ def _is_program(word: str) -> bool:
         return True
     # Some file systems mark every file executable.
     with open(word, "rb") as file:
-        return file.read(4).startswith((b"#!", b"\x7fELF", b"\xcf\xfa\xed", b"\xca\xfe\xba", b"MZ"))
+        return file.read(max(map(len, _PROGRAM_STARTS))).startswith(_PROGRAM_STARTS)
 
 
 @click.command(cls=_TracesOrCommand, epilog=_VIEW_LIST)

@@ -15,8 +15,8 @@ from profkit.formats.inputs import DENSE_RATIO_FROM_BYTES, Input
 from profkit.model.run import Run
 
 VERSION = 1
-MAX_BYTES = 2**28
-MAX_CELLS = 10**7  # rows times runs
+MAX_BYTES = 2**28  # A baseline is parsed in one go, so it must fit in memory several times.
+MAX_CELLS = 10**7  # Each row is unpacked once for each run, so their product is limited too.
 
 _MARK = "profkit_baseline"
 _WORK_KEYS, _LINE_KEYS = ("name", "kind", "owner"), ("path", "shapes")
@@ -28,9 +28,10 @@ def text(runs: Sequence[Run]) -> str:
     work = [run.pop("work") for run in plain]
     heads = ",\n".join(f" {json.dumps(run)}" for run in plain)
     rows = ",\n".join(map(_work_text, _matched(work, _WORK_KEYS)))
-    if len(runs) * (rows.count("\n") + 1) > MAX_CELLS or len(heads) + len(rows) > MAX_BYTES - 99:
+    whole = f'{{"{_MARK}": {VERSION},\n"runs": [\n{heads}\n],\n"work": [\n{rows}\n]}}\n'
+    if len(runs) * (rows.count("\n") + 1) > MAX_CELLS or len(whole) > MAX_BYTES:
         raise ProfkitError("the baseline would be too large to read back: save fewer runs or ranks")
-    return f'{{"{_MARK}": {VERSION},\n"runs": [\n{heads}\n],\n"work": [\n{rows}\n]}}\n'
+    return whole
 
 
 def _implied(row: Row) -> Row:

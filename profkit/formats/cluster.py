@@ -35,7 +35,8 @@ def each(
             for path in died:
                 if len(died) == 1 or (yield from _results(distributed, client, function, [path])):
                     yield path, Failure(path, _DIED)
-        except Exception as error:  # whatever the cluster raises, a lost scheduler included
+        # The cluster can raise anything, also when the scheduler is lost.
+        except Exception as error:
             raise ProfkitError(
                 f"{address}: the cluster failed ({_line(error)}); "
                 "its scheduler and workers need this release of profkit"
@@ -50,7 +51,7 @@ def _results(
     futures = client.map(_in_worker, absolute, function=function, pure=False)
     path_of = {future.key: path for future, path in zip(futures, paths, strict=True)}
     done, died = distributed.as_completed(futures, loop=client.loop), []
-    del futures  # so that the cluster forgets each result once it is here
+    del futures  # The cluster can then forget each result once it is here.
     for future in done:
         try:
             yield path_of[future.key], future.result()
@@ -64,9 +65,10 @@ def _library() -> Any:
         import distributed
     except ImportError:
         raise ProfkitError(
-            "--scheduler needs Dask: install profkit with the extra [dask]"
+            "a scheduler needs Dask: install profkit with the extra [dask]"
         ) from None
-    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # errors are raised too
+    # Its errors are also raised.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     return distributed
 
 
@@ -75,5 +77,5 @@ def _line(error: Exception) -> str:
 
 
 def _in_worker(path: str, function: Callable[[str], Result]) -> Result:
-    pool.allowance.set(1)  # the cluster decides how many cores a task has
+    pool.allowance.set(1)  # The cluster decides how many cores a task has.
     return function(path)

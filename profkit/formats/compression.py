@@ -10,7 +10,7 @@ ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 
 class Codec(NamedTuple):
     name: str
-    magic: bytes  # a pattern
+    magic: bytes  # This is a regular expression.
     suffix: str
     module: str
 
@@ -19,7 +19,8 @@ class Codec(NamedTuple):
 
     def open(self, file: object, mode: str) -> Any:
         library = import_module(self.module)
-        if self.name == "gzip":  # its defaults are the slowest level, and to store the file's name
+        # By default it would use the slowest level, and store the file's name.
+        if self.name == "gzip":
             return library.GzipFile("", mode, 4, file, mtime=0)
         return library.open(file, mode)
 

@@ -100,4 +100,4 @@ def reader_for(source: Input) -> Reader:
         if re.match(pattern, source.head, re.DOTALL):
             read: Reader = import_module(f"profkit.formats.{module}").read
             return read
-    raise ProfkitError("not a trace in any format that profkit reads")
+    raise ProfkitError("this is not a trace in any format that profkit reads")

@@ -15,11 +15,11 @@ from profkit.formats.inputs import HEAD_BYTES, Input
 class Content(Enum):
     """Each value is what a refusal calls such a file."""
 
-    NOTHING = "nothing"  # no file, an empty one, a pipe or a device
-    TEXT = "text"  # such as an earlier report
+    NOTHING = "nothing"  # There is no file, or an empty one, a pipe or a device.
+    TEXT = "text"  # An earlier report is one example.
     BASELINE = "a baseline"
     OWN_TRACE = "a trace that profkit wrote"
-    DATA = "a trace or other data"  # also one that is damaged, or that profkit cannot read
+    DATA = "a trace or other data"  # This includes what is damaged or cannot be read.
 
 
 # A version, perhaps a span index, and then the tag of the manifest.

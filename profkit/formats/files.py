@@ -56,7 +56,8 @@ def output_format(path: StrPath, chosen: str | None = None) -> tuple[str, Codec 
     if suffix not in WRITERS:
         known = ", ".join(f".{suffix}" for suffix in WRITERS)
         raise ProfkitError(f"{path}: cannot tell the format: end the name in one of {known}")
-    import_module(f"profkit.formats.{WRITERS[suffix]}")  # a missing extra fails before a long read
+    # A missing extra should fail before a long read.
+    import_module(f"profkit.formats.{WRITERS[suffix]}")
     return suffix, codec
 
 

@@ -13,7 +13,7 @@ from profkit.model.notices import Notices
 from profkit.model.privacy import anonymous
 from profkit.model.trace import Trace, unnumbered
 
-MAX_DEPTH = 1000  # each line repeats its ancestors, so a file grows with the square of this
+MAX_DEPTH = 1000  # Each line repeats its ancestors, so a file grows with the square of this.
 _SEPARATORS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
@@ -41,7 +41,7 @@ def _stacks(trace: Trace) -> Iterator[tuple[str, int]]:
     path = tree.paths(host.parent, host.depth, pack(host.thread, frame))
     path = path[tree.nearest(host.parent, host.depth < MAX_DEPTH)]
     stacks: dict[int, str] = {}
-    for number, row in zip(*np.unique(path, return_index=True), strict=True):  # parents first
+    for number, row in zip(*np.unique(path, return_index=True), strict=True):  # Parents come first.
         parent, thread = host.parent[row], trace.threads[host.thread[row]]
         above = stacks[path[parent]] if parent >= 0 else _frame(str(thread))
         stacks[number] = f"{above};{texts[frame[row]]}"

@@ -10,13 +10,17 @@ from pathlib import Path
 from profkit.errors import ProfkitError
 from profkit.formats.compression import CODECS
 
-MAX_BYTES = 2**37
-# Real traces shrink 5 to 50 times, and to several bytes an event. Both are judged only past a size
-# that is quick to read. That is less in a dense format, where two bytes can make an entry.
-MAX_RATIO, RATIO_FROM_BYTES, DENSE_RATIO_FROM_BYTES = 500, 2**25, 2**21
-MAX_EVENTS_A_BYTE, EVENTS_FROM = 16, 2**18
-HEAD_BYTES = 2**16
-_MAX_LAYERS = 2  # browsers and artifact stores gzip a file a second time
+MAX_BYTES = 2**37  # No machine holds the events of more, so an endless pipe ends here.
+# These two limits stop a small file that unpacks to a huge one. Real traces shrink 5 to 50 times,
+# and still take several bytes for each event.
+MAX_RATIO, MAX_EVENTS_A_BYTE = 500, 16
+# They apply only from a size that is no longer quick to read. That size is smaller for a dense
+# format, in which two bytes can make an entry.
+RATIO_FROM_BYTES, DENSE_RATIO_FROM_BYTES, EVENTS_FROM = 2**25, 2**21, 2**18
+HEAD_BYTES = 2**16  # Every format can be recognised from this much.
+BLOCK_BYTES = 2**24  # Large data is read in blocks, so that a false size allocates little.
+_FIRST_FEED_BYTES = 2**12  # A decompressor's first input is too small to matter to the ratio.
+_MAX_LAYERS = 2  # Browsers and artifact stores gzip a file a second time.
 _ADVICE = "if it really is a trace, decompress it first"
 
 Progress = Callable[[int], None]
@@ -37,7 +41,7 @@ class Input:
         self.path: Path | None = None
         """The file that holds just these bytes, for a reader that cannot work from a stream."""
         self.progress: Progress | None = None
-        """What such a reader tells how far it has come."""
+        """Such a reader reports its progress to this."""
         self.head = self._fill(HEAD_BYTES)
         self._unread = BytesIO(self.head)
 
@@ -61,7 +65,7 @@ class Input:
             EVENTS_FROM, self._packed.consumed * MAX_EVENTS_A_BYTE
         ):
             raise ProfkitError(
-                f"holds more than the limit of {MAX_EVENTS_A_BYTE} events in each compressed "
+                f"it holds more than the limit of {MAX_EVENTS_A_BYTE} events in each compressed "
                 f"byte; {_ADVICE}"
             )
 
@@ -79,9 +83,9 @@ class Input:
 
     def _check_size(self) -> None:
         if self._fetched > MAX_BYTES:
-            raise ProfkitError(f"more than the limit of {MAX_BYTES >> 30} GiB of trace data")
+            raise ProfkitError(f"the trace is over the limit of {MAX_BYTES >> 30} GiB")
         if self._packed and self._fetched > max(self.ratio_from, self._packed.consumed * MAX_RATIO):
-            raise ProfkitError(f"expands more than the limit of {MAX_RATIO} times; {_ADVICE}")
+            raise ProfkitError(f"it expands more than the limit of {MAX_RATIO} times; {_ADVICE}")
 
 
 def open_input(file: BufferedIOBase, progress: Progress | None = None) -> Input:
@@ -103,7 +107,7 @@ def open_input(file: BufferedIOBase, progress: Progress | None = None) -> Input:
 
 
 def _path_of(file: BufferedIOBase) -> Path | None:
-    with suppress(OSError, TypeError):  # a pipe's name is no path
+    with suppress(OSError, TypeError):  # The name of a pipe is not a path.
         path = Path(getattr(file, "name", "")).resolve()
         if path.is_file() and os.path.samestat(path.stat(), os.fstat(file.fileno())):
             return path
@@ -111,14 +115,17 @@ def _path_of(file: BufferedIOBase) -> Path | None:
 
 
 class _Feed:
-    """Gives a decompressor little at first, so that what it has taken is what it has used."""
+    """Feeds a decompressor in small amounts at first.
+
+    It would otherwise read far ahead, and the data would seem to expand less than it does.
+    """
 
     def __init__(self, packed: Input) -> None:
         self._packed, self.ended = packed, False
         self.produced = 0
 
     def read(self, size: int, /) -> bytes:
-        data = self._packed.read(min(size, 2**12 + self._packed.consumed // 4))
+        data = self._packed.read(min(size, _FIRST_FEED_BYTES + self._packed.consumed // 4))
         self.ended = not data
         if self._packed.consumed > DENSE_RATIO_FROM_BYTES + 2 * self.produced:
             limit = f"the limit of {DENSE_RATIO_FROM_BYTES >> 20} MiB"
@@ -137,11 +144,11 @@ def _decompressed(packed: Input, raw: Input) -> Input:
     def read(size: int) -> bytes:
         try:
             data: bytes = stream.read1(size)
-            if not data and not feed.ended:  # xz and bzip2 stop at a bad stream without a word
+            if not data and not feed.ended:  # Xz and bzip2 stop silently at a bad stream.
                 raise ValueError("what follows one of its streams is not a stream")
         except (EOFError, ProfkitError, MemoryError):
             raise
-        except Exception as error:  # each codec has an error class of its own
+        except Exception as error:  # Each codec has an error class of its own.
             raise ProfkitError(f"the {codec.name} data is corrupt ({error})") from error
         feed.produced += len(data)
         return data

@@ -21,7 +21,7 @@ def whole_file(path: str | os.PathLike[str], *, replace: bool = True) -> Iterato
     """
     try:
         target = Path(path)
-        if target.exists() and not target.is_file():  # /dev/stdout, a named pipe
+        if target.exists() and not target.is_file():  # A device or a named pipe cannot be replaced.
             with target.open("wb") as stream:
                 yield stream
             return
@@ -55,17 +55,17 @@ def _new_file(path: Path, mode: int | None) -> Iterator[BinaryIO]:
     """Where Linux allows, it has no name until it is whole, so even SIGKILL leaves nothing."""
     nameless = _nameless(path.parent)
     with nameless or path.open("xb") as file:
-        if mode is not None:  # a private file stays private
+        if mode is not None:  # A private file stays private.
             os.chmod(file.fileno() if nameless else path, mode)
         yield file
         file.flush()
         os.fsync(file.fileno())
-        if nameless:  # Python follows the link only if it is given a descriptor
+        if nameless:  # Python follows the link only if it is given a descriptor.
             os.link(f"{_OPEN_FILES}/{file.fileno()}", path, src_dir_fd=file.fileno())
 
 
 def _nameless(folder: Path) -> BinaryIO | None:
     if hasattr(os, "O_TMPFILE") and os.path.isdir(_OPEN_FILES):
-        with suppress(OSError):  # network file systems have no such files
+        with suppress(OSError):  # Network file systems have no such files.
             return open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
     return None

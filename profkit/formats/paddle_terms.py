@@ -26,7 +26,7 @@ EVENT_TYPES = {
     "DygraphKernelLaunch": (Kind.PHASE, Role.NONE),
     "StaticKernelLaunch": (Kind.PHASE, Role.NONE),
 }
-"""In the order of their numbers."""
+"""The types are in the order of their numbers."""
 
 TYPE_NAMES = list(EVENT_TYPES)
 PROCESS_CPU, SYSTEM_CPU = "Process Cpu Utilization", "System Cpu Utilization"
@@ -44,7 +44,7 @@ def type_name(number: int) -> str:
 
 
 def meaning(event_type: str, name: str) -> tuple[Kind, Role]:
-    if event_type == "MluRuntime":  # 2.3 and 2.4 only
+    if event_type == "MluRuntime":  # Only Paddle 2.3 and 2.4 write this.
         return Kind.RUNTIME, Role.NONE
     kind, role = EVENT_TYPES.get(event_type, (Kind.INTERNAL, Role.NONE))
     return kind, Role.COLLECTIVE if kind == Kind.OPERATOR and _COLLECTIVE.search(name) else role

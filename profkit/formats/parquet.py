@@ -21,7 +21,7 @@ try:
 except ImportError:
     raise ProfkitError("Parquet needs pyarrow: install profkit with the extra [parquet]") from None
 
-_ROW_GROUP = 2**18
+_ROW_GROUP = 2**18  # Rows are written this many at a time, which bounds the memory.
 _TEXT, _INT = pa.dictionary(pa.int32(), pa.string()), pa.int64()
 _SCHEMA = pa.schema(
     {

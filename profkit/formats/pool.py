@@ -1,4 +1,4 @@
-"""An ordered parallel map over forked workers, with jobs and results in shared memory.
+"""An ordered parallel map over forked workers, with tasks and results in shared memory.
 
 multiprocessing sends both through pipes, which costs a fifth of the time of parsing a trace.
 """
@@ -15,13 +15,16 @@ from contextvars import ContextVar
 from itertools import chain, cycle, islice
 from typing import Generic, NoReturn, TypeVar
 
-Job = TypeVar("Job")
+Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-_MIN_JOBS = 4  # fewer are done before workers could start
-_MAX_WORKERS = 16  # one process feeds them, and cannot feed more
-_SLOTS = 3  # jobs in flight for each worker
-_SLOT_BYTES = 2**25  # only the pages that are touched take memory
+EVENTS_IN_A_TASK = 2**14
+"""Enough that handing a task over costs little, and few enough that it fits a slot."""
+
+_MIN_TASKS = 4  # Fewer tasks are done before workers could start.
+_MAX_WORKERS = 16  # One process feeds them all, and it cannot keep more of them busy.
+_SLOTS = 3  # A worker holds this many tasks, so that it never waits for its next one.
+_SLOT_BYTES = 2**25  # This is generous, since only the pages that are touched take memory.
 _DONE, _FAILED = b"d", b"f"
 
 KILLED: int = getattr(signal, "SIGKILL", signal.SIGTERM)
@@ -38,31 +41,31 @@ def cores() -> int:
 
 
 def ordered_map(
-    function: Callable[[Job], Result], jobs: Iterable[Job]
-) -> Generator[tuple[Job, Result], None, None]:
-    """Yield each job with its result, in order. `function` must have no side effects.
+    function: Callable[[Task], Result], tasks: Iterable[Task]
+) -> Generator[tuple[Task, Result], None, None]:
+    """Yield each task with its result, in order. `function` must have no side effects.
 
     Whatever a worker fails at is done again in this process, so errors are raised from here.
     """
-    jobs = iter(jobs)
-    first = list(islice(jobs, _MIN_JOBS))
+    tasks = iter(tasks)
+    first = list(islice(tasks, _MIN_TASKS))
     count = min(cores(), allowance.get(), _MAX_WORKERS)
-    if len(first) < _MIN_JOBS or not hasattr(os, "fork"):
+    if len(first) < _MIN_TASKS or not hasattr(os, "fork"):
         count = 1
-    workers: list[_Worker[Job, Result]] = []
+    workers: list[_Worker[Task, Result]] = []
     try:
         while count > 1 and len(workers) < count:
             try:
                 workers.append(_Worker(function, workers))
-            except OSError:  # a limit on processes or memory: go on with those there are
+            except OSError:  # A limit on processes or memory was met, so use the workers there are.
                 break
         if not workers:
-            yield from ((job, function(job)) for job in chain(first, jobs))
+            yield from ((task, function(task)) for task in chain(first, tasks))
             return
-        waiting: deque[_Worker[Job, Result]] = deque()
-        for job, worker in zip(chain(first, jobs), cycle(workers)):
+        waiting: deque[_Worker[Task, Result]] = deque()
+        for task, worker in zip(chain(first, tasks), cycle(workers)):
             done = waiting.popleft().collect() if len(waiting) == len(workers) * _SLOTS else None
-            worker.submit(job)
+            worker.submit(task)
             waiting.append(worker)
             if done:
                 yield done
@@ -72,14 +75,14 @@ def ordered_map(
             worker.stop()
 
 
-class _Worker(Generic[Job, Result]):
+class _Worker(Generic[Task, Result]):
     def __init__(
-        self, function: Callable[[Job], Result], others: list["_Worker[Job, Result]"]
+        self, function: Callable[[Task], Result], others: list["_Worker[Task, Result]"]
     ) -> None:
         self._function = function
         self._slots = [mmap.mmap(-1, _SLOT_BYTES) for _ in range(_SLOTS)]
         self._turns = cycle(range(_SLOTS))
-        self._pending: deque[tuple[Job, int | None]] = deque()
+        self._pending: deque[tuple[Task, int | None]] = deque()
         orders, self._orders = os.pipe()
         self._answers, answers = os.pipe()
         with warnings.catch_warnings():
@@ -93,7 +96,7 @@ class _Worker(Generic[Job, Result]):
 
     def _serve(self, orders: int, answers: int, inherited: list[int]) -> NoReturn:
         try:
-            for descriptor in inherited:  # or the parent's death would not end the pipe
+            for descriptor in inherited:  # Otherwise the parent's death would not end the pipe.
                 os.close(descriptor)
             gc.disable()
             while order := os.read(orders, 1):
@@ -106,21 +109,22 @@ class _Worker(Generic[Job, Result]):
         finally:
             os._exit(0)
 
-    def submit(self, job: Job) -> None:
+    def submit(self, task: Task) -> None:
         turn = next(self._turns)
         try:
-            _store(job, self._slots[turn])
+            _store(task, self._slots[turn])
             os.write(self._orders, bytes([turn]))
-        except (ValueError, BrokenPipeError):  # too large for a slot, or the worker was killed
-            self._pending.append((job, None))
+        # It is too large for a slot, or the worker was killed.
+        except (ValueError, BrokenPipeError):
+            self._pending.append((task, None))
         else:
-            self._pending.append((job, turn))
+            self._pending.append((task, turn))
 
-    def collect(self) -> tuple[Job, Result]:
-        job, turn = self._pending.popleft()
+    def collect(self) -> tuple[Task, Result]:
+        task, turn = self._pending.popleft()
         if turn is not None and os.read(self._answers, 1) == _DONE:
-            return job, pickle.loads(self._slots[turn])
-        return job, self._function(job)
+            return task, pickle.loads(self._slots[turn])
+        return task, self._function(task)
 
     def stop(self) -> None:
         os.kill(self._pid, KILLED)

@@ -16,9 +16,11 @@ from profkit.formats.folders import Failure
 
 Result = TypeVar("Result")
 
-_PROCESS_BYTES = 2**27
-_EXPANSION = 20  # of a compressed trace
-_FREE_SHARE = 0.8
+_PROCESS_BYTES = 2**27  # Python and NumPy take this much before a trace is read.
+_EXPANSION = 20  # A compressed trace typically unpacks to this many times its size.
+_PROTOBUF_EXPANSION = 6  # Parsed protobuf takes about this many times the size of its file.
+_ASSUMED_FREE_BYTES = 2**33  # A small laptop has this much. It counts if the system does not say.
+_FREE_SHARE = 0.8  # The rest is left to other programs, and for guesses that were too low.
 _CGROUP_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
 
 
@@ -31,7 +33,7 @@ class _Running(NamedTuple):
 def free_memory() -> int:
     """What the machine has to spare, or a container's limit if that is less."""
     amounts = []
-    with suppress(AttributeError):  # Windows has none
+    with suppress(AttributeError):  # Windows has no sysconf.
         amounts.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     with suppress(OSError, IndexError):
         amounts.append(
@@ -40,7 +42,7 @@ def free_memory() -> int:
     for name in _CGROUP_LIMITS:
         with suppress(OSError, ValueError):
             amounts.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min(amounts, default=2**33)
+    return min(amounts, default=_ASSUMED_FREE_BYTES)
 
 
 def memory_needed(path: str) -> int:
@@ -48,7 +50,9 @@ def memory_needed(path: str) -> int:
     if not os.path.isfile(path):
         return _PROCESS_BYTES
     packed = path.endswith(tuple(codec.suffix for codec in CODECS))
-    factor = (_EXPANSION if packed else 1) * (6 if ".pb" in os.path.basename(path) else 1)
+    factor = (_EXPANSION if packed else 1) * (
+        _PROTOBUF_EXPANSION if ".pb" in os.path.basename(path) else 1
+    )
     return _PROCESS_BYTES + os.path.getsize(path) * factor
 
 
@@ -116,8 +120,8 @@ def _signals_held() -> Iterator[None]:
 def _serve(
     function: Callable[[str], object], path: str, cores: int, answer: Connection, reply: Connection
 ) -> None:
-    answer.close()  # or the parent's death would not end the pipe
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is the parent's to report
+    answer.close()  # Otherwise the parent's death would not end the pipe.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # The parent reports Ctrl-C.
     _mask("SIG_UNBLOCK")
     pool.allowance.set(cores)
     with suppress(BrokenPipeError):

@@ -39,7 +39,7 @@ def _table(parent: dict[str, Any], key: str) -> dict[str, Any]:
 
 
 def _gates(table: dict[str, Any]) -> Gates:
-    if unknown := table.keys() - _KEYS:  # a misspelt gate must not pass in silence
+    if unknown := table.keys() - _KEYS:  # A misspelt gate must not pass in silence.
         raise ValueError(f"no setting is called {min(unknown)!r}: use {', '.join(_KEYS)}")
     time, memory = table.get("fail-above"), table.get("fail-above-memory")
     budgets: list[Budget] = []

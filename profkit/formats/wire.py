@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from profkit.errors import ProfkitError
+from profkit.formats.inputs import BLOCK_BYTES
 
 VARINT, LENGTH = 0, 2
-_FIXED_SIZES = {1: 8, 5: 4}
-_BLOCK = 2**24
-MAX_EMPTY_FIELDS = 1000  # a real file has two or three
+_FIXED_SIZES = {1: 8, 5: 4}  # These are the bytes of each wire type that has a fixed size.
+MAX_MESSAGE_BYTES = 2**31 - 1  # The protobuf libraries parse no larger message.
+MAX_EMPTY_FIELDS = 1000  # A real file has two or three, and endless ones would take for ever.
 MESSAGE_COST = 64
 """Setting up for a thread or a plane takes at least as long as reading this many events."""
 
@@ -66,7 +67,7 @@ def fields(stream: Readable) -> Iterator[tuple[int, int, int]]:
 
 def _blocks(stream: Readable, size: int) -> Iterator[bytes]:
     while size:
-        if not (block := stream.read(min(size, _BLOCK))):
+        if not (block := stream.read(min(size, BLOCK_BYTES))):
             raise ProfkitError(CUT_SHORT)
         size -= len(block)
         yield block

@@ -17,8 +17,6 @@ from profkit.model.units import counted
 from profkit.render import cells, choose
 from profkit.render.terminal import Terminal
 
-_NAME_WIDTH = 80  # A longer name would push the numbers out of a notebook's cell.
-
 
 class Table:
     """Rows and columns under the keys that `--format json` has. Not measured is None."""
@@ -150,7 +148,7 @@ def _html_cells(table: model.Table, key: str) -> list[str]:
     values = cells.cells(table, key)
     if not cells.is_text(table, key):
         return [f'<td style="white-space:nowrap">{escape(value)}</td>' for value in values]
-    short = values if key in cells.PROSE_KEYS else shorten(values, _NAME_WIDTH)
+    short = values if key in cells.PROSE_KEYS else shorten(values, cells.NAME_WIDTH)
     is_tree = isinstance(table, model.TreeTable) and key == "name"
     depths = table["depth"] if is_tree else [0] * len(values)
     return [

@@ -16,6 +16,9 @@ INT_MIN, INT_MAX = -(2**63), 2**63 - 1
 MISSING = INT_MIN
 """Stands for "not measured" in an int64 column."""
 
+CACHE_SIZE = 2**14
+"""A cache of this many entries holds the distinct names or details of nearly any trace."""
+
 
 class Interner(dict[Key, int]):
     """Numbers values in order of first sight. `list(interner)` turns numbers back into values."""
@@ -89,7 +92,8 @@ def sorted_by_group(group: Ints, value: Ints) -> Ints:
 
 def stable_order(key: Ints) -> Ints:
     """The stable order of small numbers. NumPy sorts 16-bit keys by radix, in linear time."""
-    narrow = len(key) and key.min() >= -(2**15) and key.max() < 2**15
+    limits = np.iinfo(np.int16)
+    narrow = len(key) and key.min() >= limits.min and key.max() <= limits.max
     return np.argsort(key.astype(np.int16) if narrow else key, kind="stable")
 
 

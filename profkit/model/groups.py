@@ -15,6 +15,7 @@ from profkit.model.arrays import (
 )
 
 PERCENTILES = (50, 90, 99)
+_FEW_KEYS = 2**16  # Counting this many possible keys is always quicker than sorting the rows.
 
 
 class Groups:
@@ -24,7 +25,7 @@ class Groups:
         key = keys[0]
         for further in keys[1:]:
             key = pack(key, further)
-        if len(key) and key.min() >= 0 and key.max() < max(len(key), 2**16):
+        if len(key) and key.min() >= 0 and key.max() < max(len(key), _FEW_KEYS):
             self.of_row: Ints = (np.cumsum(np.bincount(key) > 0, dtype=np.int32) - 1)[key]
         else:
             self.of_row = np.unique(key, return_inverse=True)[1]
@@ -56,13 +57,14 @@ class Groups:
         return ratio(*sums)
 
     def spread(self, prefix: str, values: Ints, known: Mask | None = None) -> dict[str, Array]:
-        """The mean, extremes and percentiles of each group's known times. None is negative."""
+        """The mean, extremes and percentiles of each group's known times, none of them negative."""
         group = self.of_row
         if known is not None and not known.all():
             group, values = group[known], values[known]
         sizes = np.bincount(group, minlength=len(self))
         last, kept = np.maximum(sizes - 1, 0), sizes
-        if 2 * np.count_nonzero(values) < len(values):  # most operators launch nothing
+        # Most operators launch nothing, so their zeros are not sorted.
+        if 2 * np.count_nonzero(values) < len(values):
             group, values = group[values > 0], values[values > 0]
             kept = np.bincount(group, minlength=len(self))
         ordered, zeros = append(sorted_by_group(group, values), 0), sizes - kept

@@ -41,7 +41,7 @@ def merge(spans: Intervals) -> Intervals:
 
 
 def join(*spans: Intervals) -> Intervals:
-    """One after the other, not merged."""
+    """All the intervals in one list, without merging them."""
     return Intervals(*(np.concatenate(column) for column in zip(*spans, strict=True)))
 
 

@@ -20,8 +20,8 @@ class Limit(NamedTuple):
 
 
 class Budget(NamedTuple):
-    measure: str  # step, peak-memory, idle, calls or time
-    name: str  # of an operator, range or kernel, or of a place in memory; else empty
+    measure: str  # This is step, peak-memory, idle, calls or time.
+    name: str  # This names an operator, range, kernel or place in memory, or is empty.
     limit: Limit
 
     @property
@@ -78,4 +78,4 @@ def budget(label: str, text: str) -> Budget:
             return Budget(measure, name, time_limit(text))
         case "calls", True:
             return Budget(measure, name, Limit(text, _number(text)))
-    raise ValueError(f"{label or text!r} is no budget: write {BUDGET_FORMS}")
+    raise ValueError(f"{label or text!r} is not a budget: write {BUDGET_FORMS}")

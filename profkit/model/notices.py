@@ -13,6 +13,18 @@ INCOMPLETE = (
 )
 """The codes that say that a trace holds less than was recorded."""
 
+QUOTED_CHARACTERS = 200
+"""A message quotes this much of what another program said, which is about two lines."""
+
+EXCERPT_CHARACTERS = 60
+"""This much of a name or of damaged text is enough to search the file for it."""
+
+
+def excerpt(text: str | bytes) -> str:
+    """The start of some text from a trace, in quotes, for a message."""
+    start = text[:EXCERPT_CHARACTERS]
+    return repr(start.decode(errors="replace") if isinstance(start, bytes) else start)
+
 
 class Notice(NamedTuple):
     code: str

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from profkit.model.arrays import Array, objects
+from profkit.model.arrays import CACHE_SIZE, Array, objects
 from profkit.model.kinds import Kind
 from profkit.model.notices import Notices
 from profkit.model.table import Report, Table
@@ -49,6 +49,7 @@ _HOSTS = (
     (tuple(f":{n}" for n in range(1, 10)), r"(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}(?=:\d)"),
 )
 _FRAMES = " < "
+_SHORTEST_HOST = 3  # A shorter name would match by chance inside the names of operators.
 
 
 def _named(hosts: Iterable[str]) -> str:
@@ -58,14 +59,14 @@ def _named(hosts: Iterable[str]) -> str:
     patterns = [
         rf"\b{name}\b" if name.isalpha() else rf"(?<![^\W_]){re.escape(name)}(?![^\W_])"
         for name in sorted(names, key=len, reverse=True)
-        if len(name) > 2 and name != "localhost"
+        if len(name) >= _SHORTEST_HOST and name != "localhost"
     ]
     return "|".join(patterns) or "(?!)"
 
 
 class _Rule(NamedTuple):
-    hints: tuple[str, ...]  # a match holds one of these, which are far quicker to look for
-    pattern: str  # compiled on first use, which most reports never come to
+    hints: tuple[str, ...]  # Every match holds one of these, and they are far quicker to look for.
+    pattern: str  # It is compiled on first use, which most reports never come to.
     replacement: str
 
 
@@ -90,7 +91,7 @@ def anonymous(text: str) -> str:
     return _FRAMES.join(map(_anonymous, text.split(_FRAMES)))
 
 
-@lru_cache(2**14)
+@lru_cache(CACHE_SIZE)
 def _anonymous(text: str) -> str:
     for hints, pattern, replacement in _rules():
         if any(map(text.__contains__, hints)):

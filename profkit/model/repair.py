@@ -4,15 +4,21 @@ import numpy as np
 
 from profkit.model.arrays import INT_MAX, lookup, sort_order
 from profkit.model.kinds import WORK_KINDS, Kind, Repair, Role
+from profkit.model.notices import excerpt
 from profkit.model.trace import Trace
 
 NO_END = INT_MAX
 """The end that a reader gives an event which was still running when recording stopped."""
 
+MAX_TIME_NS = 2**62
+"""The year 2116. No clock gives a later time, and the difference of two such times fits int64."""
+
+# A time of zero is lost, and not merely early, if all other times are much later. Device work
+# follows its launch within a second, but a host may do nothing for hours.
 _SECOND = 10**9
 _DAY = 86_400 * _SECOND
-# Dependent launch overlaps kernels on a stream by microseconds, and graph branches by less
-# than this. ROCm's false durations are seconds.
+# Kernels on one stream can truly overlap, through dependent launches or the branches of a graph,
+# but by less than this. The false durations that ROCm reports are seconds too long.
 _IMPOSSIBLE_OVERLAP_NS = 50_000_000
 
 
@@ -70,7 +76,9 @@ def close_open_slices(trace: Trace) -> None:
             table.end[is_open] = max(int(end.max(initial=last)) for end in ends)
         if len(rows := np.flatnonzero(table.repair == Repair.OPEN)):
             name = trace.names[table.name[rows[0]]]
-            message = f"a slice never ended and was closed where the trace stops, first {name!r}"
+            message = (
+                f"a slice never ended and was closed where the trace stops, first {excerpt(name)}"
+            )
             trace.warnings.add("open_slice", message, len(rows))
 
 
@@ -94,6 +102,6 @@ def trim_inflated_kernels(trace: Trace) -> None:
         name = trace.names[device.name[this[inflated][0]]]
         message = (
             "a kernel claims to run long after its successor on the stream: it was cut "
-            f"where the successor starts, first {name[:60]!r}"
+            f"where the successor starts, first {excerpt(name)}"
         )
         trace.warnings.add("inflated_kernel", message, inflated.sum())

@@ -17,20 +17,20 @@ Marks = Literal["marked", "inferred", "none"]
 """How the steps were found. With none, the whole trace is one step."""
 
 SEPARATOR = " > "
-"""Between the ranges of a path."""
+"""This stands between the ranges of a path."""
 
 UNTRACED = "(untraced)"
 """The step's own time, outside every event."""
 
 
 class Line(Struct, frozen=True):
-    """Calls on the same shapes and under the same ranges, that step after step makes alike."""
+    """Calls that every step makes alike: with the same shapes, and under the same ranges."""
 
     path: str
     shapes: str
     calls: Positive
     ns: Amount
-    cheapest_ns: Amount  # of one call
+    cheapest_ns: Amount  # This is the time of the cheapest call.
 
 
 class Work(Struct, frozen=True):
@@ -38,18 +38,20 @@ class Work(Struct, frozen=True):
 
     name: str
     kind: WorkKind
-    owner: str  # what launched it, for device work
-    path: str  # the ranges under which it spent the most time
-    background: bool  # on a thread that the step's own does not wait for
-    share: Annotated[float, Meta(ge=0, le=1)]  # of the steps, in which it ran
-    period: Amount  # it ran in every so many steps and no others, or 0
+    owner: str  # For device work, this is the operator that launched it.
+    path: str  # It spent the most time under these ranges.
+    background: bool  # It ran on a thread that the step's own thread does not wait for.
+    share: Annotated[float, Meta(ge=0, le=1)]  # It ran in this share of the steps.
+    # It ran once in this many steps and in no others. It is 0 if there is no pattern.
+    period: Amount
     calls: Amount
-    fewest: Amount  # calls in any step, but for the odd one
+    fewest: Amount  # This and `most` bound the calls in a step, leaving out a rare exception.
     most: Amount
     ns: Amount
-    low_ns: Amount  # the lower quartile
-    mean_ns: Amount  # over all steps
-    total_ns: Amount  # with all that is inside it, on the host or the device: the longer
+    low_ns: Amount  # This is the lower quartile.
+    mean_ns: Amount  # This is the mean over all steps, also those in which it did not run.
+    # This includes all that is inside it. It is the longer of host and device time.
+    total_ns: Amount
     lines: list[Line]
 
     @property
@@ -60,9 +62,9 @@ class Work(Struct, frozen=True):
 class Peak(Struct, frozen=True):
     """The most memory in use at one place."""
 
-    highest_bytes: Amount  # in the whole recording
-    typical_bytes: Amount  # in the median step
-    least_bytes: Amount  # in the step that needed the least
+    highest_bytes: Amount  # This is the peak of the whole recording.
+    typical_bytes: Amount  # This is the peak of the median step.
+    least_bytes: Amount  # This is the peak of the step that needed the least.
 
 
 class Run(Struct, frozen=True, omit_defaults=True):
@@ -70,17 +72,18 @@ class Run(Struct, frozen=True, omit_defaults=True):
     rank: int | None
     world_size: int | None
     devices: list[str]
-    options: list[str]  # of shapes, stacks and memory, those that were recorded
+    options: list[str]  # These are the ones of shapes, stacks and memory that were recorded.
     marks: Marks
     steps: Positive
-    skipped_steps: Amount  # warm-up, or partial
+    skipped_steps: Amount  # These were warm-up steps, or only partly recorded.
     step_ns: Amount
-    idle_ns: Amount | None  # of the devices, in a step
-    lost_pct: float  # of the launches, those whose device work is not in the trace
+    idle_ns: Amount | None  # The devices were idle for this long in a step.
+    lost_pct: float  # This share of the launches has no device work in the trace.
     peaks: dict[str, Peak]
     work: list[Work]
-    stopped_ns: Amount | None = None  # in collectives with no computing beside them, in a step
-    phase: str | None = None  # of a server's steps
+    # A step spent this long in collectives with no computing beside them.
+    stopped_ns: Amount | None = None
+    phase: str | None = None  # This is the phase of a server's steps.
     # Version 0.1 let a step hold work that was launched before the recording, and let a trace
     # with no steps hold the time to start and stop the profiler. Its baselines lack this key.
     own_work_only: bool = False

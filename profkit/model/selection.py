@@ -8,7 +8,7 @@ PHASE_NAMES = ("prefill", "decode", "mixed")
 
 
 class Selection(NamedTuple):
-    steps: Bounds | None = None  # step numbers, both included
-    window: Bounds | None = None  # nanoseconds from the trace's start
-    step_name: str | None = None  # the range that is one step
-    phase: str | None = None  # which of a server's steps are the typical ones
+    steps: Bounds | None = None  # These are step numbers, and both ends are included.
+    window: Bounds | None = None  # These are nanoseconds from the trace's start.
+    step_name: str | None = None  # Each range of this name is one step.
+    phase: str | None = None  # A server's steps of this phase are the typical ones.

@@ -13,6 +13,8 @@ from profkit.model.verdict import Verdict
 
 Row = dict[str, Any]
 
+_ROWS_AT_A_TIME = 10_000  # A long table becomes Python objects in parts, to save memory.
+
 
 def is_missing(values: Array) -> Mask:
     """Not measured is MISSING among integers, NaN among floats and None among objects."""
@@ -61,7 +63,7 @@ class Table:
     hidden: int = 0
     """How many rows `top` took away."""
     limit: int | None = 20
-    """How many rows people see unless they ask for more."""
+    """How many rows people see unless they ask for more. The default fits one screen."""
     bar: str | None = None
     """The column that a terminal also draws as bars."""
     trends: Sequence[Trend] = ()
@@ -87,8 +89,8 @@ class Table:
         return list(plain)
 
     def __iter__(self) -> Iterator[Row]:
-        for first in range(0, len(self), 10_000):
-            part = self._take(slice(first, first + 10_000))
+        for first in range(0, len(self), _ROWS_AT_A_TIME):
+            part = self._take(slice(first, first + _ROWS_AT_A_TIME))
             for values in zip(*(part[key] for key in self.columns), strict=True):
                 yield dict(zip(self.columns, values, strict=True))
 

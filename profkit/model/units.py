@@ -6,6 +6,7 @@ from decimal import Decimal
 TIME_UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
 SIZE_UNITS = {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40}
 
+_LARGEST = 2**61  # A larger amount means the same, and could overflow when a time is added to it.
 _NUMBER_AND_UNIT = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([a-zA-Zµμ]*)\s*")
 _TYPED_TIMES = TIME_UNITS | {"µs": 10**3, "\u03bcs": 10**3, "min": 60 * 10**9}
 _TYPED_SIZES = {unit.lower(): size for unit, size in SIZE_UNITS.items()} | {
@@ -37,7 +38,7 @@ def _parse(text: str, units: dict[str, int], example: str) -> int:
     found = _NUMBER_AND_UNIT.fullmatch(text.lower())
     if not found or (found[2] not in units and (found[2] or float(found[1]))):
         raise ValueError(f"{text!r} needs a number and a unit, as in {example}")
-    return min(round(Decimal(found[1]) * units.get(found[2], 0)), 2**61)
+    return min(round(Decimal(found[1]) * units.get(found[2], 0)), _LARGEST)
 
 
 def parse_time(text: str) -> int:

@@ -12,7 +12,7 @@ _HEIGHTS = "▁▂▃▄▅▆▇█"
 AS_ASCII = str.maketrans(
     dict(zip(_HEIGHTS + _EIGHTHS + "µ×…─→", "__.-=+*#" + "    ####" + "ux~->", strict=True))
 )
-"""For a terminal whose encoding has none of these."""
+"""Replacements for a terminal whose encoding lacks these characters."""
 
 
 def bars(values: Sequence[float | None], width: int) -> list[str]:

@@ -1,6 +1,7 @@
 """Headings and values as people read them."""
 
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,12 @@ PROSE_KEYS = ("evidence", "advice")
 """Columns of sentences, which are wrapped and never shortened."""
 READ_FROM_THE_START = ("shape", "stack", "launch")
 """Columns of long text that is cut at its end."""
+NAME_WIDTH = 100
+"""In Markdown or a notebook, a longer name would push the numbers out of view."""
+MAX_INDENT = 24
+"""In Markdown or on a page, a deeper indent would leave no room for the name."""
+LONGEST_TEXT = 4000
+"""Longer text is cut before anything else is done with it, which bounds the time and the size."""
 _CAPITALS = {"cpu": "CPU", "gpu": "GPU", "sm": "SM", "pct": "%", "gbps": "GB/s"}
 _NO_SEPARATORS = ("step", "id", "parent_id", "index", "rank")
 
@@ -54,7 +61,7 @@ def _plain(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.3g}"
+        return f"{value:,.0f}" if 1000 <= abs(value) < 10**sys.float_info.dig else f"{value:.3g}"
     return f"{value:,}" if isinstance(value, int) else printable(str(value))
 
 
@@ -74,7 +81,10 @@ def worth_showing(table: Table) -> list[str]:
 
 
 def in_reading_order(table: Table, keys: list[str]) -> list[str]:
-    """As in the table, but with all of a side's columns together and each share by its time."""
+    """Order the keys as the table does, but keep host and device columns apart.
+
+    Each share follows the time that it is a share of.
+    """
     order = list(dict.fromkeys([*table.shown[:1], *table.columns]))
 
     def place(key: str) -> tuple[int, int, bool]:
@@ -91,7 +101,7 @@ def in_reading_order(table: Table, keys: list[str]) -> list[str]:
 
 
 def for_people(table: Table, keys: list[str]) -> Table:
-    """Without the remainder rows that have nothing to say in these columns."""
+    """The table without the remainder rows that have nothing to say in these columns."""
     numbers = [table.columns[key] for key in keys if not is_text(table, key)]
     keep = np.ones(len(table), bool)
     for row in range(len(table) - table.remainders, len(table)):

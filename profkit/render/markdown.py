@@ -8,10 +8,6 @@ from profkit.model.table import Report, Table, TreeTable
 from profkit.model.units import counted
 from profkit.render import cells
 
-_NAME_WIDTH = 100
-_MAX_INDENT = 32
-_LONGEST = 4096
-
 
 def _prose(text: str) -> str:
     # A word joiner keeps `@name`, `#1` and addresses from becoming mentions and links.
@@ -60,8 +56,10 @@ def _column(table: Table, key: str, unit: str | None) -> list[str]:
         return [value.replace("<", "&lt;") for value in values]
     if key in cells.PROSE_KEYS:
         return list(map(_prose, values))
-    values = list(map(_code, shorten([value[:_LONGEST] for value in values], _NAME_WIDTH)))
+    values = list(
+        map(_code, shorten([value[: cells.LONGEST_TEXT] for value in values], cells.NAME_WIDTH))
+    )
     if isinstance(table, TreeTable) and key == "name":
-        indents = ("&emsp;" * min(depth, _MAX_INDENT) for depth in table["depth"])
+        indents = ("&emsp;" * min(depth, cells.MAX_INDENT) for depth in table["depth"])
         return [indent + value for indent, value in zip(indents, values, strict=True)]
     return values

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 
 from profkit.enrich.names import clip, shorten, width_of
 from profkit.model.table import Report, Table, TreeTable, Trend
@@ -10,13 +11,19 @@ from profkit.model.units import counted
 from profkit.render import cells
 from profkit.render.bars import bars, sparkline
 
-_GAP = 2
-_LEAST_NAME_WIDTH, _LEAST_TEXT_WIDTH = 26, 16
-_LONG_NAME, _LEAST_LONG_NAME_WIDTH = 72, 38  # C++ names, which need more to stay telling
-_BAR, _BAR_WIDTH, _KEYS_BEFORE_BAR = "", 8, 5
-_SPARKLINE_WIDTH = 40
-_MAX_UPRIGHT_ROWS = 2
-_MAX_INDENT = 12
+_BOLD, _DIM, _CYAN = 1, 2, 36
+_GAP = 2  # Two spaces keep columns apart, although their cells hold single spaces.
+_LEAST_WIDTH = 40  # A narrower terminal gets wrapped lines, since no table would fit it.
+# A column of text is left out before it gets narrower than this, because its cells could no longer
+# be told apart. A name needs more, and more again beside a bar, in a tree, or if it is from C++.
+_LEAST_TEXT_WIDTH, _LEAST_NAME_WIDTH, _WIDE_NAME_WIDTH, _CPP_NAME_WIDTH = 16, 26, 36, 38
+_SHORTEST_NAME = 4  # However deep the indent, some letters and an ellipsis remain.
+_LONG_NAME = 72  # A name that is longer than this is taken to be from C++.
+_BAR, _BAR_WIDTH = "", 8  # Eight characters show 64 lengths, and take no more room than a time.
+_KEYS_BEFORE_BAR = 5  # Where room is short, this many columns matter more than the bar.
+_SPARKLINE_WIDTH = 40  # With its label and its extent, it fits 80 columns.
+_MAX_UPRIGHT_ROWS = 2  # With more rows, the values of an upright table would be cut short.
+_MAX_INDENT = 12  # A deeper row shows its depth as a number, which leaves room for its name.
 
 
 @dataclass
@@ -24,8 +31,8 @@ class _Column:
     heading: str
     cells: list[str]
     is_text: bool
-    least: int  # the width that it cannot do without
-    most: int  # the width that shows everything
+    least: int  # It cannot do with less width than this.
+    most: int  # This width shows everything.
     width: int = 0
 
 
@@ -33,13 +40,13 @@ class Terminal:
     def __init__(
         self, width: int, unit: str | None = None, color: bool = False, all_rows: str = "--top 0"
     ) -> None:
-        self.width, self.unit, self.color = max(width, 40), unit, color
+        self.width, self.unit, self.color = max(width, _LEAST_WIDTH), unit, color
         self.all_rows = all_rows
 
     def lines(self, report: Report) -> Iterator[str]:
         blocks = [self._wrapped(report.headline) + self._trends(report.trends)]
         blocks += [list(self._table(table)) for table in report.tables if len(table) or table.notes]
-        blocks.append([self._styled(line, 2) for line in self._wrapped([report.hint])])
+        blocks.append([self._styled(line, _DIM) for line in self._wrapped([report.hint])])
         for position, block in enumerate(filter(None, blocks)):
             if position:
                 yield ""
@@ -53,21 +60,23 @@ class Terminal:
         return [line for text in paragraphs for line in wrapper.wrap(cells.printable(text))]
 
     def _trends(self, trends: Sequence[Trend]) -> list[str]:
-        labels = [clip(cells.printable(cells.label(trend.key)), 16) for trend in trends]
+        labels = [
+            clip(cells.printable(cells.label(trend.key)), _LEAST_TEXT_WIDTH) for trend in trends
+        ]
         margin = max(map(len, labels), default=0)
         lines = []
         for label, (key, values) in zip(labels, trends, strict=True):
             show = cells.formatter(key, None)
             extent = f"up to {show(values.max())}"
             width = min(self.width - margin - len(extent) - 2 * _GAP, _SPARKLINE_WIDTH)
-            line = self._styled(sparkline(values, max(width, 1)), 36)
+            line = self._styled(sparkline(values, max(width, 1)), _CYAN)
             lines.append((" " * _GAP).join([label.ljust(margin), line, extent]))
         return lines
 
     def _table(self, table: Table) -> Iterator[str]:
         table = table.top(table.limit)
         by = f" (by {cells.heading(table.sorted_by)})" if table.sorted_by and len(table) > 1 else ""
-        yield self._styled(cells.printable(table.title), 1) + self._styled(by, 2)
+        yield self._styled(cells.printable(table.title), _BOLD) + self._styled(by, _DIM)
         if table.upright and 0 < len(table) <= _MAX_UPRIGHT_ROWS:
             yield from self._upright(table)
         elif len(table):
@@ -78,7 +87,7 @@ class Terminal:
             if table.hidden
             else []
         )
-        yield from (self._styled(line, 2) for line in self._wrapped(hidden + table.notes))
+        yield from (self._styled(line, _DIM) for line in self._wrapped(hidden + table.notes))
 
     def _upright(self, table: Table) -> Iterator[str]:
         keys = cells.worth_showing(replace(table, shown=()))
@@ -112,8 +121,8 @@ class Terminal:
         headings = [textwrap.wrap(column.heading, column.width) for column in columns]
         height = max(map(len, headings), default=0)
         for line in zip(*([""] * (height - len(h)) + h for h in headings), strict=True):
-            yield self._styled(_row(columns, line), 1)
-        yield self._styled("─" * (sum(c.width + _GAP for c in columns) - _GAP), 2)
+            yield self._styled(_row(columns, line), _BOLD)
+        yield self._styled("─" * (sum(c.width + _GAP for c in columns) - _GAP), _DIM)
         paragraphs = [table[key] for key in prose]
         for row, line in enumerate(zip(*(column.cells for column in columns), strict=True)):
             yield _row(columns, line)
@@ -135,7 +144,7 @@ class Terminal:
             for column in cramped[:room]:
                 column.width, room = column.width + 1, room - 1
         if sum(max(len(c.heading) - c.width, 0) for c in chosen.values()) <= room:
-            for column in chosen.values():  # one line of headings reads best
+            for column in chosen.values():  # One line of headings reads best.
                 column.width = max(column.width, len(column.heading))
         return chosen
 
@@ -146,14 +155,14 @@ class Terminal:
         values = _indented(table, key, cells.cells(table, key, self.unit))
         most = max(map(width_of, [*values, *heading.split()]))
         # Headings get two lines at most.
-        most = next(w for w in range(most, most + 80) if len(textwrap.wrap(heading, w)) <= 2)
+        most = next(w for w in count(most) if len(textwrap.wrap(heading, w)) <= 2)
         is_main = is_first or key in ("name", *cells.READ_FROM_THE_START)
         least = _LEAST_NAME_WIDTH if is_main else _LEAST_TEXT_WIDTH
         if key == "name" and not any(cells.is_text(table, k) for k in table.shown[1:2]):
             if most > _LONG_NAME:
-                least = _LEAST_LONG_NAME_WIDTH
+                least = _CPP_NAME_WIDTH
             elif isinstance(table, TreeTable) or table.bar:
-                least += 10
+                least = _WIDE_NAME_WIDTH
         return _Column(heading, values, is_text, min(least, most) if is_text else most, most)
 
 
@@ -177,7 +186,7 @@ def _shortened(table: Table, key: str, width: int) -> list[str]:
     shown = list(values)
     for indent in set(indents):
         rows = [row for row, other in enumerate(indents) if other == indent]
-        names = shorten([values[row] for row in rows], max(width - len(indent), 4))
+        names = shorten([values[row] for row in rows], max(width - len(indent), _SHORTEST_NAME))
         for row, name in zip(rows, names, strict=True):
             shown[row] = indent + name
     return shown

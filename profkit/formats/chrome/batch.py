@@ -15,10 +15,11 @@ from profkit.model.arrays import INT_MAX, INT_MIN, Array, Ints
 Scalar = str | int | float | bool | None
 Args = TypeVar("Args")
 EMPTY = Raw(b"{}")
+_MAX_DIGITS = 20  # No 64-bit id has more, so a longer one stays text.
 
 
 class Label(NamedTuple):
-    """What many events share. Interpreting a label once stands for all of them."""
+    """The keys that many events have in common, which are interpreted once for all of them."""
 
     ph: Scalar
     cat: Scalar
@@ -31,10 +32,10 @@ class Label(NamedTuple):
 class Batch:
     labels: list[Label]
     label: Ints
-    ts: Ints  # nanoseconds from the header's base, or a mark from `times`
+    ts: Ints  # Nanoseconds from the header's base, or one of the marks in `times`.
     dur: Ints
     args: Sequence[Raw]
-    rest: Sequence[Raw] | None  # every other key, as an object; None where it is not needed
+    rest: Sequence[Raw] | None  # All other keys as a JSON object, or None if not needed.
 
     @classmethod
     def empty(cls) -> "Batch":
@@ -110,4 +111,6 @@ def track_id(value: Scalar) -> int | str:
         return int(value)
     text = text_of(value)
     digits = text.removeprefix("-")
-    return int(text) if digits.isascii() and digits.isdigit() and len(digits) <= 20 else text
+    return (
+        int(text) if digits.isascii() and digits.isdigit() and len(digits) <= _MAX_DIGITS else text
+    )

@@ -1,4 +1,4 @@
-"""Batches as compressed bytes: the side store's unit, and the .pb extension's."""
+"""Batches as compressed bytes, which wait for a writer or are stored in a .pb file."""
 
 from collections.abc import Iterator
 from importlib import import_module
@@ -20,9 +20,10 @@ from profkit.model.arrays import Ints
 
 _zstd = import_module(ZSTD)
 _EventChunk = schemas.message("profkit_extension", "EventChunk")
+# The header and the largest event fit in this, so a frame that unpacks to more is corrupt.
 _MAX_FRAME_BYTES = 2**30 + 2**26
-_MAX_FRAME_EVENTS = 2**21  # more than fit in the text that one chunk is made from
-_IN_MEMORY_BYTES = 2**25
+_MAX_FRAME_EVENTS = 2**21  # The text that one chunk is made from cannot hold more.
+_IN_MEMORY_BYTES = 2**25  # Small traces need no scratch file, and large ones no more memory.
 
 
 def compress(data: bytes) -> bytes:
@@ -33,7 +34,7 @@ def compress(data: bytes) -> bytes:
 
 
 def plain_size(frame: bytes) -> int:
-    """As the frame states it. Decompressing fails if that is not true."""
+    """The size that the frame claims to unpack to. Decompressing fails if that is not true."""
     try:
         size: int | None = _zstd.get_frame_info(frame).decompressed_size
     except _zstd.ZstdError as error:
@@ -95,12 +96,12 @@ def _times(chunk: Any) -> tuple[list[Label], Ints, Ints, Ints]:
 
 
 class Store:
-    """Packed batches in order. Past a few megabytes they go to a temporary file."""
+    """Packed batches in order. Once they are large, they go to a temporary file."""
 
     def __init__(self) -> None:
         self._file = SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         self._places: list[tuple[int, int]] = []
-        self._lock = Lock()  # two threads may save one trace at once
+        self._lock = Lock()  # Two threads may save one trace at once.
         finalize(self, self._file.close)
 
     def __len__(self) -> int:

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from profkit.enrich import build
-from profkit.errors import ProfkitError
+from profkit.errors import LATER_VERSION, ProfkitError
 from profkit.formats.chrome import times
 from profkit.formats.chrome.batch import Label, Scalar, read_objects, text_of, track_id
 from profkit.formats.chrome.dialects import shows_too_late
@@ -31,7 +31,7 @@ from profkit.model.events import Columns, CounterSamples, DeviceEvents, HostEven
 from profkit.model.kinds import DEVICE_KINDS, HOST_KINDS, Kind, Repair, among
 from profkit.model.notices import Notices
 from profkit.model.privacy import without_hosts
-from profkit.model.repair import NO_END
+from profkit.model.repair import MAX_TIME_NS, NO_END
 from profkit.model.trace import Stream, Thread, Trace
 
 if TYPE_CHECKING:
@@ -39,15 +39,17 @@ if TYPE_CHECKING:
 
 AnyColumns = TypeVar("AnyColumns", bound=Columns)
 
-MAX_EVENTS = 2**31 - 1
-_MAX_TIME_NS = 2**62  # the year 2116; differences of such times still fit in int64
+MAX_EVENTS = 2**31 - 1  # Rows refer to each other by 32-bit numbers.
+# Nothing is profiled for a year, so a longer time is an overflow.
 _MAX_DURATION_NS = 365 * 24 * 3600 * 10**9
+_MOST_BACKWARDS_NS = 10**9  # No clock steps back further, so such an end was never measured.
 _LEFT_OUT = -1
 
 
 class _Stated(msgspec.Struct):
     version: int = FORMAT_VERSION
-    children_first: bool | None = None  # a small part has too few events to tell by
+    # This is stated for a small part, which has too few events to tell from.
+    children_first: bool | None = None
 
 
 class Collector:
@@ -66,13 +68,13 @@ class Collector:
         self.named: set[Track | Scalar] = set()
         self.store: Store | None = None
         if keep == Keep.EVERYTHING:
-            from profkit.formats.chrome import chunks  # protobuf is slow to import
+            from profkit.formats.chrome import chunks  # Protobuf is slow to import.
 
             self.store = chunks.Store()
 
     def add(self, rows: Rows, frame: bytes | None) -> None:
         if self.count + rows.count > MAX_EVENTS:
-            raise ProfkitError(f"more than the limit of {MAX_EVENTS:,} events")
+            raise ProfkitError(f"the trace has more than the limit of {MAX_EVENTS:,} events")
         numbers = {
             "label": self.labels.numbers(rows.labels),
             "details": self.details.numbers(rows.details),
@@ -99,7 +101,7 @@ class Collector:
 
     def finish(self, header: Header, hosts: Sequence[str] = ()) -> Trace:
         if self.count and all(label.ph is None for label in self.labels):
-            raise ProfkitError("not a trace: nothing in the JSON list is a trace event")
+            raise ProfkitError("this is not a trace: nothing in the JSON list is a trace event")
         if shows_too_late(self.dialect, self.labels, self.names.processes.values()):
             message = (
                 "the events that name the producer are not at the start of the file, so its "
@@ -107,7 +109,7 @@ class Collector:
             )
             self.notices.add("reordered", message)
         trace = _Builder(self, header).build()
-        if self.store is not None:  # for a writer, which loses nothing
+        if self.store is not None:  # A writer will follow, and it loses nothing.
             return trace
         return without_hosts(trace, [*hosts, HeaderValues(header).get("host_name", str, "")])
 
@@ -118,7 +120,7 @@ class _LabelTable(NamedTuple):
     role: Ints
     name: Ints
     category: Ints
-    track: Ints  # a thread or a stream, as the kind says
+    track: Ints  # This is a thread or a stream, depending on the kind.
 
 
 class _Builder:
@@ -127,7 +129,7 @@ class _Builder:
         self.labels = list(found.labels)
         self.trace = Trace(warnings=found.notices)
         self.base: int = self.values.get(BASE_KEY, int, 0)
-        if abs(self.base) >= _MAX_TIME_NS:
+        if abs(self.base) >= MAX_TIME_NS:
             raise ProfkitError(f"{BASE_KEY} is not a time")
         self.thread_numbers = Interner[tuple[TrackId, TrackId]]()
         self.stream_numbers = Interner[tuple[TrackId, TrackId]]()
@@ -140,7 +142,7 @@ class _Builder:
         found, trace, dialect = self.found, self.trace, self.found.dialect
         stated = self.values.get("profkit", _Stated, _Stated())
         if stated.version > FORMAT_VERSION:
-            raise ProfkitError("written by a later profkit; upgrade to read it")
+            raise ProfkitError(LATER_VERSION)
         warnings = stated_warnings(self.header)
         events, memory, counters = (
             self._timed(pile.drain()) for pile in (found.events, found.memory, found.counters)
@@ -177,7 +179,7 @@ class _Builder:
     def _timed(self, columns: dict[str, Array]) -> dict[str, Array]:
         """Make times absolute, and leave out events whose time no clock could have given."""
         start = columns["start"]
-        wild = (start <= -_MAX_TIME_NS // 2 - self.base) | (start >= _MAX_TIME_NS - self.base)
+        wild = (start <= -MAX_TIME_NS // 2 - self.base) | (start >= MAX_TIME_NS - self.base)
         if wild.any():
             message = "an event with no usable ts or ph was left out"
             self.trace.warnings.add("event_without_time", message, wild.sum())
@@ -249,7 +251,9 @@ class _Builder:
         # A producer that has no end time writes none, or zero, or a number that has overflowed.
         is_open = (end <= times.NOT_A_TIME) | (end > _MAX_DURATION_NS)
         backwards = np.flatnonzero((end < 0) & ~is_open)
-        is_open[backwards] = end[backwards] <= -np.minimum(start[backwards] - self.base, 10**9)
+        is_open[backwards] = end[backwards] <= -np.minimum(
+            start[backwards] - self.base, _MOST_BACKWARDS_NS
+        )
         end += start
         end[is_open] = NO_END
         events["end"] = end
@@ -282,7 +286,7 @@ class _Builder:
         self.trace.warnings.add("unmatched_end", message, pairs.stray_ends)
 
     def _split(self, events: dict[str, Array], table: _LabelTable) -> Links:
-        """Deal the events out to the trace's tables, letting go of each column as it is done."""
+        """Sort the events into the trace's tables, and free each column once it is copied."""
         kind = table.kind[events["label"]]
         kinds = (HOST_KINDS, DEVICE_KINDS, (Kind.FRAME,), (Kind.TIMER,))
         masks: list[Mask] = [among(kind, wanted) for wanted in kinds]

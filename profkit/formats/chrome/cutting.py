@@ -12,6 +12,9 @@ from profkit.model.arrays import Ints, append, find, run_starts, sort_order
 from profkit.model.kinds import Repair
 from profkit.model.trace import Trace, Window
 
+# No slice starts two years before the window. Clipping to that keeps its end within int64.
+_LONGEST_LEAD_NS = 2**56
+
 
 def cut(trace: Trace, source: Source, window: Window) -> Iterator[Batch]:
     """The source's events that the cut trace still has, with its times, and others near them."""
@@ -32,7 +35,9 @@ def cut(trace: Trace, source: Source, window: Window) -> Iterator[Batch]:
         flags = [(one.ph == "X", one.ph == "M", is_launch_flow(one)) for one in batch.labels]
         is_slice, is_metadata, is_arrow = np.array(flags, bool)[batch.label].T
         has_time = (batch.ts > times.NOT_A_TIME) & ~is_metadata
-        until = batch.ts + np.where(is_slice, np.clip(batch.dur, 0, high - low + 2**56), 0)
+        until = batch.ts + np.where(
+            is_slice, np.clip(batch.dur, 0, high - low + _LONGEST_LEAD_NS), 0
+        )
         keep = has_time & (batch.ts < high) & ((batch.ts >= low) | (until > low))
         keep &= ~source.modelled[done : done + len(batch)] & ~is_arrow
         clipped = keep & is_slice & (batch.dur > times.NOT_A_TIME)
@@ -44,7 +49,8 @@ def cut(trace: Trace, source: Source, window: Window) -> Iterator[Batch]:
         keep[ours], batch.ts[ours] = True, start[here]
         timed = is_slice[ours] & (batch.dur[ours] != times.NOT_A_TIME)
         batch.dur[ours[timed]] = (end[here] - start[here])[timed]
-        batch.dur[untimed[_within(untimed, done, batch)] - done] = times.ABSENT  # it stays lost
+        # A lost time stays lost.
+        batch.dur[untimed[_within(untimed, done, batch)] - done] = times.ABSENT
         done += len(batch)
         yield batch.take(np.flatnonzero(keep | is_metadata))
 

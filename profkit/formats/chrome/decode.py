@@ -1,4 +1,4 @@
-"""A piece of a JSON event list to a Batch. Sound events take one library call."""
+"""Turn a piece of a JSON event list into a Batch. Undamaged events take one library call."""
 
 import re
 from collections.abc import Iterable
@@ -11,22 +11,24 @@ from msgspec import Raw
 
 from profkit.formats.chrome import originals, times
 from profkit.formats.chrome.batch import EMPTY, Batch, Label, Scalar
-from profkit.formats.chrome.document import EVENT_LIST, JOINED
+from profkit.formats.chrome.document import EVENT_LIST, JOINED, LONGEST_GAP
 from profkit.formats.chrome.mend import BORDER, EVENT_KEYS, EndedEarly, Unreadable, mend
 from profkit.formats.chrome.source import NPU_FLOW
 from profkit.model.arrays import Interner
-from profkit.model.notices import Notices
+from profkit.model.notices import EXCERPT_CHARACTERS, Notices, excerpt
 
 _GAP = re.compile(rb"[\s,]*+")
 _SEPARATORS = b", \t\r\n"
 _ANY_BORDER = re.compile(rb"\}[\s,]*+(?=\{)")
 _STRAY_BRACKET = re.compile(rb'[\s,\]]*+(?=\{\s*+"%s"\s*+:)' % EVENT_KEYS)
-_LOOK_AHEAD = 256
+_SMALLEST_WINDOW = 256  # This is about one event, so it is not worth splitting further.
 _NOT_CHANGED = Raw(b"")
-MAX_NOT_EVENTS = 1000  # in one piece, where they are also over a third of all
+# A piece is refused if more of its entries than this, and over a third of them, are not events.
+# Skipping them one at a time is slow, and such a file is hardly ever a trace.
+MAX_NOT_EVENTS = 1000
 _NOT_EVENTS = (
-    f"not a trace, or too damaged: more than the limit of {MAX_NOT_EVENTS:,} entries of the JSON "
-    "list, close together, are not trace events"
+    f"this is not a trace, or it is too damaged: more than the limit of {MAX_NOT_EVENTS:,} entries "
+    "in one part of the JSON list are not trace events"
 )
 
 
@@ -62,14 +64,17 @@ _ANY = msgspec.json.Decoder(Raw)
 
 class Decoded(NamedTuple):
     batch: Batch
-    used: int  # the text after this is an unfinished event, or follows the list
-    closed: bool  # the list's closing bracket was reached
+    used: int  # The text after this offset is an unfinished event, or follows the list.
+    closed: bool  # Whether the list's closing bracket was reached.
     notices: Notices
-    refusal: str  # why the file cannot be read, if the text really did start between two events
+    refusal: str  # Why the file cannot be read. It holds only if the text did start between events.
 
 
 def decode(text: bytes, *, bracketed: bool, keep_rest: bool, is_last: bool = False) -> Decoded:
-    """Decode text that starts between two events. Without `bracketed`, no commas part them."""
+    """Decode text that starts between two events.
+
+    Without `bracketed`, the events are not in a list and have no commas between them.
+    """
     piece = _Piece(text, bracketed)
     used, closed = piece.read(is_last)
     return Decoded(piece.batch(keep_rest), used, closed, piece.notices, piece.refusal)
@@ -79,7 +84,7 @@ class _Piece:
     def __init__(self, text: bytes, bracketed: bool) -> None:
         self.text, self.bracketed = text, bracketed
         self.events: list[_Event] = []
-        self.sound: list[bytes] = []  # the same events as valid JSON
+        self.sound: list[bytes] = []  # These are the same events as valid JSON.
         self.notices = Notices()
         self.skipped = self.without_phase = 0
         self.refusal = ""
@@ -87,7 +92,7 @@ class _Piece:
 
     def read(self, is_last: bool) -> tuple[int, bool]:
         text = self.text
-        tail = text[-256:]
+        tail = text[-LONGEST_GAP:]
         stop = len(text) - len(tail) + len(tail.rstrip(_SEPARATORS))
         at, window = 0, len(text)
         while True:
@@ -103,14 +108,14 @@ class _Piece:
                     at = self._skip(at, stray.end())
                     continue
                 # Only what follows tells whether a bracket ends the list.
-                return (at + 1, True) if is_last or at + _LOOK_AHEAD < len(text) else (at, False)
+                return (at + 1, True) if is_last or at + LONGEST_GAP < len(text) else (at, False)
             border = self._search(BORDER, at + window)
             near = border or self._search(_ANY_BORDER, at + window)
             end = near.start() + 1 if near else stop
             if self._take_sound(memoryview(text)[at:end]):
                 at, window = end, window * 2 + 1
-            elif window:  # close in on the damage, so that its neighbours stay on the fast path
-                window = min(window, end - at) // 4 if window > 256 else 0
+            elif window:  # Close in on the damage, so that its neighbours stay on the fast path.
+                window = min(window, end - at) // 4 if window > _SMALLEST_WINDOW else 0
             else:
                 try:
                     at = self._take_damaged(at, is_last or bool(border))
@@ -136,7 +141,7 @@ class _Piece:
         try:
             events = _LIST.decode(text) if self.bracketed else _ONE.decode_lines(text)
             if not text.isascii():
-                text.decode()  # the decoder checks only the strings that it keeps
+                text.decode()  # The decoder checks only the strings that it keeps.
         except (msgspec.DecodeError, UnicodeDecodeError):
             return False
         if without_phase := [event.ph for event in events].count(None):
@@ -165,8 +170,8 @@ class _Piece:
 
     def _skip(self, at: int, end: int) -> int:
         self.skipped += 1
-        shown = self.text[at : at + 48].decode(errors="replace")
-        self.notices.add("unreadable_event", f"skipped text that is no event, first {shown!r}")
+        shown = excerpt(self.text[at : at + EXCERPT_CHARACTERS])
+        self.notices.add("unreadable_event", f"skipped text that is not an event, first {shown}")
         return end
 
     def batch(self, keep_rest: bool) -> Batch:
@@ -188,7 +193,7 @@ class _Piece:
         return originals.restored(batch, stated) if stated else batch
 
     def _usual_keys(self, batch: Batch) -> list[Raw] | None:
-        """As `_other_keys` in a third of the time, if no event has a rare key or a bad time."""
+        """A quicker `_other_keys`, which gives None if an event has a rare key or a bad time."""
         if not self.bracketed or times.NOT_A_TIME in batch.ts or times.NOT_A_TIME in batch.dur:
             return None
         try:
@@ -213,7 +218,7 @@ _NEXT = re.compile(rb'\{\s*+"%s"\s*+:|\]\s*+(?:\}\s*+)?\Z' % EVENT_KEYS)
 
 
 def _stops_early(text: memoryview) -> bool:
-    """Whether a sound event is just unfinished, found without the slow parser."""
+    """Whether the text is a valid event that is only unfinished. This avoids the slow parser."""
     try:
         _ANY.decode(text)
     except msgspec.DecodeError as error:

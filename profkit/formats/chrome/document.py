@@ -11,22 +11,26 @@ from msgspec import Raw
 
 from profkit.errors import ProfkitError
 from profkit.formats.chrome.mend import BORDER, EVENT_KEYS, EndedEarly, Unreadable, mend
-from profkit.formats.inputs import Input
-from profkit.model.notices import Notices
+from profkit.formats.inputs import HEAD_BYTES, Input
+from profkit.model.notices import Notices, excerpt
 from profkit.model.units import counted
 
 Header = dict[str, Raw]
 """The top-level keys but for traceEvents, with their JSON text."""
 
-PIECE_BYTES = 2**21
+PIECE_BYTES = 2**21  # This makes enough pieces for every core, and each is worth handing over.
+# Text that has not ended an event by now is damaged, and would fill the memory.
 MAX_EVENT_BYTES = 2**26
+# The text around the events is parsed in one go, so it must fit in memory.
 MAX_HEADER_BYTES = 2**29
+LONGEST_GAP = 256  # Producers put far less white space than this between two tokens.
+_NEAR_THE_END = 2**13  # The last bytes of a block hold several events, so a cut is sought there.
 
 EVENT_LIST = re.compile(rb'"traceEvents"\s*+:\s*+\[')
 _BARE_EVENT = re.compile(rb'\{\s*+"%s"\s*+:.*?"ph"\s*+:|\{\s*+"ph"' % EVENT_KEYS, re.DOTALL)
 JOINED = "more JSON follows the trace; is it several files joined together?"
-_NO_EVENTS = "not a trace: the JSON has no traceEvents list"
-_TOO_LARGE = f"more than the limit of {MAX_HEADER_BYTES >> 20} MiB of JSON outside traceEvents"
+_NO_EVENTS = "this is not a trace: the JSON has no traceEvents list"
+_TOO_LARGE = f"the JSON outside traceEvents is over the limit of {MAX_HEADER_BYTES >> 20} MiB"
 
 
 class Document:
@@ -40,7 +44,7 @@ class Document:
         self.is_object, self.bracketed = False, True
         if text.startswith(b"["):
             text = text[1:]
-        elif _BARE_EVENT.match(text[: 2**16]) and not EVENT_LIST.search(text):
+        elif _BARE_EVENT.match(text[:HEAD_BYTES]) and not EVENT_LIST.search(text):
             self.bracketed = False
         else:
             self.is_object = True
@@ -50,7 +54,7 @@ class Document:
     def _read_header(self, first: bytes) -> bytes:
         text, searched = bytearray(first), 0
         while not (found := EVENT_LIST.search(text, searched)):
-            searched = max(len(text) - 256, 0)
+            searched = max(len(text) - LONGEST_GAP, 0)
             if not (block := next(self._blocks, b"")):
                 raise ProfkitError(_NO_EVENTS)
             if len(text) > MAX_HEADER_BYTES:
@@ -59,7 +63,9 @@ class Document:
         try:
             self.header = self._members(bytes(text[: found.end()]) + b"]}")
         except (EndedEarly, Unreadable):
-            raise ProfkitError("the JSON before traceEvents is unreadable, or wraps it") from None
+            raise ProfkitError(
+                "the JSON before traceEvents is unreadable, or traceEvents is not a top-level key"
+            ) from None
         self.header.pop("traceEvents", None)
         return bytes(text[found.end() :])
 
@@ -67,7 +73,9 @@ class Document:
         """The text from the first event on, cut where events seem to meet."""
         carried = b""
         for block in chain([self._first], self._blocks):
-            border = BORDER.search(block, max(len(block) - 2**13, 0)) or BORDER.search(block)
+            border = BORDER.search(block, max(len(block) - _NEAR_THE_END, 0)) or BORDER.search(
+                block
+            )
             cut = border.end() if border else len(block)
             yield b"".join((carried, memoryview(block)[:cut]))
             carried = block[cut:]
@@ -98,9 +106,8 @@ class Document:
         if text := text.strip():
             events = text.count(b'"ph"')
             held = f", which hold {counted(events, 'event')}" * bool(events)
-            shown = text[:48].decode(errors="replace")
             message = f"could not read {counted(len(text), 'byte')} outside the event list{held}"
-            self._notices.add(code, f"{message}, from {shown!r}")
+            self._notices.add(code, f"{message}, from {excerpt(text)}")
 
     def _members(self, text: bytes) -> Header:
         try:
@@ -114,6 +121,6 @@ class Document:
 def _utf8_blocks(source: Input) -> Iterator[bytes]:
     blocks = iter(lambda: source.read(PIECE_BYTES), b"")
     encoding = json.detect_encoding(source.head)
-    if encoding.startswith("utf-8"):  # as it is: bad bytes are mended and counted later
+    if encoding.startswith("utf-8"):  # It is passed on as it is, and bad bytes are mended later.
         return chain([next(blocks).removeprefix(codecs.BOM_UTF8)], blocks)
     return (text.encode() for text in codecs.iterdecode(blocks, encoding, "replace"))

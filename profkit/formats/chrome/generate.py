@@ -12,13 +12,13 @@ from profkit.formats.chrome.dialects.base import MEMORY_COLUMNS
 from profkit.formats.chrome.dialects.native import DEVICE_PID, category
 from profkit.formats.chrome.source import Track
 from profkit.formats.chrome.times import ABSENT
+from profkit.formats.pool import EVENTS_IN_A_TASK
 from profkit.model.arrays import Interner, Ints
 from profkit.model.events import Slices
 from profkit.model.kinds import WORK_KINDS, Kind, Repair, Role
 from profkit.model.trace import Trace
 
-_BATCH_EVENTS = 2**14
-_FIRST_FLOW_ID = 2**40  # above correlation ids, which a producer's own flows use
+_FIRST_FLOW_ID = 2**40  # This is above the correlation ids, which a producer's own flows use.
 
 
 def all_events(trace: Trace) -> Iterator[Batch]:
@@ -70,7 +70,7 @@ def arrows(
     *,
     but_first: bool = False,
 ) -> Iterator[Batch]:
-    """A flow from each launch to its device work, or to all `but_first` of it."""
+    """A flow from each launch to each of its device events. `but_first` leaves out the first."""
     host, device = trace.host, trace.device
     work = np.flatnonzero((device.launch >= 0) & device.is_a(*WORK_KINDS))
     if but_first:
@@ -88,7 +88,9 @@ def arrows(
 
 
 def _in_batches(rows: Ints) -> Iterator[Ints]:
-    return (rows[first : first + _BATCH_EVENTS] for first in range(0, len(rows), _BATCH_EVENTS))
+    return (
+        rows[first : first + EVENTS_IN_A_TASK] for first in range(0, len(rows), EVENTS_IN_A_TASK)
+    )
 
 
 def _encoded(objects: Iterable[dict[str, Any]]) -> list[Raw]:
@@ -150,7 +152,7 @@ def _memory(trace: Trace, threads: Sequence[Track]) -> Iterator[Batch]:
         args = [{"place": p, "change": change} for p, change in zip(places, changes, strict=True)]
         for key in (key for key in MEMORY_COLUMNS if key not in ("change", "role")):
             for one, value in zip(args, getattr(part, key).tolist(), strict=True):
-                if value != -1:  # as text, an address survives tools that read numbers as doubles
+                if value != -1:  # As text, an address survives tools that read numbers as doubles.
                     one[key] = hex(value % 2**64) if key == "address" else value
         yield _batch(label_of, (part.role, part.thread), part.start, _encoded(args))
 

@@ -4,9 +4,9 @@ import json
 import re
 
 from profkit.errors import ProfkitError
-from profkit.model.notices import Notices
+from profkit.model.notices import Notices, excerpt
 
-MAX_NESTING = 500
+MAX_NESTING = 500  # Real events nest a few levels, and parsers that recurse fail at about 1,000.
 TOO_DEEP = f"the JSON nests deeper than the limit of {MAX_NESTING} levels"
 EVENT_KEYS = rb"(?:ph|name|cat|pid|tid|ts|dur|args|id|id2|s|bp|cname|tts|tdur|bind_id|scope|sf)"
 BORDER = re.compile(rb'\}[\s,]*+(?=\{\s*+"%s"\s*+:)' % EVENT_KEYS)
@@ -42,8 +42,8 @@ _AFTER_ITEM = re.compile(rb'\s*+,[\s,]*+(?:["{\[\d-]|true|false|null)|%s|%s' % (
 _AFTER_EVENT_MEMBER = re.compile(
     rb'\s*+,\s*+"(%s)"\s*+:|[\s,]*+\}[\s,]*+(?:[\]{]|\Z)|%s' % (EVENT_KEYS, _END)
 )
-_LOOK_AHEAD = 4096
-_MAX_TOKENS = 2**21  # of one value; this many take seconds
+_LOOK_AHEAD = 4096  # The end of a damaged string is sought only this far, to keep mending quick.
+_MAX_TOKENS = 2**21  # Mending one value of more tokens would take many seconds.
 
 
 class EndedEarly(Exception):
@@ -59,8 +59,8 @@ def mend(text: bytes, start: int, notices: Notices, *, is_event: bool) -> tuple[
     mender = _Mender(text, start, is_event)
     mended = mender.value()
     for code, example in mender.faults.items():
-        shown = example.decode(errors="replace").strip()[:48]
-        notices.add(code, f"mended invalid JSON: {_FAULTS[code]}, first at {shown!r}")
+        shown = excerpt(example.strip())
+        notices.add(code, f"mended invalid JSON: {_FAULTS[code]}, first at {shown}")
     return mended, mender.at
 
 
@@ -68,7 +68,8 @@ class _Mender:
     def __init__(self, text: bytes, start: int, is_event: bool) -> None:
         self.text, self.at, self.is_event = text, start, is_event
         self.out: list[bytes] = []
-        self.open: list[set[bytes] | None] = []  # an object's keys so far; None for a list
+        # Each open object has its keys so far here, and each open list has None.
+        self.open: list[set[bytes] | None] = []
         self.key = b""
         self.faults: dict[str, bytes] = {}
 
@@ -140,7 +141,7 @@ class _Mender:
             if self._peek() != b":":
                 raise Unreadable
             self.at += 1
-            if self.key == b'"ts"' and b"ts" in keys:  # two events have run together
+            if self.key == b'"ts"' and b"ts" in keys:  # Two events have run together.
                 raise Unreadable
             keys.add(self.key[1:-1])
             self.out += [self.key, b":"]
@@ -156,12 +157,16 @@ class _Mender:
         else:
             self.at = self._real_end(first, follower)
             body = self.text[first : self.at]
-            if BORDER.search(body) and _EVENT_TIME.search(body):  # its end was lost
+            if BORDER.search(body) and _EVENT_TIME.search(body):  # The string's end was lost.
                 raise Unreadable
         return self._requoted(self.text[first : self.at - 1])
 
     def _real_end(self, first: int, follower: re.Pattern[bytes]) -> int:
-        """After the first quote that JSON can go on from, preferring one with the rest paired."""
+        """Find the end of a string that holds unescaped quotes.
+
+        It is the first quote after which valid JSON follows. One that leaves an even number of
+        quotes inside the string is preferred.
+        """
         known_keys = self.is_event and len(self.open) == 1 and follower is _AFTER_MEMBER
         unpaired = 0
         for inner, quote in enumerate(_QUOTE.finditer(self.text, first)):
@@ -188,7 +193,7 @@ class _Mender:
         if _WELL_ESCAPED.fullmatch(body):
             escaped = re.sub(r'(\\.)|"', lambda found: found[1] or '\\"', text)
             meant = json.loads(f'"{escaped}"', strict=False)
-        else:  # one bad escape shows that none was meant, as in D:\work\net.py
+        else:  # One bad escape shows that none was meant, as in D:\work\net.py.
             self._fault("unescaped_backslash", body)
             meant = text
         whole = re.sub("[\ud800-\udfff]", "\ufffd", meant)

@@ -24,7 +24,7 @@ from profkit.model.notices import Notices
 from profkit.model.trace import Trace
 
 ID_STRIDE = 10**13
-"""A rank's ids grow by its number times this, which no id of a producer's reaches."""
+"""Each id is increased by this times its rank. No producer's own ids are as large."""
 
 # These tie a launch to its kernel or an event to its parent, so they must differ between ranks.
 _LINK = (
@@ -32,13 +32,13 @@ _LINK = (
 )
 _LINKS = re.compile(_LINK % b"")
 _NATIVE_LINKS = re.compile(_LINK % b"|node|parent|waits_on_correlation")
-_OTHER = object()  # stands for the pids that hold no event of the model's and have no name
+_OTHER = object()  # This stands for every pid that has no name and no event in the model.
 
 
 class Placed(NamedTuple):
     rank: int
     trace: Trace
-    offset: int  # added to its times
+    offset: int  # This is added to the rank's times.
 
 
 def write(ranks: Iterable[Placed], offsets: dict[int, int], start: int, file: BinaryIO) -> None:
@@ -56,14 +56,15 @@ def write(ranks: Iterable[Placed], offsets: dict[int, int], start: int, file: Bi
         for text in _events(placed, pids, base):
             file.writelines((separator, text))
             separator = b",\n"
-        del placed  # before the next is read
+        del placed  # Free its memory before the next rank is read.
     file.write(b"\n]}\n")
 
 
 def _events(placed: Placed, free_pids: Iterator[int], base: int) -> Iterator[bytes]:
     trace = placed.trace
     if isinstance(trace.source, Source) and not trace.source.exact_times:
-        trace = replace(trace, source=None)  # its args repeat its times, which are about to move
+        # The original args repeat the times, which are about to change.
+        trace = replace(trace, source=None)
     _, own_base, frames = events_of(trace)
     names = {pid: f"rank {placed.rank}: {name}" for pid, name in _process_names(trace).items()}
     mover = _Mover(
@@ -83,7 +84,7 @@ def _events(placed: Placed, free_pids: Iterator[int], base: int) -> Iterator[byt
 
 
 def _process_names(trace: Trace) -> dict[object, str]:
-    """By pid as the events spell it, in the order in which a viewer should list them."""
+    """The name of each pid as the events spell it, in the order for a viewer to list them."""
     source = trace.source if isinstance(trace.source, Source) else None
     names: dict[object, str] = {}
     for position, thread in enumerate(trace.threads):
@@ -169,6 +170,7 @@ class _Mover(NamedTuple):
         if isinstance(value, int):
             return value + self.rank * ID_STRIDE
         try:
-            return hex(int(str(value), 16) + self.rank * ID_STRIDE)  # as viewers read text
+            # Viewers read a text id as hexadecimal.
+            return hex(int(str(value), 16) + self.rank * ID_STRIDE)
         except ValueError:
             return f"rank {self.rank}: {value}"

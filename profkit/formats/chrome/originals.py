@@ -1,4 +1,4 @@
-"""The key with which an event that was changed for viewers keeps what it was."""
+"""An event that is changed for viewers keeps its original values under a key of its own."""
 
 from dataclasses import replace
 from typing import Annotated
@@ -17,7 +17,8 @@ _Nanos = Annotated[int, msgspec.Meta(gt=NOT_A_TIME, le=INT_MAX)]
 
 
 class _Original(msgspec.Struct, forbid_unknown_fields=True):
-    moved_ns: _Nanos | UnsetType = UNSET  # not the old ts itself, which counts from another base
+    # The old ts itself is not stored, since it counts from another base.
+    moved_ns: _Nanos | UnsetType = UNSET
     dur_ns: _Nanos | UnsetType | None = UNSET
     tid: Scalar | UnsetType = UNSET
 
@@ -27,7 +28,7 @@ _MEMBERS = msgspec.json.Decoder(dict[str, Raw])
 
 
 def changed(batch: Batch, rows: Ints, ts: Ints, dur: Ints, lane: Ints) -> Batch:
-    """With these times at `rows`, and on further rows of their track where `lane` is above 0."""
+    """Give the events at `rows` these times. A `lane` above 0 moves one to an extra row."""
     if not len(rows):
         return batch
     rest, tids = list(batch.rest or ()), {}
@@ -50,7 +51,7 @@ def restored(batch: Batch, stated: dict[int, Raw]) -> Batch:
     for row, text in stated.items():
         try:
             original = _ORIGINAL.decode(text)
-        except msgspec.ValidationError:  # someone else's key of the same name
+        except msgspec.ValidationError:  # Another program has used a key of the same name.
             continue
         if original.moved_ns is not UNSET and batch.ts[row] > NOT_A_TIME:
             batch.ts[row] = min(max(int(batch.ts[row]) - original.moved_ns, NOT_A_TIME), INT_MAX)

@@ -1,4 +1,4 @@
-"""Pair begin and end events. A stack is sequential by nature."""
+"""Pair begin and end events. This needs a stack, so it cannot be done on whole columns."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -11,10 +11,10 @@ from profkit.model.arrays import Ints, Mask, run_starts, runs, sort_order, stabl
 
 
 class Pairs(NamedTuple):
-    """For each event, if it is a begin: -1 where there is no such end."""
+    """The end that belongs to each begin event, or -1 where there is none."""
 
-    end: Ints  # its own end event
-    outer_end: Ints  # without one, the end of the nearest slice around it
+    end: Ints  # This is its own end event.
+    outer_end: Ints  # If it has none, this is the end of the nearest slice around it.
     stray_ends: int
 
 
@@ -44,7 +44,7 @@ def _pair_track(
     name: list[int],
     stretch: list[int],
 ) -> int:
-    stacks: defaultdict[int, list[int]] = defaultdict(list)  # stack 0 holds every begin
+    stacks: defaultdict[int, list[int]] = defaultdict(list)  # Stack 0 holds every begin.
     outer: dict[int, int] = {}
     stray = 0
 

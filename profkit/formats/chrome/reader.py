@@ -22,7 +22,7 @@ from profkit.formats.pool import ordered_map
 from profkit.model.notices import Notices
 from profkit.model.trace import Info, Trace
 
-_SAMPLE_BYTES = 2**17
+_SAMPLE_BYTES = 2**17  # This holds hundreds of events, which is enough to recognise the producer.
 _CUT_SHORT = "the file is cut short: only the events before the cut count"
 
 
@@ -45,7 +45,8 @@ def _read(source: Input, keep: Keep) -> Trace:
     notices = Notices()
     document = Document(source, notices)
     pieces = document.pieces()
-    first = b"".join(islice(pieces, 2))  # one piece can be a single event: too few to recognise
+    # One piece may hold a single event, which is too little to recognise a producer from.
+    first = b"".join(islice(pieces, 2))
     sample = decode(first[:_SAMPLE_BYTES], bracketed=document.bracketed, keep_rest=False)
     found = Collector(dialects.recognise(sample.batch), keep, notices)
     # A producer whose first events cannot be skimmed would cost a wasted try on every piece.
@@ -85,14 +86,14 @@ def _read(source: Input, keep: Keep) -> Trace:
             left, closed = left[parsed.used :], parsed.closed
         if closed:
             whole = document.read_trailer(chain([bytes(left)], (piece for piece, _ in results)))
-        else:  # the format lets a bare list stay open
+        else:  # The format allows a bare list to stay open.
             whole = not (left or document.is_object)
     if source.cut_short or not whole:
         if not found.count:
             raise ProfkitError("the file is cut short before its first event")
         notices.add("cut_short", _CUT_SHORT)
     elif not found.count and "unreadable_event" in notices:
-        raise ProfkitError("not a trace: nothing in the JSON list is a trace event")
+        raise ProfkitError("this is not a trace: nothing in the JSON list is a trace event")
     trace = found.finish(document.header)
     # Every profiler that has a dialect closes its list.
     is_left_open = document.bracketed and not closed and trace.info.producer != Info.producer
@@ -116,7 +117,7 @@ def _parse(
     decoded = decode(piece, bracketed=bracketed, keep_rest=keep_rest, is_last=is_last)
     frame = None
     if keep_rest:
-        from profkit.formats.chrome.chunks import pack  # protobuf is slow to import
+        from profkit.formats.chrome.chunks import pack  # Protobuf is slow to import.
 
         frame = pack(decoded.batch)
     rows = extract(decoded.batch, dialect, keep)

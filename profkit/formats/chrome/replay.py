@@ -26,7 +26,7 @@ _CHANGED_TIMES = ("open_slice", "negative_duration", "inflated_kernel", "lost_ho
 
 class Events(NamedTuple):
     header: Header
-    base: int  # what each ts counts from
+    base: int  # Each ts counts from this time.
     frames: Iterator[bytes]
 
 
@@ -41,7 +41,8 @@ def events_of(trace: Trace) -> Events:
     added: Iterator[Batch] = iter([generate.track_names(trace, *tracks, named=source.named)])
     if trace.window or not source.has_arrows:
         added = chain(added, generate.arrows(trace, *tracks, source.base))
-    elif not source.has_our_arrows:  # a viewer ends a graph launch's one flow at its first kernel
+    # A viewer would draw a graph launch's one flow only to its first kernel.
+    elif not source.has_our_arrows:
         added = chain(added, generate.arrows(trace, *tracks, source.base, but_first=True))
     stated = HeaderValues(source.header).get("profkit", dict[str, Any], {})
     # Other warnings are found again by whoever reads the events. These would be forgotten.

@@ -27,7 +27,7 @@ class Phase(IntEnum):
     MEMORY = 6
     COUNTER = 7
     METADATA = 8
-    OTHER = 9  # flows, samples, object events: kept only for a writer
+    OTHER = 9  # Flows, samples and object events are kept only for a writer.
 
 
 _PHASES: dict[object, Phase] = {

@@ -19,8 +19,10 @@ from profkit.formats.chrome.mend import BORDER
 from profkit.formats.chrome.times import ABSENT
 from profkit.model.arrays import Ints
 
-_WINDOW_BYTES = 2**16  # the objects decoded from this much still fit the processor's cache
-_EXACT_FRACTIONS, _EXACT_INTEGERS = 2**43, 2**53  # microseconds below which a double is exact
+_WINDOW_BYTES = 2**16  # The objects decoded from this much still fit the processor's cache.
+# Below so many microseconds, a double holds a time with or without a fraction exactly.
+_EXACT_FRACTIONS, _EXACT_INTEGERS = 2**43, 2**53
+_NEARLY_HALF = 0.495  # Closer to half a nanosecond, a double's error could decide the rounding.
 
 
 class _Event(msgspec.Struct, gc=False, tag_field="ph"):
@@ -31,13 +33,13 @@ class _Event(msgspec.Struct, gc=False, tag_field="ph"):
     ts: int | float = np.nan
     dur: int | float = np.nan
     args: Raw = EMPTY
-    profkit: None = None  # an event that was changed for viewers needs `decode`
+    profkit: None = None  # An event that was changed for viewers needs `decode`.
 
 
 class _Flow(msgspec.Struct, gc=False, tag_field="ph"):
     # These only repeat other links. Any other category sends its piece to `decode`.
     cat: Literal["ac2g", "fwdbwd", "launch", "async", "async_cpu_to_gpu", "forward_backward"]
-    __bool__ = False.__bool__  # so that `filter` drops flows without running any Python
+    __bool__ = False.__bool__  # This lets `filter` drop flows without running any Python.
 
 
 def _shapes(
@@ -73,7 +75,7 @@ def skim(text: bytes, slice_args: type[msgspec.Struct] | None = None) -> Batch |
             dur += [event.dur for event in events]
             args += [event.args for event in events]
         if not text.isascii():
-            text.decode()  # the decoder checks only the strings that it keeps
+            text.decode()  # The decoder checks only the strings that it keeps.
         labels = [Label(shape.__name__, *rest) for shape, *rest in numbers]
         return Batch(labels, packed(label, "i"), _nanos(ts), _nanos(dur), args, None)
     except (msgspec.DecodeError, ValueError, OverflowError, struct.error):
@@ -100,7 +102,7 @@ def _nanos(micros: list[float]) -> Ints:
     whole = np.floor(values)
     fraction = (values - whole) * 1000
     rounded = np.rint(fraction)
-    if (np.abs(fraction - rounded) > 0.495).any():
+    if (np.abs(fraction - rounded) > _NEARLY_HALF).any():
         raise ValueError("halfway between two nanoseconds")
     nanos: Ints = whole.astype(np.int64) * 1000 + rounded.astype(np.int64)
     nanos[absent] = ABSENT

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from profkit.formats.chrome.chunks import Store
 
 FORMAT_VERSION = 1
-"""Of the `profkit` key in JSON, and of the .pb extension."""
+"""The version of the `profkit` key in JSON, and of the .pb extension."""
 
 BASE_KEY = "baseTimeNanoseconds"
 
@@ -30,16 +30,16 @@ class Source:
     header: Header
     base: int
     chunks: "Store"
-    modelled: Mask  # for each source row, whether an event of the Trace stands for it
-    begin_rows: Ints  # of the begin and end events that were paired
+    modelled: Mask  # For each source row, whether an event of the Trace stands for it.
+    begin_rows: Ints  # These are the rows of the begin and end events that were paired.
     end_rows: Ints
-    thread_tracks: list[Track]  # for each of Trace.threads
+    thread_tracks: list[Track]  # There is one for each of Trace.threads.
     stream_tracks: list[Track]
-    named: set[Track | Scalar]  # the tracks and pids that have a name
+    named: set[Track | Scalar]  # These tracks and pids have a name.
     has_arrows: bool
     has_our_arrows: bool
     exact_times: bool
-    children_first: bool = False  # which of two equal spans the file has first
+    children_first: bool = False  # Whether the file has the child first where two spans are equal.
 
 
 class _Warnings(msgspec.Struct):
@@ -50,7 +50,7 @@ def stated_warnings(header: Header) -> list[Notice]:
     """What profkit said of the trace when it wrote the file."""
     try:
         stated = msgspec.json.decode(header.get("profkit", b"{}"), type=_Warnings)
-    except msgspec.DecodeError:  # they may have said that events are missing
+    except msgspec.DecodeError:  # The lost warnings may have said that events are missing.
         return [Notice("unreadable_header", 1, "the warnings under the key profkit are unreadable")]
     return list(map(Notice._make, stated.warnings))
 

@@ -20,7 +20,8 @@ _COMMA, _DOT, _ZERO, _NINE = b",.09"
 def parse(texts: Sequence[Raw]) -> Ints:
     if not texts:
         return np.zeros(0, np.int64)
-    joined = msgspec.json.encode(texts)[1:-1] + b","  # several times quicker than bytes.join
+    # This is several times quicker than bytes.join.
+    joined = msgspec.json.encode(texts)[1:-1] + b","
     if not joined.translate(None, b"0123456789.,"):
         return _parse_plain(joined)
     odd = {row: text for row, text in enumerate(map(bytes, texts)) if text.strip(b"0123456789.")}
@@ -46,6 +47,7 @@ def _parse_plain(joined: bytes) -> Ints:
     first = text[starts]
     times[(first == _ZERO) & (text[starts + 1] == _ZERO)] = ABSENT
     digits = ends - starts - has_dot + np.maximum(3 - decimals, 0)
+    # Numbers of 19 digits or more may overflow int64, so they are parsed one at a time.
     for row in np.flatnonzero(digits + (first == _NINE) > 19).tolist():
         times[row] = _parse_one(joined[starts[row] : ends[row]])
     return times

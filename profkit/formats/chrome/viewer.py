@@ -20,18 +20,18 @@ from profkit.model.notices import Notices
 from profkit.model.trace import Trace
 from profkit.model.tree import ROUNDING_NS
 
-MAX_EXTRA_ROWS = 64
+MAX_EXTRA_ROWS = 64  # More rows for one thread could not be read, and each costs a pass over it.
 _SLICE, _FRAME, _FLOW, _OTHER = range(4)
 
 
 @dataclass
 class _Events:
-    row: Ints  # among all the events that are written
+    row: Ints  # This counts among all the events that are written.
     track: Ints
     start: Ints
     dur: Ints
     sort: Ints
-    lane: Ints  # 0 is its own row
+    lane: Ints  # Lane 0 is the event's own row, and the others are extra rows.
 
     def take(self, rows: Ints | Mask | slice) -> "_Events":
         return _Events(*(getattr(self, one.name)[rows] for one in fields(self)))
@@ -56,7 +56,8 @@ def pieces(
     store = Store()
     old, sizes = _timed_events(trace, frames, store)
     new = _Events(old.row, old.track, old.start.copy(), old.dur.copy(), old.sort, old.lane.copy())
-    if isinstance(trace.source, Source) and not trace.window:  # a cut has the model's times
+    # A part that was cut out already has the model's times.
+    if isinstance(trace.source, Source) and not trace.window:
         _take_mended_times(new, trace, base)
     is_slice = new.sort != _FLOW
     new.dur[is_slice] = np.clip(new.dur[is_slice], 0, INT_MAX - np.abs(new.start[is_slice]))
@@ -76,7 +77,7 @@ def pieces(
 
 
 def _track(label: Label) -> tuple[object, object]:
-    """As Perfetto tells rows apart: a tid that is absent or not positive is the pid."""
+    """The row that Perfetto puts an event on. It takes the pid for a tid that is not positive."""
     is_unusable = not label.tid or (isinstance(label.tid, int) and label.tid < 0)
     return label.pid, label.pid if is_unusable else label.tid
 
@@ -135,10 +136,10 @@ def _nest(events: _Events, rounding: int, extra_rows: int) -> int:
 
 
 def _nest_track(events: _Events, rows: Ints, rounding: int) -> Array:
-    """Trim what overlaps by rounding alone, and return what truly does. A stack is sequential."""
+    """Trim the slices that overlap only by rounding, and return those that truly overlap."""
     starts, is_frame = events.start[rows].data, (events.sort[rows] == _FRAME).data
     end_column = events.start[rows] + events.dur[rows]
-    ends = end_column.data  # gives plain numbers, without the memory of a list
+    ends = end_column.data  # This gives plain numbers, without the memory of a list.
     around: list[int] = []
     misfits: list[int] = []
     for this, start in enumerate(starts):
@@ -150,7 +151,7 @@ def _nest_track(events: _Events, rows: Ints, rounding: int) -> Array:
                 ends[this] = ends[outer]
             elif inside <= rounding:
                 ends[around.pop()] = start
-            elif is_frame[outer] and not is_frame[this]:  # steps and operators keep their row
+            elif is_frame[outer] and not is_frame[this]:  # Steps and operators keep their row.
                 misfits.append(around.pop())
             else:
                 misfits.append(this)
@@ -167,9 +168,10 @@ def _move_flows(old: _Events, new: _Events) -> None:
     if not (new.lane[slices].any() or (new.start[slices] != old.start[slices]).any()):
         return
     flows = np.flatnonzero(new.sort == _FLOW)
-    slices = slices[np.argsort(-new.dur[slices], kind="stable")]  # of equal starts, the innermost
+    # Of slices with equal starts, the innermost wins.
+    slices = slices[np.argsort(-new.dur[slices], kind="stable")]
     track, time = new.track[flows], old.start[flows]
-    for starts in (old.start, new.start):  # the arrows that profkit adds have mended times
+    for starts in (old.start, new.start):  # The arrows that profkit adds have mended times.
         found = last_not_after(new.track[slices], starts[slices], track, time)
         bound = (found >= 0) & (starts[slices[found]] == time)
         for column in (new.start, new.lane):

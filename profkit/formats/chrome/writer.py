@@ -53,7 +53,8 @@ def _members(label: Label) -> bytes:
     """The label's keys, each after a comma."""
     values = {key: value for key, value in label._asdict().items() if value is not None}
     for key in values.keys() & {"pid", "tid"}:
-        if isinstance(values[key], int) and values[key] >= 2**32:  # Perfetto would read it as 0
+        # Perfetto would read the number as 0.
+        if isinstance(values[key], int) and values[key] >= 2**32:
             values[key] = str(values[key])
     return _after_comma(msgspec.json.encode(values))
 

@@ -31,8 +31,8 @@ _STAGES = {
     Role.BACKWARD: re.compile(r"(?i)backward"),
     Role.OPTIMIZATION: re.compile(r"(?i)optimi[sz]"),
 }
-_FIRST_LANE_TID = 2**30  # above any system's thread ids
-_PUSHED = 2**journal.OPERATION_BITS * 2**26  # no label has this number
+_FIRST_LANE_TID = 2**30  # This is above any system's thread ids.
+_PUSHED = 2**journal.OPERATION_BITS * 2**26  # No label has this number.
 _LEFT_OUT = -1
 
 
@@ -115,7 +115,7 @@ class _Part:
         log, events = self._log, self._events(rows, **more)
         events.end = lookup(log.value, np.where(end >= 0, end, outer_end), log.end)
         events.repair[end < 0] = Repair.OPEN
-        if muted := log.last("muted"):  # an end that came after this was not written
+        if muted := log.last("muted"):  # An end that came after this was not written.
             events.repair[(outer_end < 0) & (events.start < muted)] = Repair.NONE
         return events
 
@@ -166,7 +166,7 @@ class _Part:
         is_call = log.operation[rows] == journal.CALL
         end = lookup(rows, _pair(log, rows, is_call, np.ones(len(rows), np.int32))[0], -1)[is_call]
         frames = self._closed(rows[is_call], end, end, kind=Kind.FRAME)
-        frames.repair[:] = Repair.NONE  # some call is always running when a recording stops
+        frames.repair[:] = Repair.NONE  # Some call is always running when a recording stops.
         return frames
 
     def timers(self) -> HostEvents:
@@ -181,7 +181,7 @@ class _Part:
         return self._closed(rows[kept], end[kept], end[kept], kind=Kind.TIMER)
 
     def memory(self) -> MemoryEvents:
-        """Each sample gives a rise to the peak since the one before, and a fall to the level."""
+        """A sample becomes a rise to the peak since the last one, and a fall to its own level."""
         log = self._log
         rows = log.rows(journal.LEVEL)
         rows = rows[rows + 1 < len(log.operation)]
@@ -189,7 +189,7 @@ class _Part:
         level = np.stack([log.value[rows - 1], log.value[rows]], 1).ravel()
         change = np.diff(level, prepend=0)
         memory = MemoryEvents.of(
-            start=log.value[edge] - 1,  # what was seen at an edge happened before it
+            start=log.value[edge] - 1,  # What was seen at an edge happened before it.
             name=self._names["host"] if len(rows) else 0,
             thread=self._thread[log.track[edge]],
             change=change,

@@ -8,12 +8,13 @@ import numpy as np
 
 from profkit.agent import journal
 from profkit.agent.options import AUTO, Options
-from profkit.errors import ProfkitError
+from profkit.errors import LATER_VERSION, ProfkitError
 from profkit.model.arrays import Ints
 
 _RECORD = np.dtype([("code", "<u4"), ("track", "<u4"), ("value", "<i8")])
 _OPERATIONS = 2**journal.OPERATION_BITS
-_MAX_DISTANCE = 2**58  # nine years, or more bytes than a machine has
+# A larger value is damage: it would be nine years, or more bytes than a machine has.
+_MAX_DISTANCE = 2**58
 
 
 class Log:
@@ -22,7 +23,7 @@ class Log:
             raise ProfkitError("the journal is cut short before its first event")
         _, version, self.disk_filled = journal.HEADER.unpack_from(data)
         if version > journal.VERSION:
-            raise ProfkitError("written by a later profkit; upgrade to read it")
+            raise ProfkitError(LATER_VERSION)
         count = (len(data) - journal.HEADER.size) // _RECORD.itemsize
         records = np.frombuffer(data, _RECORD, count, journal.HEADER.size)
         operation = (records["code"] % _OPERATIONS).astype(np.int8)

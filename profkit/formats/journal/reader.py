@@ -6,14 +6,13 @@ import numpy as np
 from profkit.agent.options import MODEL
 from profkit.enrich import build
 from profkit.errors import ProfkitError
-from profkit.formats.inputs import DENSE_RATIO_FROM_BYTES, Input
+from profkit.formats.inputs import BLOCK_BYTES, DENSE_RATIO_FROM_BYTES, Input
 from profkit.formats.journal import events, steps
 from profkit.formats.journal.log import Log
 from profkit.formats.keep import Keep
 from profkit.model.trace import Info, Trace
 
 PRODUCER = "profkit"
-_BLOCK_BYTES = 2**24
 _CORRUPTION = (
     ArithmeticError,
     AttributeError,
@@ -29,7 +28,7 @@ _CORRUPTION = (
 def read(source: Input, keep: Keep) -> Trace:
     source.ratio_from = DENSE_RATIO_FROM_BYTES
     try:
-        log = Log(b"".join(iter(lambda: source.read(_BLOCK_BYTES), b"")))
+        log = Log(b"".join(iter(lambda: source.read(BLOCK_BYTES), b"")))
         trace = events.tables([log], log.step_source == MODEL)
         if len(rows := log.step_rows):
             thread = events.thread_of(trace, log, int(log.track[rows[0]]))

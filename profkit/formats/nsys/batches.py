@@ -12,7 +12,7 @@ from profkit.formats.nsys import nvtx
 from profkit.formats.nsys.database import Batch, Database, Row, record
 from profkit.formats.nsys.session import Session, process_of
 from profkit.formats.nsys.tables import DEVICE_TABLES, HOST_TABLES, Record
-from profkit.model.arrays import INT_MIN, Array, Interner
+from profkit.model.arrays import CACHE_SIZE, INT_MIN, Array, Interner
 
 NO_TIME = INT_MIN
 _TIMES = {"start": NO_TIME, "end": NO_TIME, "correlationId": -1}
@@ -28,7 +28,7 @@ Track = tuple[int, ...]
 
 @dataclass
 class Events:
-    """The columns `meaning`, `track` and `details` are into the lists."""
+    """The columns `meaning`, `track` and `details` hold positions in the lists."""
 
     columns: dict[str, Array]
     meanings: list[Meaning]
@@ -41,7 +41,7 @@ class Extractor:
         self._database, self._session, self._keep = database, session, keep
         self._tables = HOST_TABLES | DEVICE_TABLES
         self._columns = {table: self._describing(table) for table in self._tables}
-        self._describe = lru_cache(2**14)(self._describe_once)
+        self._describe = lru_cache(CACHE_SIZE)(self._describe_once)
 
     def _describing(self, table: str) -> dict[str, str]:
         """The columns to read beside the times, with their types."""

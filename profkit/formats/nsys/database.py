@@ -8,22 +8,22 @@ from tempfile import TemporaryDirectory, gettempdir
 from typing import Any, NamedTuple
 
 from profkit.errors import ProfkitError
-from profkit.formats.inputs import Input
+from profkit.formats.inputs import BLOCK_BYTES, Input
+from profkit.formats.pool import EVENTS_IN_A_TASK
 from profkit.model.arrays import INT_MAX, INT_MIN
+from profkit.model.notices import excerpt
 
 Row = tuple[Any, ...]
-
-BATCH_ROWS = 2**14
 
 
 class Batch(NamedTuple):
     table: str
-    first: int  # row ids, both included
+    first: int  # These are row ids, and both ends are included.
     last: int
 
 
 def _damaged(cause: object) -> ProfkitError:
-    return ProfkitError(f"the SQLite database is damaged or cut short ({str(cause)[:80]!r})")
+    return ProfkitError(f"the SQLite database is damaged or cut short ({excerpt(str(cause))})")
 
 
 @contextmanager
@@ -35,14 +35,15 @@ def opened(source: Input) -> Iterator["Database"]:
             _copy(source, path)
         try:
             yield Database(path)
-        except (sqlite3.Error, UnicodeDecodeError) as error:  # the message can quote bad bytes
+        # SQLite's message can quote bad bytes.
+        except (sqlite3.Error, UnicodeDecodeError) as error:
             raise _damaged(error) from error
 
 
 def _copy(source: Input, path: Path) -> None:
     try:
         with path.open("wb") as file:
-            file.writelines(iter(lambda: source.read(2**20), b""))
+            file.writelines(iter(lambda: source.read(BLOCK_BYTES), b""))
     except OSError as error:
         cause = f"cannot unpack the database into {gettempdir()}: {error.strerror}"
         raise ProfkitError(cause) from error
@@ -63,7 +64,7 @@ class Database:
         self._columns: dict[str, dict[str, str]] = {}
 
     def _ask(self, query: str, *values: object) -> list[Row]:
-        # A connection a query, since none may be carried across a fork. Being immutable, the
+        # Each query has its own connection, since none survives a fork. Being immutable, the
         # file is not locked and gets no journal.
         address = f"{self.path.absolute().as_uri()}?mode=ro&immutable=1"
         with closing(sqlite3.connect(address, uri=True)) as connection:
@@ -90,7 +91,7 @@ class Database:
             if not isinstance(first, int) or (starts and first <= starts[-1]):
                 raise _damaged(f"the rows of {table} are out of order")
             starts.append(first)
-            found = self._ask(query, first, BATCH_ROWS)
+            found = self._ask(query, first, EVENTS_IN_A_TASK)
         lasts = [*(start - 1 for start in starts[1:]), INT_MAX]
         return [Batch(table, *rowids) for rowids in zip(starts, lasts, strict=False)]
 
@@ -101,7 +102,7 @@ class Database:
 
     def read(self, batch: Batch, selected: Iterable[str], where: str = "1") -> list[Row]:
         query = f"SELECT {', '.join(selected)} FROM {batch.table} NOT INDEXED"
-        query += f" WHERE _rowid_ BETWEEN ? AND ? AND {where} LIMIT {BATCH_ROWS}"
+        query += f" WHERE _rowid_ BETWEEN ? AND ? AND {where} LIMIT {EVENTS_IN_A_TASK}"
         return self._ask(query, batch.first, batch.last)
 
     def read_columns(self, batch: Batch, selected: list[str]) -> list[Row]:

@@ -10,7 +10,7 @@ import numpy as np
 from profkit.formats.chrome.batch import Label
 from profkit.formats.chrome.dialects.base import Meaning, TrackNames
 from profkit.formats.chrome.dialects.kineto import Kineto
-from profkit.model.arrays import Mask, append
+from profkit.model.arrays import CACHE_SIZE, Mask, append
 from profkit.model.details import Details, Field
 from profkit.model.events import HostEvents
 from profkit.model.kinds import Kind, Role
@@ -47,7 +47,7 @@ def meaning(text: str, domain: str) -> tuple[Meaning, Details]:
     return _named(name, domain, is_operator)._replace(category=domain or "NVTX"), _details(added)
 
 
-@lru_cache(2**14)
+@lru_cache(CACHE_SIZE)
 def _named(name: str, domain: str, is_operator: bool) -> Meaning:
     if _NCCL_TRANSFER.fullmatch(name):
         return Meaning(Kind.COMMUNICATION, name, Role.COLLECTIVE)

@@ -15,7 +15,7 @@ from profkit.formats.launches import add_blocks_per_sm
 from profkit.formats.nsys import nvtx
 from profkit.formats.nsys.batches import NO_TIME, Events, Extractor, Track
 from profkit.formats.nsys.database import Database, opened
-from profkit.formats.nsys.session import Session, process_of
+from profkit.formats.nsys.session import HALF_MAX_TIME_NS, Session, process_of
 from profkit.formats.nsys.tables import DEVICE_TABLES, HOST_TABLES
 from profkit.formats.piles import Pile
 from profkit.formats.pool import ordered_map
@@ -27,7 +27,6 @@ from profkit.model.privacy import without_hosts
 from profkit.model.repair import NO_END
 from profkit.model.trace import Stream, Trace
 
-_MAX_TIME_NS = 2**61
 _MEMORY_TABLE = "CUDA_GPU_MEMORY_USAGE_EVENTS"
 _MEMORY_COLUMNS = "start bytes memoryOperationType memKind globalPid deviceId address correlationId"
 _FREE, _PINNED = 1, 1
@@ -83,7 +82,7 @@ class _Reader:
 
     def _add(self, events: Events, on_host: bool) -> None:
         columns = events.columns
-        timed = (columns["start"] > -_MAX_TIME_NS) & (columns["start"] < _MAX_TIME_NS)
+        timed = (columns["start"] > -HALF_MAX_TIME_NS) & (columns["start"] < HALF_MAX_TIME_NS)
         message = "an event with no usable start was left out"
         self._trace.warnings.add("event_without_time", message, (~timed).sum())
         columns = {key: values[timed] for key, values in columns.items()}
@@ -100,7 +99,7 @@ class _Reader:
         (self._host if on_host else self._device).add(columns)
 
     def _process(self, pid: int) -> int:
-        """An event that names no process is the first one's."""
+        """An event that names no process belongs to the first one."""
         return self._processes[pid] if pid else 0
 
     def host_name(self) -> str:
@@ -139,7 +138,7 @@ class _Reader:
         for key, values in zip(("kind", "role", "name", "category"), table.T, strict=True):
             columns[key] = values.astype(np.int8 if key in ("kind", "role") else np.int32)[number]
         end, is_mark = columns["end"], columns["kind"] == Kind.MARK
-        end[(end == NO_TIME) | (np.abs(end) >= _MAX_TIME_NS)] = NO_END
+        end[(end == NO_TIME) | (np.abs(end) >= HALF_MAX_TIME_NS)] = NO_END
         end[is_mark] = columns["start"][is_mark]
         return columns
 
@@ -157,7 +156,7 @@ class _Reader:
                 process or 0,
             )
             for start, size, operation, kind, process, device, address, call in rows
-            if start is not None and abs(start) < _MAX_TIME_NS and 0 < (size or 0) < MAX_BYTES
+            if start is not None and abs(start) < HALF_MAX_TIME_NS and 0 < (size or 0) < MAX_BYTES
         ]
         start, change, place, address, call, process, global_id = (
             np.array(found, np.int64).reshape(-1, 7).T.copy()
@@ -180,11 +179,14 @@ def _of_process(correlation: Ints, process: Ints) -> Ints:
 
 
 def _split_off_timers(trace: Trace, may_cross: Array) -> None:
-    """Start/end ranges, and those of different domains, need not nest. Those that don't go."""
+    """Move the ranges that do not nest to the timers.
+
+    NVTX allows start/end ranges, and ranges of different domains, to overlap.
+    """
     host = trace.host
     is_timer = host.is_a(Kind.TIMER)
     if may_cross.any():
-        loose = intervals.of(host.start, np.minimum(host.end, _MAX_TIME_NS)).take(may_cross)
+        loose = intervals.of(host.start, np.minimum(host.end, HALF_MAX_TIME_NS)).take(may_cross)
         near = intervals.covered(loose, host.start, host.end) > 0
         rows = np.flatnonzero(near & ~host.is_a(Kind.TIMER, *LEAF_KINDS))
         rows = rows[nvtx.crossing(host.take(rows)) & may_cross[rows]]
@@ -219,5 +221,5 @@ def _shift_to_epoch(trace: Trace, start_ns: int) -> int:
 def _warn_of_journal(trace: Trace, path: Path) -> None:
     log = path.with_name(f"{path.name}-wal")
     if log.is_file() and log.stat().st_size:
-        message = "a program has changes to the database that are not yet in it, and were not read"
+        message = "a program has not yet saved its changes to the database, so they were not read"
         trace.warnings.add("unsaved_changes", message)

@@ -5,10 +5,15 @@ from functools import cached_property
 from typing import Any
 
 from profkit.formats.nsys.database import Database, record, text
-from profkit.model.notices import Notices
+from profkit.model.notices import QUOTED_CHARACTERS, Notices
+from profkit.model.repair import MAX_TIME_NS
 from profkit.model.trace import Info, Thread
 
-_ID_BITS = 24  # a global id is the machine, then the process, then the thread
+HALF_MAX_TIME_NS = MAX_TIME_NS // 2
+"""An event's time is added to the start of the recording, so each may be only this large."""
+
+_DEVICE_NUMBERS = 2**20  # A damaged id is wrapped, so that it fits the column of devices.
+_ID_BITS = 24  # A global id has the machine, then the process, then the thread.
 _ID_MASK = 0xFFFFFF
 _THREAD_NAME, _DOMAIN_NAME = 39, 75
 _ERROR, _WARNING = 3, 2
@@ -90,11 +95,13 @@ class Session:
 
     def device(self, pid: int, cuda_id: int) -> int:
         """CUDA's number, or the machine's where the processes mean different GPUs by it."""
-        return (cuda_id if self._numbers_agree else self._gpus.get((pid, cuda_id), cuda_id)) % 2**20
+        return (
+            cuda_id if self._numbers_agree else self._gpus.get((pid, cuda_id), cuda_id)
+        ) % _DEVICE_NUMBERS
 
     def start_ns(self) -> int:
         starts = self._database.whole_rows("TARGET_INFO_SESSION_START_TIME", "utcEpochNs")
-        return next((start for (start,) in starts if 0 <= start < 2**61), 0)
+        return next((start for (start,) in starts if 0 <= start < HALF_MAX_TIME_NS), 0)
 
     def setting(self, name: str, *tables: str) -> str:
         rows = (
@@ -128,6 +135,6 @@ class Session:
         notices = Notices()
         for severity, stored in self._database.whole_rows("DIAGNOSTIC_EVENT", "severity", "text"):
             if severity == _ERROR or (severity == _WARNING and _LOSS.search(text(stored))):
-                said = _ENVIRONMENT.sub("…", text(stored))[:200]
+                said = _ENVIRONMENT.sub("…", text(stored))[:QUOTED_CHARACTERS]
                 notices.add("profiler_warning", f"the profiler reported {said!r}")
         return notices

@@ -11,12 +11,12 @@ from profkit.model.details import Details, Field
 from profkit.model.kinds import Kind, Role
 
 Record = dict[str, Any]
-"""A row's columns that are not NULL. Whoever reads one takes it out."""
+"""A row's columns that are not NULL. A function that uses a column removes it."""
 
 _MARKS, _NESTED_RANGES, _FREE_RANGES = (34, 65), (35, 59, 66, 70), (37, 60, 68, 71)
 _DIRECTIONS = {1: "HtoD", 2: "DtoH", 3: "HtoA", 4: "AtoH", 5: "AtoA", 6: "AtoD", 7: "DtoA"}
 _DIRECTIONS |= {8: "DtoD", 9: "HtoH", 10: "PtoP"}
-_DIRECTIONS |= {11: "HtoD", 12: "DtoH", 13: "DtoD"}  # of unified memory
+_DIRECTIONS |= {11: "HtoD", 12: "DtoH", 13: "DtoD"}  # These are copies of unified memory.
 _MEMORY_KINDS = dict(
     enumerate(
         ("Pageable", "Pinned", "Device", "Array", "Managed", "Device Static", "Managed Static")
@@ -33,7 +33,7 @@ class Event(NamedTuple):
 
 class Table(NamedTuple):
     read: Callable[[Record, Session], Event | None]
-    columns: str  # the integers that say what an event is
+    columns: str  # These integer columns say what an event is.
     detail_columns: str = ""
 
 

@@ -16,7 +16,7 @@ from profkit.enrich import build
 from profkit.errors import ProfkitError
 from profkit.formats import paddle_terms as terms
 from profkit.formats import schemas, wire
-from profkit.formats.inputs import DENSE_RATIO_FROM_BYTES, Input
+from profkit.formats.inputs import BLOCK_BYTES, DENSE_RATIO_FROM_BYTES, Input
 from profkit.formats.keep import Keep
 from profkit.formats.paddle.details import text
 from profkit.model.arrays import (
@@ -30,10 +30,9 @@ from profkit.model.arrays import (
 )
 from profkit.model.events import DeviceEvents, HostEvents, MemoryEvents
 from profkit.model.kinds import Kind
+from profkit.model.repair import MAX_TIME_NS
 from profkit.model.trace import Info, Stream, Thread, Trace
 
-_MAX_BYTES = 2**31 - 1  # Paddle writes one message, and protobuf allows no more
-_MAX_TIME_NS = 2**62
 _HOST, _CUDA_CALL_BLOCK = 0, -1
 _PLACES = {0: "gpu:{}", 1: "cpu", 2: "gpu_pinned", 3: "xpu:{}", 4: "npu:{}"}
 _OPERATOR = re.compile(r"(?:pd_op\.)?[a-z][a-z0-9_]*(?: dygraph| grad_node)?|\w+GradNode\w*")
@@ -59,10 +58,12 @@ def read(source: Input, keep: Keep) -> Trace:
 
 def _parse(source: Input, trace: Trace) -> Any:
     data = bytearray()
-    while block := source.read(2**24):
+    while block := source.read(BLOCK_BYTES):
         data += block
-        if len(data) > _MAX_BYTES:
-            raise ProfkitError("more than the 2 GiB that a legacy Paddle profile can hold")
+        if len(data) > wire.MAX_MESSAGE_BYTES:
+            raise ProfkitError(
+                "the file is larger than the 2 GiB that a legacy Paddle profile can hold"
+            )
     message, cut_short = schemas.message("paddle_legacy", "Profile"), source.cut_short
     try:
         profile = message.FromString(bytes(data))
@@ -72,7 +73,7 @@ def _parse(source: Input, trace: Trace) -> Any:
         except DecodeError as error:
             raise ProfkitError(wire.CORRUPT) from error
     source.count_events(len(profile.events) + len(profile.mem_events))
-    if cut_short or not profile.HasField("end_ns"):  # which follows the last event
+    if cut_short or not profile.HasField("end_ns"):  # That field follows the last event.
         if not profile.events:
             raise ProfkitError(wire.CUT_SHORT)
         trace.warnings.add("cut_short", "the file is cut short: some events are missing")
@@ -94,7 +95,7 @@ def _whole_fields(data: bytearray) -> int:
 
 
 def _bounded(values: Sequence[int], what: str) -> Ints:
-    if max(values, default=0) >= _MAX_TIME_NS:
+    if max(values, default=0) >= MAX_TIME_NS:
         raise ProfkitError(f"{wire.CORRUPT}: {what} is out of range")
     return np.array(values, np.int64)
 
@@ -184,7 +185,7 @@ def _link_launches(trace: Trace, host_key: Ints, launches: Mask, key: Ints) -> N
 
 
 def _read_memory(trace: Trace, blocks: Sequence[Any], texts: Texts, host_path: Ints) -> None:
-    """Two events a block. Blocks have no addresses, so their numbers stand in."""
+    """Each block gives an allocation and a free. Its number stands in for an address."""
     if not blocks:
         return
     time = _bounded([b.start_ns for b in blocks] + [b.end_ns for b in blocks], "a time")

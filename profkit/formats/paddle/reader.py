@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from google.protobuf.message import DecodeError
 
-from profkit.errors import ProfkitError
+from profkit.errors import LATER_VERSION, ProfkitError
 from profkit.formats import paddle_terms as terms
 from profkit.formats import schemas, wire
 from profkit.formats.inputs import DENSE_RATIO_FROM_BYTES, MAX_RATIO, Input
@@ -16,7 +16,9 @@ from profkit.formats.paddle.trees import Trees
 from profkit.model.trace import Trace
 
 _VERSION, _SPAN_INDEX, _THREAD_TREE, _EXTRA_INFO, _DEVICE_PROPERTY = range(1, 6)
-_CHUNK_RATIO_FROM_BYTES = 2**28  # columns of evenly spaced events shrink further than text does
+# The limit on expansion applies later here, since columns of evenly spaced events shrink further
+# than text does.
+_CHUNK_RATIO_FROM_BYTES = 2**28
 
 Fields = Iterator[tuple[int, int, int]]
 
@@ -91,7 +93,7 @@ def _read_extension(frame: bytes, fields: Fields, source: Input, keep: Keep) -> 
     stated = chunks.decompress(checked(frame))
     manifest = schemas.message("profkit_extension", "Manifest").FromString(stated)
     if manifest.format_version > FORMAT_VERSION:
-        raise ProfkitError("written by a later profkit; upgrade to read it")
+        raise ProfkitError(LATER_VERSION)
 
     def frames() -> Iterator[bytes]:
         count = 0

@@ -20,15 +20,14 @@ from profkit.formats.pool import ordered_map
 from profkit.model.arrays import Array, Interner, Ints, find, lookup, pack, run_starts
 from profkit.model.events import DeviceEvents, HostEvents, MemoryEvents
 from profkit.model.kinds import HOST_KINDS, Kind, Role
-from profkit.model.repair import NO_END
+from profkit.model.repair import MAX_TIME_NS, NO_END
 from profkit.model.trace import Info, Stream, Thread, Trace
 
-_RUN_BYTES = 2**20
+_RUN_BYTES = 2**20  # A worker parses about this much at a time, which is thousands of nodes.
 _VARINT = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
 # A node's tag and length, its id and parent, and the start of its event.
 _NODE_START = re.compile(rb"\x12%b\x08%b\x10%b\x1a%b\x0a" % ((_VARINT,) * 4))
 _FIRST_RESERVED_TYPE = 2
-_MAX_TIME_NS = 2**62
 
 
 def _runs(data: bytearray) -> Iterator[bytes]:
@@ -53,7 +52,8 @@ class Trees:
         unparsed: list[bytes] = []
         with closing(ordered_map(self._parse, _runs(data))) as results:
             for run, found in results:
-                if found is None or unparsed:  # a wrong cut: take all that follows in one go
+                # The cut was wrong, so take all that follows in one go.
+                if found is None or unparsed:
                     unparsed.append(run)
                 else:
                     self._add(found)
@@ -149,7 +149,7 @@ def _parent_rows(stored: dict[str, Array]) -> Ints:
     ids, parent, thread = stored.pop("id"), stored["parent"], stored["thread"]
     rows = np.arange(len(ids))
     first = np.maximum.accumulate(np.where(run_starts(thread), rows, 0))
-    if np.array_equal(ids, rows - first):  # as Paddle numbers them
+    if np.array_equal(ids, rows - first):  # This is how Paddle numbers them.
         found = np.where((parent >= 0) & (parent < len(ids) - first), first + parent, -1)
         found[thread[found] != thread] = -1
     else:
@@ -162,10 +162,10 @@ def _parent_rows(stored: dict[str, Array]) -> Ints:
 
 def _check_times(columns: dict[str, Array]) -> None:
     start = columns["start"]
-    if len(start) and (start.min() < 0 or start.max() >= _MAX_TIME_NS):
+    if len(start) and (start.min() < 0 or start.max() >= MAX_TIME_NS):
         raise ProfkitError(f"{wire.CORRUPT}: an event's start is not a time")
     if (end := columns.get("end")) is not None:
-        end[(end <= 0) & (start > 0) | (end >= _MAX_TIME_NS)] = NO_END
+        end[(end <= 0) & (start > 0) | (end >= MAX_TIME_NS)] = NO_END
 
 
 def _meanings(

@@ -9,7 +9,8 @@ import numpy as np
 from profkit.formats import paddle_terms as terms
 from profkit.formats import schemas
 from profkit.formats.paddle import details
-from profkit.model.arrays import Ints, append, runs, sort_order
+from profkit.formats.pool import EVENTS_IN_A_TASK
+from profkit.model.arrays import CACHE_SIZE, Ints, append, runs, sort_order
 from profkit.model.kinds import LEAF_KINDS, STAGES, WORK_KINDS, Kind, Role
 from profkit.model.trace import Trace
 
@@ -17,18 +18,18 @@ _Tree = schemas.message("paddle_trace", "ThreadNodeTreeProto")
 _TYPE = {name: number for number, name in enumerate(terms.TYPE_NAMES)}
 _KIND_TYPES = {
     Kind.STEP: "ProfileStep",
-    Kind.PHASE: "OperatorInner",  # also for 3.3's launch types, which Paddle cannot load
+    # This also stands for the launch types of 3.3, which Paddle cannot load.
+    Kind.PHASE: "OperatorInner",
     Kind.RANGE: "PythonUserDefined",
     Kind.COMMUNICATION: "Communication",
     Kind.KERNEL: "Kernel",
     Kind.COPY: "Memcpy",
     Kind.FILL: "Memset",
 }
-_NODES_IN_A_JOB = 2**14
 PLACEHOLDER_STEP = "ProfileStep#0 (placeholder added by profkit)"
 
 
-class Job(NamedTuple):
+class NodeSpan(NamedTuple):
     """Some of one thread's nodes. Node 0 is the root."""
 
     thread: int
@@ -55,7 +56,7 @@ class View:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         host, device, memory = trace.host, trace.device, trace.memory
-        self._shift = max(-trace.span.start, 0)  # Paddle's times are unsigned
+        self._shift = max(-trace.span.start, 0)  # Paddle's times are unsigned.
         self.thread_ids = _thread_ids(trace)
         ranges = np.flatnonzero(~host.is_a(*LEAF_KINDS))
         ranges = ranges[sort_order(host.thread[ranges], host.depth[ranges])]
@@ -73,24 +74,26 @@ class View:
         self._memory = _Hung(np.arange(len(memory)), owner(memory.parent, memory.thread))
         work = np.flatnonzero(device.is_a(*WORK_KINDS) & (device.launch >= 0))
         self._work = _Hung(work, device.launch[work])
-        self._supplement = lru_cache(2**12)(lambda n: details.supplement_fields(trace.details[n]))
-        self._device_fields = lru_cache(2**12)(
+        self._supplement = lru_cache(CACHE_SIZE)(
+            lambda n: details.supplement_fields(trace.details[n])
+        )
+        self._device_fields = lru_cache(CACHE_SIZE)(
             lambda kind, n: details.device_fields(kind, trace.details[n])
         )
 
-    def jobs(self) -> Iterator[Job]:
+    def spans(self) -> Iterator[NodeSpan]:
         for thread in sorted(range(len(self._ranges)), key=self.thread_ids.__getitem__):
             count = len(self._ranges[thread]) + 1
-            for first in range(0, count, _NODES_IN_A_JOB):
-                yield Job(thread, first, min(first + _NODES_IN_A_JOB, count))
+            for first in range(0, count, EVENTS_IN_A_TASK):
+                yield NodeSpan(thread, first, min(first + EVENTS_IN_A_TASK, count))
 
-    def encode(self, job: Job) -> bytes:
-        """A thread's jobs, joined in order, are its ThreadNodeTreeProto."""
-        trace, thread_id = self._trace, self.thread_ids[job.thread]
-        track = {"process_id": details.unsigned(trace.threads[job.thread].pid, 64)}
+    def encode(self, span: NodeSpan) -> bytes:
+        """A thread's spans, joined in order, are its ThreadNodeTreeProto."""
+        trace, thread_id = self._trace, self.thread_ids[span.thread]
+        track = {"process_id": details.unsigned(trace.threads[span.thread].pid, 64)}
         track["thread_id"] = thread_id
-        tree = _Tree() if job.first else _rooted(thread_id)
-        rows = self._ranges[job.thread][max(job.first - 1, 0) : job.stop - 1]
+        tree = _Tree() if span.first else _rooted(thread_id)
+        rows = self._ranges[span.thread][max(span.first - 1, 0) : span.stop - 1]
         host = trace.host.take(rows)
         columns = (self._id[rows], self._id[host.parent], self._types(rows), host.details)
         for event, (number, parent, event_type, detail) in zip(
@@ -102,7 +105,7 @@ class View:
                 at = details.unsigned(trace.details[detail].get("recorded_at"), 64)
                 supplement = supplement | track | {"timestamp_ns": at or event["start_ns"]}
                 node.op_supplement_nodes.add(op_supplement_event=supplement)
-        owners = rows if job.first else append(-1 - job.thread, rows)
+        owners = rows if span.first else append(-1 - span.thread, rows)
         self._add_calls(tree.host_nodes, owners, track)
         self._add_memory(tree.host_nodes, owners, track)
         encoded: bytes = tree.SerializeToString()

@@ -24,7 +24,6 @@ _Device = schemas.message("paddle_trace", "DevicePropertyProto")
 _Manifest = schemas.message("profkit_extension", "Manifest")
 _THREAD_TREE_FIELD = 3
 _PADDLE_VERSION = "1.0.2"
-MESSAGE_LIMIT_BYTES = 2**31 - 1
 
 
 def write(trace: Trace, file: BinaryIO) -> Notices:
@@ -57,7 +56,7 @@ def write(trace: Trace, file: BinaryIO) -> Notices:
     put_field(terms.MANIFEST_FIELD, [chunks.compress(manifest.SerializeToString())])
 
     view = View(trace)
-    with closing(ordered_map(view.encode, view.jobs())) as results:
+    with closing(ordered_map(view.encode, view.spans())) as results:
         for _, parts in groupby(results, lambda result: result[0].thread):
             put_field(_THREAD_TREE_FIELD, (encoded for _, encoded in parts))
     if not len(steps_of(trace)):
@@ -67,7 +66,7 @@ def write(trace: Trace, file: BinaryIO) -> Notices:
         put(wire.field_head(terms.CHUNK_FIELD, len(frame)) + frame)
 
     notices = Notices()
-    if size > MESSAGE_LIMIT_BYTES:
+    if size > wire.MAX_MESSAGE_BYTES:
         message = (
             "the file is past protobuf's limit of 2 GiB: it is whole, but only profkit opens it"
         )

@@ -11,12 +11,12 @@ from msgspec import Raw
 from profkit.formats import schemas, wire
 from profkit.formats.chrome.batch import EMPTY, Batch, Label
 from profkit.formats.chrome.times import ABSENT
+from profkit.formats.pool import EVENTS_IN_A_TASK
 from profkit.model.arrays import INT_MIN, Ints, append, objects
 
 _Plane, _Line, _Events, _Stat = (
     schemas.message("xplane", name) for name in ("Plane", "Line", "Events", "Stat")
 )
-_EVENTS_IN_A_JOB = 2**14
 
 # Events joined end to end parse as one message of whole columns. An event may leave out any field,
 # so each is followed by a mark in every column.
@@ -25,7 +25,7 @@ _END_NUMBER, _END_STAT = INT_MIN, b"\xff"
 _END = _Events(stats=[_END_STAT], **{f: [_END_NUMBER] for f in _NUMBER_FIELDS}).SerializeToString()
 
 
-class Job(NamedTuple):
+class LinePart(NamedTuple):
     line: int
     first: int
 
@@ -81,12 +81,14 @@ class Plane:
 
     @property
     def cost(self) -> int:
-        """Of reading it, in events."""
+        """The cost of reading the plane, counted in events."""
         return wire.MESSAGE_COST + sum(wire.MESSAGE_COST + len(line.events) for line in self._lines)
 
-    def jobs(self) -> Iterator[Job]:
+    def parts(self) -> Iterator[LinePart]:
         for number, line in enumerate(self._lines):
-            yield from (Job(number, row) for row in range(0, len(line.events), _EVENTS_IN_A_JOB))
+            yield from (
+                LinePart(number, row) for row in range(0, len(line.events), EVENTS_IN_A_TASK)
+            )
 
     def track_names(self, pid: int) -> Batch:
         args: dict[Label, dict[str, object]] = {
@@ -100,9 +102,9 @@ class Plane:
         rows = np.arange(len(args))
         return Batch(list(args), rows, no_time, no_time, list(map(Raw, texts)), [EMPTY] * len(args))
 
-    def events(self, job: Job, pid: int) -> Batch:
-        line = self._lines[job.line]
-        encoded = line.events[job.first : job.first + _EVENTS_IN_A_JOB]
+    def events(self, part: LinePart, pid: int) -> Batch:
+        line = self._lines[part.line]
+        encoded = line.events[part.first : part.first + EVENTS_IN_A_TASK]
         merged = _Events.FromString(_END.join([*encoded, b""]))
         kind, offset, duration, occurrences = (
             _column(getattr(merged, field), len(encoded)) for field in _NUMBER_FIELDS

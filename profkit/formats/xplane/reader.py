@@ -19,11 +19,11 @@ from profkit.formats.keep import Keep
 from profkit.formats.pool import ordered_map
 from profkit.formats.xplane.planes import Plane
 from profkit.model.arrays import INT_MAX
-from profkit.model.notices import Notices
+from profkit.model.notices import QUOTED_CHARACTERS, Notices, excerpt
 from profkit.model.trace import Trace
 
 _PLANE, _ERROR, _WARNING, _HOST_NAME = range(1, 5)
-_HOST_PID = 701
+_HOST_PID = 701  # XLA's own converter gives the host this pid.
 _HOST_PLANE, _LAST_PLANE = "/host:CPU", "Task Environment"
 _PROPERTIES = {
     "memory_size": "total_global_memory",
@@ -50,7 +50,7 @@ class _Space:
         self._devices: dict[int, dict[str, Any]] = {}
         self._seen, self._pids = Counter[str](), set[int]()
         self._earliest, self._last_plane = INT_MAX, ""
-        self._found.add(*self._rows(Batch.empty()))  # a recording may have no events
+        self._found.add(*self._rows(Batch.empty()))  # A recording may have no events.
 
     def read(self, source: Input) -> Trace:
         texts: dict[int, list[str]] = {_ERROR: [], _WARNING: [], _HOST_NAME: []}
@@ -84,7 +84,7 @@ class _Space:
         if hosts or (self._last_plane == _LAST_PLANE and self._seen[_HOST_PLANE]):
             return
         message = (
-            f"what ends an XPlane file is missing after the plane {self._last_plane[:60]!r}: "
+            f"the file lacks its usual end after the plane {excerpt(self._last_plane)}: "
             "devices or hosts may be missing too"
         )
         self._notices.add("cut_short", message)
@@ -95,16 +95,18 @@ class _Space:
         pid, device = self._pid(plane.name), xla.DEVICE.search(plane.name)
         if device and plane.stats:
             self._devices.setdefault(int(device["number"]), _properties(plane.stats))
-        if not (jobs := list(plane.jobs())):
+        if not (parts := list(plane.parts())):
             return
         self._found.add(*self._rows(plane.track_names(pid)))
-        with closing(ordered_map(lambda job: self._rows(plane.events(job, pid)), jobs)) as results:
+        with closing(
+            ordered_map(lambda part: self._rows(plane.events(part, pid)), parts)
+        ) as results:
             for _, (rows, frame) in results:
                 self._earliest = int(rows.events["start"].min(initial=self._earliest))
                 self._found.add(rows, frame)
 
     def _pid(self, plane_name: str) -> int:
-        """As XLA numbers rows. A plane whose name has come before belongs to another host."""
+        """The pid that XLA would give. A plane whose name came before belongs to another host."""
         device = xla.DEVICE.search(plane_name)
         pid = 1 + int(device["number"]) if device else _HOST_PID + (plane_name != _HOST_PLANE)
         pid += self._seen[plane_name] * xla.PIDS_OF_A_HOST
@@ -134,7 +136,7 @@ class _Space:
             first = complaints[0]
             for host in filter(None, hosts):
                 first = first.removeprefix(f"{host}:").strip()
-            message = f"the profiler reported {first[:200]!r}"
+            message = f"the profiler reported {first[:QUOTED_CHARACTERS]!r}"
             header["profkit"] = {"warnings": [("profiler_warning", len(complaints), message)]}
         return {key: msgspec.Raw(msgspec.json.encode(value)) for key, value in header.items()}
 

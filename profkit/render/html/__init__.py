@@ -13,7 +13,7 @@ from profkit.model.table import Report
 from profkit.render.html.sections import body
 from profkit.render.html.text import markup, size_of
 
-MAX_BYTES = 4_800_000
+MAX_BYTES = 4_800_000  # A page stays under 5 MB, so that it opens quickly and can be attached.
 _SCRIPTS = ("tables.js", "charts.js", "series.js", "icicle.js", "page.js")
 
 
@@ -35,7 +35,7 @@ def lines(report: Report, unit: str | None = None) -> Iterator[str]:
     yield f"<style>{style}</style>\n<script>{script}</script>"
     yield content
     yield f"<footer>Made by profkit {__version__}</footer>"
-    # Last, so that the text shows while the browser reads it.
+    # The library comes last, so that the text shows while the browser reads it.
     yield from (f"<script>{text}</script>" for text in scripts[1:])
 
 

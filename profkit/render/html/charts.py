@@ -12,7 +12,7 @@ from profkit.render.html.text import public, script_data, size_of
 
 Drawings = dict[str, Drawing]
 
-_NAME_WIDTHS = (400, 100, 25)
+_NAME_WIDTHS = (400, 100, 25)  # Names are cut to each of these in turn, until the chart fits.
 _STAGES = {
     "dataloader_ns": "amber",
     "forward_ns": "blue",
@@ -63,14 +63,14 @@ def _compute_and_exposed(table: Table, pen: Pen, x: str, whole: str) -> Drawing:
 
 
 def _distributed(table: Table, pen: Pen) -> Drawings:
-    if "rank" in table.columns:  # each step has a row for each rank
+    if "rank" in table.columns:  # Each step then has a row for each rank.
         return {}
     return {"": _compute_and_exposed(table, pen, "step", "elapsed_ns")}
 
 
 def _ranks(table: Table, pen: Pen) -> Drawings:
     table = table.sort("rank", descending=False)
-    if "delta_ns" in table.columns:  # of a diff
+    if "delta_ns" in table.columns:  # This is the table of a diff.
         sides = {"New": "new_step_ns", "Base": "base_step_ns"}
         return {
             side: pen.stacks(table, "rank", {key: "blue"}, key, "delta_ns", "proven_ns")
@@ -96,7 +96,7 @@ def _memory_curve(table: Table, pen: Pen) -> Drawings:
 
 def _breakdown(table: Table, pen: Pen) -> Drawings:
     """The rows become the parts of one bar, or of one for each rank."""
-    if table.hidden:  # the parts would not come to a step
+    if table.hidden:  # The parts would not add up to a step.
         return {}
     steps: dict[int | None, Row] = {}
     colors = {}
@@ -117,9 +117,10 @@ def _changes(table: Table, pen: Pen) -> Drawings:
     delta = numbers(largest, "delta_ns")
     largest.columns |= {"added_ns": np.maximum(delta, 0), "saved_ns": np.minimum(delta, 0)}
     labels, colors = pen.labels(largest, "name"), {"added_ns": "red", "saved_ns": "green"}
-    drawing = pen.bars(largest, labels, colors, "name", "delta_ns", "kind")
+    tips = ("name", "delta_ns", "kind")
+    drawing = pen.bars(largest, labels, colors, *tips)
     hint = f"The {MAX_BARS} largest of {len(table):,}" * (len(table) > MAX_BARS)
-    return {"": drawing and drawing | {"tips": drawing["tips"][:3], "hint": hint}}
+    return {"": drawing and drawing | {"tips": drawing["tips"][: len(tips)], "hint": hint}}
 
 
 def _ops(table: Table, pen: Pen) -> Drawings:

@@ -17,8 +17,9 @@ Drawing = dict[str, Any]
 Colors = dict[str, str]
 """For each column that is drawn, a colour that page.css defines."""
 
-MAX_COLUMNS, MAX_BARS = 600, 12
-_LABEL_WIDTH = 44
+MAX_COLUMNS = 600  # More columns would be thinner than two pixels.
+MAX_BARS = 12  # More bars with a label each would make a chart taller than a screen.
+_LABEL_WIDTH = 44  # A longer label would leave too little room for its bar.
 
 
 class Pen(NamedTuple):
@@ -28,7 +29,7 @@ class Pen(NamedTuple):
     width: int
 
     def stacks(self, table: Table, x: str, parts: Colors, *more: str) -> Drawing:
-        """A stack of `parts` for each number in `x`. Few lie as bars, and many stand as columns."""
+        """A stack of `parts` for each number in `x`. A few are drawn as bars, many as columns."""
         if len(table) > MAX_BARS:
             return self.columns(table, x, parts, *more)
         labels = [f"{cells.heading(x)} {text}" for text in self._texts(table, x)]
@@ -40,7 +41,7 @@ class Pen(NamedTuple):
         return drawing and drawing | {"labels": labels}
 
     def columns(self, table: Table, x: str, parts: Colors, *more: str) -> Drawing:
-        """Of too many rows, the highest of each few is drawn."""
+        """If there are too many rows, neighbours are grouped and the highest of each is drawn."""
         each = -(-len(table) // MAX_COLUMNS)
         group, keep = np.arange(len(table)) // each, np.zeros(len(table), bool)
         height = np.sum([numbers(table, key) for key in parts], axis=0)
@@ -115,7 +116,7 @@ class Pen(NamedTuple):
 
 
 def numbers(table: Table, key: str) -> Array:
-    """With 0, which draws nothing, for what was not measured."""
+    """A column's values, with 0 for what was not measured, so that nothing is drawn there."""
     values = table.columns.get(key, np.zeros(len(table), np.int64))
     return np.where(is_missing(values), 0, values)
 

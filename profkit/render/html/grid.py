@@ -12,18 +12,19 @@ from profkit.model.units import counted
 from profkit.render import cells
 from profkit.render.html.text import markup, public, size_of
 
-MAX_ROWS = 2000
-_FIRST_ROWS = (10, 50)  # the least and most that show before anyone asks for more
-_PHONE_COLUMNS, _FEW_COLUMNS, _FIRST_COLUMNS = 4, 7, 11
-_NAME_WIDTH, _FULL_NAME_WIDTH = 56, 600
-_MAX_INDENT = 24
+MAX_ROWS = 2000  # A browser still sorts and filters this many at once.
+_FIRST_ROWS = (10, 50)  # At least and at most this many rows show before anyone asks for more.
+_PHONE_COLUMNS, _FIRST_COLUMNS = 4, 11  # So many columns fit a phone, and a laptop's screen.
+_FEW_COLUMNS = 7  # With no more than these, there is room to draw longer bars.
+_NAME_WIDTH, _FULL_NAME_WIDTH = 56, 600  # So many characters fit a cell and its tooltip.
+_AIM = 0.95  # Rows differ in size, so aiming just under the room saves further tries.
 
 
 def grid(table: Table, unit: str | None, room: int) -> str:
-    """With as many of its top rows as fit in `room` bytes."""
+    """The table with as many of its top rows as fit in `room` bytes."""
     count = min(len(table), MAX_ROWS)
     while size_of(text := _grid(table.top(count), unit)) > room and count:
-        count = int(count * 0.95 * room / size_of(text))
+        count = int(count * _AIM * room / size_of(text))
     return text
 
 
@@ -85,7 +86,7 @@ def _row_tags(table: Table, limit: int) -> list[str]:
     return [
         "<tr"
         + (' class="rest"' if row >= body else "" if row in first else ' class="more"')
-        + f' data-depth="{depth}" style="--depth:{min(depth, _MAX_INDENT)}"' * bool(depth)
+        + f' data-depth="{depth}" style="--depth:{min(depth, cells.MAX_INDENT)}"' * bool(depth)
         + ">"
         for row, depth in enumerate(depths)
     ]

@@ -11,7 +11,7 @@ from profkit.render.html.text import markup, public, size_of
 
 _SUMMARY = (
     *("findings", "breakdown", "step_times", "stages", "flame"),
-    "",  # every other table
+    "",  # All other tables go here.
     *("memory_curve", "peaks", "at_peak"),
 )
 _CHART_ONLY = ("flame", "memory_curve", "step_times")
@@ -20,7 +20,8 @@ _VERDICT_STYLES: dict[Verdict | None, str] = {
     **dict.fromkeys([Verdict.FAIL, Verdict.SLOWER], "verdict bad"),
     Verdict.UNDECIDED: "verdict",
 }
-_MAX_PARAGRAPHS, _TITLE_WIDTH = 50, 160
+_MAX_PARAGRAPHS = 50  # Nobody reads more notes or warnings, and they would crowd out the tables.
+_TITLE_WIDTH = 160  # This is about two lines of the page's heading.
 
 
 def body(report: Report, unit: str | None, room: int) -> str:
@@ -29,7 +30,7 @@ def body(report: Report, unit: str | None, room: int) -> str:
     top = _header(report) + _navigation(tables)
     room -= size_of(top) + sum(size_of(_section(table, "", "")) for table in tables)
     charts, grids, chart_room = {}, {}, room // 2
-    for table in tables:
+    for table in tables:  # Each chart leaves a third of the room to those after it.
         if text := chart(table, unit, chart_room * 2 // 3):
             charts[table] = text
             chart_room, room = chart_room - size_of(text), room - size_of(text)

@@ -4,23 +4,25 @@ import json
 from functools import lru_cache
 from html import escape
 
+from profkit.model.arrays import CACHE_SIZE
 from profkit.model.privacy import anonymous
-from profkit.render.cells import printable
-
-MAX_PROSE = 4000
+from profkit.render.cells import LONGEST_TEXT, printable
 
 
-@lru_cache(2**14)
-def public(text: str, width: int = MAX_PROSE) -> str:
-    text = text if len(text) <= 2 * MAX_PROSE else f"{text[:MAX_PROSE]} {text[-MAX_PROSE:]}"
+@lru_cache(CACHE_SIZE)
+def public(text: str, width: int = LONGEST_TEXT) -> str:
+    text = (
+        text if len(text) <= 2 * LONGEST_TEXT else f"{text[:LONGEST_TEXT]} {text[-LONGEST_TEXT:]}"
+    )
     text = printable(anonymous(text))
+    # The end of a name often tells it from its neighbours, so a quarter of the room goes to that.
     return (
         text if len(text) <= width else f"{text[: width - 1 - width // 4]}…{text[-(width // 4) :]}"
     )
 
 
 def markup(text: str) -> str:
-    """For an element's content or a quoted attribute."""
+    """Text that is safe as an element's content or in a quoted attribute."""
     return escape(public(text))
 
 
