@@ -1,6 +1,6 @@
 """Record, read, summarize and convert the traces that ML profilers write."""
 
-TYPE_CHECKING = False  # importing typing would double the time that `import profkit` takes
+TYPE_CHECKING = False  # Importing typing would double the time that `import profkit` takes.
 if TYPE_CHECKING:
     from profkit.agent.entry import record as record
     from profkit.agent.spans import cancel_timer as cancel_timer
@@ -28,37 +28,25 @@ if TYPE_CHECKING:
     from profkit.model.node import Node as Node
     from profkit.model.verdict import Verdict as Verdict
 
-_HOMES = {
-    "Cost": "profkit.library.costs",
-    "Job": "profkit.library.ranks",
-    "Node": "profkit.model.node",
-    "ProfkitError": "profkit.errors",
-    "Report": "profkit.library.tables",
-    "Table": "profkit.library.tables",
-    "Trace": "profkit.library.trace",
-    "Verdict": "profkit.model.verdict",
-    "__version__": "profkit.agent.version",
-    "convert": "profkit.library.commands",
-    "diff": "profkit.library.commands",
-    "explain": "profkit.library.commands",
-    "save_baseline": "profkit.library.commands",
-    "summarize": "profkit.library.commands",
-    "cost": "profkit.library.costs",
-    "load": "profkit.library.loading",
-    "record": "profkit.agent.entry",
-    "cancel_timer": "profkit.agent.spans",
-    "mark": "profkit.agent.spans",
-    "pop": "profkit.agent.spans",
-    "push": "profkit.agent.spans",
-    "span": "profkit.agent.spans",
-    "start_timer": "profkit.agent.spans",
-    "step": "profkit.agent.spans",
-    "stop_timer": "profkit.agent.spans",
+_EXPORTS = {
+    "agent.entry": "record",
+    "agent.spans": "cancel_timer mark pop push span start_timer step stop_timer",
+    "agent.version": "__version__",
+    "errors": "ProfkitError",
+    "library.commands": "convert diff explain save_baseline summarize",
+    "library.costs": "Cost cost",
+    "library.loading": "load",
+    "library.ranks": "Job",
+    "library.tables": "Report Table",
+    "library.trace": "Trace",
+    "model.node": "Node",
+    "model.verdict": "Verdict",
 }
+_HOMES = {name: f"profkit.{module}" for module, names in _EXPORTS.items() for name in names.split()}
 
 
 def _import_on_first_use(name: str) -> object:
-    """So that a recorded program does not pay for NumPy."""
+    """Nothing is imported sooner, so that a recorded program does not pay for NumPy."""
     if name not in _HOMES:
         raise AttributeError(f"module 'profkit' has no attribute {name!r}")
     from importlib import import_module
@@ -67,7 +55,7 @@ def _import_on_first_use(name: str) -> object:
     return value
 
 
-if not TYPE_CHECKING:  # a type checker that saw this would accept any misspelt name
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
     __getattr__ = _import_on_first_use
 
 

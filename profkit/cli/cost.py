@@ -17,7 +17,6 @@ from profkit.model.selection import Selection
 
 # Scripts, and the executables of Linux, macOS and Windows, start with these.
 _PROGRAM_STARTS = (b"#!", b"\x7fELF", b"\xcf\xfa\xed", b"\xca\xfe\xba", b"MZ")
-_VIEW_LIST = "\b\nViews:\n" + "\n".join(f"  {name:<10}{about}" for name, about in VIEWS.items())
 
 
 class _TracesOrCommand(click.Command):
@@ -42,7 +41,7 @@ def _is_program(word: str) -> bool:
         return file.read(max(map(len, _PROGRAM_STARTS))).startswith(_PROGRAM_STARTS)
 
 
-@click.command(cls=_TracesOrCommand, epilog=_VIEW_LIST)
+@click.command(cls=_TracesOrCommand, epilog=options.view_list("Views", VIEWS))
 @click.argument(
     "traces", nargs=-1, metavar="TRACE... | -- COMMAND...", type=click.Path(readable=False)
 )
@@ -53,18 +52,9 @@ def _is_program(word: str) -> bool:
     help="Match the events to the operator types in this file, which has one on each line.",
 )
 @click.option("--run", "run_name", metavar="NAME", help="Take each range of this name as a run.")
-@click.option(
-    "--view",
-    "views",
-    multiple=True,
-    type=click.Choice(list(VIEWS)),
-    metavar="NAME",
-    help="Show this table instead of the default report. Repeatable.",
-)
+@options.view_option(VIEWS)
 @options.row_options
-@options.part_options
-@options.phase_option
-@options.style_options
+@options.report_options
 def cost(
     traces: tuple[str, ...],
     program: str | None,

@@ -52,9 +52,7 @@ def _parsed(parse: Callable[[str], object]) -> Callable[[Any, Any, Any], object]
 @click.option("--save", metavar="FILE", help="Write NEW as a baseline, and judge nothing.")
 @click.option("--filter", metavar="TEXT", help="List only these names. The verdict is the same.")
 @click.option("--top", type=click.IntRange(0), metavar="N", help="List N changes, or all for 0.")
-@options.part_options
-@options.phase_option
-@options.style_options
+@options.report_options
 @options.scheduler_option
 def diff(first: str, second: str | None, save: str | None, **given: Any) -> int:
     """Show what changed in a step from BASE to NEW, and gate CI on it.

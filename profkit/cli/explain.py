@@ -19,18 +19,9 @@ from profkit.model.selection import Selection
     "part of the name of a kernel, operator or range, or it is a stage, communication, host or "
     "device. Repeatable.",
 )
-@click.option(
-    "--view",
-    "views",
-    multiple=True,
-    type=click.Choice(EXPLAIN_VIEWS),
-    metavar="NAME",
-    help=f"Show only this table: {', '.join(EXPLAIN_VIEWS)}. Repeatable.",
-)
+@options.view_option(EXPLAIN_VIEWS, listed=True)
 @options.top_option
-@options.part_options
-@options.phase_option
-@options.style_options
+@options.report_options
 @options.scheduler_option
 def explain(
     traces: tuple[str, ...],

@@ -1,7 +1,7 @@
 """Options that mean the same in every command."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import click
@@ -54,7 +54,7 @@ def _window(_ctx: click.Context, _param: click.Parameter, text: str | None) -> B
     return _bounds(text, parse_time)
 
 
-def _all_of(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def _all_of(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def apply(command: Command) -> Command:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -63,34 +63,25 @@ def _all_of(*decorators: Callable[[Command], Command]) -> Callable[[Command], Co
     return apply
 
 
-def part_options(command: Command) -> Command:
-    """Adds `steps`, `window`, `step_name` and `strict`."""
-    return _all_of(
-        click.option(
-            "--steps",
-            metavar="A:B",
-            callback=_steps,
-            help="Use only the steps numbered A to B, both included.",
-        ),
-        click.option(
-            "--window",
-            metavar="FROM:TO",
-            callback=_window,
-            help="Use only this time, counted from the trace's start, as in 20ms:1.5s.",
-        ),
-        click.option(
-            "--step-name",
-            metavar="NAME",
-            help="Take each range of this name as a step. A * stands for any text.",
-        ),
-        click.option("--strict", is_flag=True, help="Exit with status 2 on any warning."),
-    )(command)
-
-
-phase_option = click.option(
-    "--phase",
-    type=click.Choice(PHASE_NAMES),
-    help="Use this phase of an inference server, not the one with the most steps.",
+part_options = _all_of(
+    click.option(
+        "--steps",
+        metavar="A:B",
+        callback=_steps,
+        help="Use only the steps numbered A to B, both included.",
+    ),
+    click.option(
+        "--window",
+        metavar="FROM:TO",
+        callback=_window,
+        help="Use only this time, counted from the trace's start, as in 20ms:1.5s.",
+    ),
+    click.option(
+        "--step-name",
+        metavar="NAME",
+        help="Take each range of this name as a step. A * stands for any text.",
+    ),
+    click.option("--strict", is_flag=True, help="Exit with status 2 on any warning."),
 )
 
 
@@ -99,18 +90,28 @@ top_option = click.option(
 )
 
 
-def row_options(command: Command) -> Command:
-    """Adds `filter`, `sort`, `reverse` and `top`."""
-    return _all_of(
-        click.option(
-            "--filter",
-            metavar="TEXT",
-            help="Show only names that contain this text or regular expression, in any case.",
-        ),
-        click.option("--sort", metavar="COLUMN", help="Sort by this column, largest first."),
-        click.option("--reverse", is_flag=True, help="Sort the other way."),
-        top_option,
-    )(command)
+def view_option(names: Iterable[str], listed: bool = False) -> Callable[[Command], Command]:
+    """With `listed`, the option's own help names the views."""
+    which = f": {', '.join(names)}" if listed else ""
+    text = f"Show this table instead of the default report{which}. Repeatable."
+    choice = click.Choice(list(names))
+    return click.option("--view", "views", multiple=True, type=choice, metavar="NAME", help=text)
+
+
+def view_list(title: str, views: Mapping[str, str]) -> str:
+    return f"\b\n{title}:\n" + "\n".join(f"  {name:<13}{about}" for name, about in views.items())
+
+
+row_options = _all_of(
+    click.option(
+        "--filter",
+        metavar="TEXT",
+        help="Show only names that contain this text or regular expression, in any case.",
+    ),
+    click.option("--sort", metavar="COLUMN", help="Sort by this column, largest first."),
+    click.option("--reverse", is_flag=True, help="Sort the other way."),
+    top_option,
+)
 
 
 def _output(ctx: click.Context, _param: click.Parameter, path: str | None) -> str | None:
@@ -124,30 +125,34 @@ force_option = click.option(
 )
 
 
-def style_options(command: Command) -> Command:
-    """Adds `format`, `unit`, `output` and `force`."""
-    return _all_of(
-        click.option(
-            "--format",
-            type=click.Choice(FORMATS),
-            default="table",
-            help="Write the report in this format.",
-        ),
-        click.option(
-            "--unit",
-            type=click.Choice(("s", "ms", "us", "ns")),
-            help="Show all times in this unit. JSON and CSV always use ns.",
-        ),
-        click.option(
-            "-o",
-            "--output",
-            metavar="FILE",
-            type=click.Path(),
-            callback=_output,
-            help="Write the report to this file instead of stdout.",
-        ),
-        force_option,
-    )(command)
+report_options = _all_of(
+    part_options,
+    click.option(
+        "--phase",
+        type=click.Choice(PHASE_NAMES),
+        help="Use this phase of an inference server, not the one with the most steps.",
+    ),
+    click.option(
+        "--format",
+        type=click.Choice(FORMATS),
+        default="table",
+        help="Write the report in this format.",
+    ),
+    click.option(
+        "--unit",
+        type=click.Choice(("s", "ms", "us", "ns")),
+        help="Show all times in this unit. JSON and CSV always use ns.",
+    ),
+    click.option(
+        "-o",
+        "--output",
+        metavar="FILE",
+        type=click.Path(),
+        callback=_output,
+        help="Write the report to this file instead of stdout.",
+    ),
+    force_option,
+)
 
 
 def pick(kind: type[Any], given: dict[str, Any]) -> Any:

@@ -8,24 +8,12 @@ from profkit.cli import options
 from profkit.cli.startup import start_numpy
 from profkit.model.selection import Selection
 
-
-def _listing(title: str, views: dict[str, str]) -> str:
-    return f"\b\n{title}:\n" + "\n".join(f"  {name:<13}{about}" for name, about in views.items())
+_OF_TRACES = options.view_list("Views", {name: view.about for name, view in VIEWS.items()})
 
 
-_TRACE_LIST = _listing("Views", {name: view.about for name, view in VIEWS.items()})
-
-
-@click.command(epilog=f"{_TRACE_LIST}\n\n{_listing('Views of a job', JOB_VIEWS)}")
+@click.command(epilog=f"{_OF_TRACES}\n\n{options.view_list('Views of a job', JOB_VIEWS)}")
 @options.traces_argument
-@click.option(
-    "--view",
-    "views",
-    multiple=True,
-    type=click.Choice([*VIEWS, *JOB_VIEWS]),
-    metavar="NAME",
-    help="Show this table instead of the default report. Repeatable.",
-)
+@options.view_option([*VIEWS, *JOB_VIEWS])
 @click.option(
     "--group-by",
     multiple=True,
@@ -41,9 +29,7 @@ _TRACE_LIST = _listing("Views", {name: view.about for name, view in VIEWS.items(
     help="List only events of this kind. Repeatable.",
 )
 @options.row_options
-@options.part_options
-@options.phase_option
-@options.style_options
+@options.report_options
 @options.scheduler_option
 def summarize(traces: tuple[str, ...], views: tuple[str, ...], **given: Any) -> None:
     """Show where the time and memory went in TRACE ("-" for stdin).

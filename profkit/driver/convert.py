@@ -1,10 +1,6 @@
 """`convert`: write one trace in another format, or the ranks of a job as one timeline."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import replace
-from typing import BinaryIO
 
 from profkit.driver import sources
 from profkit.driver.caller import Caller
@@ -35,7 +31,7 @@ def convert(source: Source, to: str | None, caller: Caller) -> None:
 
 def _write_trace(source: Source, file_format: str, codec: Codec | None, caller: Caller) -> None:
     trace, notices = sources.read(source, Keep.EVERYTHING, caller).trace, Notices()
-    with _output(codec, caller) as stream:
+    with caller.open_output(caller.force) as file, files.compressed(file, codec) as stream:
         notices.extend(files.write_stream(trace, stream, file_format))
     caller.show_warnings(caller.output_file or "standard output", notices)
 
@@ -54,7 +50,7 @@ def _write_job(source: Source, file_format: str, codec: Codec | None, caller: Ca
         )
     caller.check_output(())
     # Whole traces set the clocks, since a step or two may hold too few collectives.
-    whole = replace(source, selection=Selection(step_name=source.selection.step_name))
+    whole = source._replace(selection=Selection(step_name=source.selection.step_name))
     found = Found(whole, digest, caller)
     if found.lone_trace:
         _write_trace(source.only(found.lone_trace), file_format, codec, caller)
@@ -64,14 +60,5 @@ def _write_job(source: Source, file_format: str, codec: Codec | None, caller: Ca
             f"ranks merge into JSON only; write that, and convert it to {file_format}"
         )
     timeline = Timeline(source, found.latest_job(lambda one: one), caller)
-    with _output(codec, caller) as stream:
+    with caller.open_output(caller.force) as file, files.compressed(file, codec) as stream:
         timeline.write(stream)
-
-
-@contextmanager
-def _output(codec: Codec | None, caller: Caller) -> Iterator[BinaryIO]:
-    with (
-        caller.open_output(replace=caller.force) as file,
-        codec.open(file, "wb") if codec else nullcontext(file) as stream,
-    ):
-        yield stream

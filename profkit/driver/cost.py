@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from profkit.analysis.cost import VIEWS
 from profkit.analysis.cost.report import Costs
@@ -80,4 +79,4 @@ def checked_views(views: Sequence[str], caller: Caller) -> tuple[str, ...]:
 
 def _traces_of(source: Source) -> list[Source]:
     found = (traces_in(item) if isinstance(item, str) else [item] for item in source.items)
-    return [replace(source, items=(item,)) for items in found for item in items]
+    return [source._replace(items=(item,)) for items in found for item in items]

@@ -11,7 +11,7 @@ from profkit.driver.reports import deliver
 from profkit.driver.sides import Sides
 from profkit.driver.sources import Source
 from profkit.errors import ProfkitError
-from profkit.formats import baseline, settings
+from profkit.formats import baseline
 from profkit.formats.existing import Content
 from profkit.model.limits import Gates
 from profkit.model.ranks import listed
@@ -81,7 +81,11 @@ def _judged(sides: list[list[Run]], gates: Gates, listing: Listing) -> Report:
 
 def _with_settings(given: Gates, config: str | bool) -> Gates:
     """A gate that was given replaces the setting, or the budget, of the same name."""
-    path = Path(config) if isinstance(config, str) else settings.nearest() if config else None
+    if config is False:
+        return given
+    from profkit.formats import settings
+
+    path = Path(config) if isinstance(config, str) else settings.nearest()
     stored = settings.read(path) if path else Gates()
     if isinstance(config, str) and not any(stored):
         raise ProfkitError(f"{config}: it sets no gate under [tool.profkit]")

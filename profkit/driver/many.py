@@ -15,7 +15,7 @@ from profkit.driver.caller import Caller
 from profkit.driver.sources import Item, Loaded, Source, about, path_of
 from profkit.enrich.selection import select
 from profkit.errors import ProfkitError
-from profkit.formats import cluster, existing, files, folders, processes
+from profkit.formats import existing, files, folders
 from profkit.formats.folders import Failure
 from profkit.formats.keep import Keep
 from profkit.formats.runs import Reduced, Run, runs_of
@@ -138,8 +138,12 @@ def _map(
     task: Callable[[str], Reduced[Value] | Failure], caller: Caller, paths: list[str]
 ) -> list[Reduced[Value] | Failure]:
     if caller.scheduler:
+        from profkit.formats import cluster
+
         results = cluster.each(task, paths, caller.scheduler, caller.say)
     elif caller.reads_in_processes:
+        from profkit.formats import processes
+
         for module in ("profkit.formats.chrome.reader", "numpy.ma"):
             import_module(module)  # Otherwise every process would import it again.
         results = processes.each(task, paths)

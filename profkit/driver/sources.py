@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from profkit.driver.caller import Caller
@@ -36,15 +35,14 @@ class Loaded(NamedTuple):
 Item = str | Loaded
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     """Files, folders, patterns and loaded traces, with the part of each that is wanted."""
 
     items: tuple[Item, ...]
     selection: Selection = Selection()
     title: str | None = None
     """What reports call it, if that is not its first path."""
-    stamps: Mapping[str, Stamp] = field(default_factory=dict)
+    stamps: Mapping[str, Stamp] = {}
     """The files that must still be as they were when they were first read."""
 
     @property
@@ -69,7 +67,7 @@ class Source:
     def only(self, path: str) -> "Source":
         """One of the traces that were found in it."""
         item = next((item for item in self.items if path_of(item) == path), path)
-        return replace(self, items=(item,), title=None)
+        return self._replace(items=(item,), title=None)
 
     def check_unchanged(self) -> None:
         for path in self.paths:

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
 from io import BufferedIOBase
 from pathlib import Path
@@ -66,13 +66,12 @@ def write_stream(trace: Trace, file: BinaryIO, file_format: str) -> Notices:
     return notices
 
 
-def write(
-    trace: Trace, path: StrPath, chosen: str | None = None, *, replace: bool = True
-) -> Notices:
+def compressed(file: BinaryIO, codec: Codec | None) -> AbstractContextManager[BinaryIO]:
+    return codec.open(file, "wb") if codec else nullcontext(file)
+
+
+def write(trace: Trace, path: StrPath) -> Notices:
     """Write a trace whole or not at all. Returns what the user should know about the file."""
-    file_format, codec = output_format(path, chosen)
-    with (
-        whole_file(path, replace=replace) as file,
-        codec.open(file, "wb") if codec else nullcontext(file) as out,
-    ):
-        return write_stream(trace, out, file_format)
+    file_format, codec = output_format(path)
+    with whole_file(path) as file, compressed(file, codec) as stream:
+        return write_stream(trace, stream, file_format)

@@ -4,7 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any, TypedDict
 
 from profkit.analysis.views import Request
@@ -117,7 +117,7 @@ def source(traces: Traces, options: Mapping[str, Any]) -> Source:
     chosen = (options.get(key) for key in ("steps", "window_ns", "step_name", "phase"))
     pairs = zip(chosen, found.selection, strict=True)
     selection = Selection._make(old if new is None else new for new, old in pairs)
-    return replace(found, selection=selection)
+    return found._replace(selection=selection)
 
 
 def _item(one: object) -> Item:
