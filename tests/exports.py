@@ -183,3 +183,48 @@ def with_odd_values(events, count, seed=0):
             values = args if args and isinstance(args, dict) and chance.random() < 0.6 else event
             values[chance.choice(list(values))] = chance.choice(odd)
         yield json.dumps(copy).encode()
+
+
+START = 1_700_000_000 * 10**9
+
+
+def training():
+    export = Nsys()
+    export.add("TARGET_INFO_SESSION_START_TIME", utcEpochNs=START)
+    export.add("META_DATA_EXPORT", name="EXPORT_PRODUCT_VERSION", value="2024.6.2")
+    environment = "HOME=/home/me;LOCAL_RANK=1;RANK=3;WORLD_SIZE=8"
+    export.add("TARGET_INFO_SYSTEM_ENV", name="DeviceEnvironment", value=environment)
+    export.add("TARGET_INFO_GPU", id=0, name="Unused", smCount=1)
+    export.add("TARGET_INFO_GPU", id=1, name="H100", smCount=100, totalMemory=80 << 30)
+    export.add("TARGET_INFO_CUDA_DEVICE", gpuId=1, cudaId=0, pid=10)
+    export.add("ThreadNames", nameId=export.string("python"), globalTid=global_id(10, 10))
+    export.add("PROCESSES", pid=10, name="python3")
+    export.nvtx("NCCL", 1, None, eventType=75, domainId=1)
+    shape = dict(gridX=50, gridY=4, gridZ=1, blockX=128, blockY=1, blockZ=1, registersPerThread=32)
+    shape |= dict(staticSharedMemory=16, dynamicSharedMemory=48, mangledName=export.string("_Z4"))
+    for step in range(2):
+        at, call = 100_000 * (step + 1), 10 * step
+        export.nvtx(f"step {step + 4}", at, at + 90_000)
+        export.nvtx(None, at + 5000, at + 40_000, textId=export.string("forward"), doubleValue=0.5)
+        text = f"aten::mm, seq = {step}, op_id = {at}, sizes = [[8, 4], [4, 2]], input_op_ids = []"
+        export.nvtx(text, at + 10_000, at + 30_000)
+        export.call(call + 1, at + 11_000, at + 12_000)
+        export.kernel("gemm<float>", call + 1, at + 15_000, at + 22_000, **shape)
+        export.call(call + 2, at + 13_000, at + 14_000, "cudaMalloc_v3020")
+        memory = dict(start=at + 13_500, globalPid=global_id(10), deviceId=0, address=64 + step)
+        memory |= dict(bytes=4096, memKind=2, memoryOperationType=0, correlationId=call + 2)
+        export.add("CUDA_GPU_MEMORY_USAGE_EVENTS", **memory)
+        export.call(call + 3, at + 45_000, at + 46_000, "cudaMemcpyAsync_v3020")
+        copy = dict(bytes=1000, copyKind=1, srcKind=0, dstKind=2)
+        export.work("MEMCPY", call + 3, at + 47_000, at + 47_500, **copy)
+        export.work("MEMSET", None, at + 48_000, at + 48_100, bytes=4, value=0, memKind=2)
+        export.nvtx("ncclAllReduce", at + 50_000, at + 60_000, domainId=1)
+        export.call(call + 4, at + 51_000, at + 52_000, "cuLaunchKernelEx")
+        export.kernel("ncclDevKernel_AllReduce", call + 4, at + 53_000, at + 56_000, streamId=9)
+        export.call(call + 5, at + 70_000, at + 75_000, "cudaDeviceSynchronize_v3020")
+        wait = dict(syncType=4, streamId=2**32 - 1)
+        export.work("SYNCHRONIZATION", call + 5, at + 70_100, at + 74_000, **wait)
+        export.nvtx("saved", at + 80_000, None, eventType=34)
+    free = memory | dict(start=at + 95_000, memoryOperationType=1, correlationId=None)
+    export.add("CUDA_GPU_MEMORY_USAGE_EVENTS", **free)
+    return export

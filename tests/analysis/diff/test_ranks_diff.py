@@ -1,7 +1,7 @@
 """Two jobs compared rank by rank."""
 
 import pytest
-from jobs import Pause, Simulation, Work, data_parallel
+from simulated_ranks import Pause, Simulation, Work, data_parallel
 
 from profkit.formats import baseline
 from support import by_name, refusal, report, run

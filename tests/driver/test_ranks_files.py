@@ -10,7 +10,7 @@ import sys
 import time
 
 import pytest
-from jobs import Pause, Simulation, data_parallel
+from simulated_ranks import Pause, Simulation, data_parallel
 
 from profkit.formats import files, pool, processes
 from profkit.formats.folders import Failure

@@ -8,7 +8,7 @@ import sys
 from functools import partial
 
 import pytest
-from jobs import Simulation, data_parallel
+from simulated_ranks import Simulation, data_parallel
 
 from profkit.formats import cluster
 from profkit.formats.folders import Failure

@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,9 +21,9 @@ from profkit.formats.keep import Keep
 from profkit.model.events import HostEvents
 from profkit.model.kinds import Kind
 from profkit.model.trace import Thread, Trace
-from support import SHARED, by_name, tables
+from support import ROOT, SHARED, by_name, tables
 
-PROGRAMS = Path(__file__).parent / "programs"
+PROGRAMS = ROOT / "tests/programs"
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(PROGRAMS), "GLOO_SOCKET_IFNAME": "lo"}
 STAGES = ["Dataloader", "Forward", "Backward", "Optimization", "(other)"]
 frameworks = pytest.mark.frameworks

@@ -5,8 +5,8 @@ import shlex
 import shutil
 
 import pytest
-from jobs import Simulation, data_parallel
 from loops import MODEL, Alloc, Op, changed, folder
+from simulated_ranks import Simulation, data_parallel
 
 import profkit
 from profkit import Verdict

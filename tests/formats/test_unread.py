@@ -7,8 +7,7 @@ import lzma
 import struct
 
 import pytest
-from exports import field, plane
-from test_nsys import training
+from exports import field, plane, training
 
 from profkit.errors import ProfkitError
 from profkit.formats.chrome import document

@@ -7,8 +7,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from exports import field, plane
-from test_nsys import training
+from exports import field, plane, training
 
 import profkit
 from profkit.analysis.views import VIEWS

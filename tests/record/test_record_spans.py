@@ -12,7 +12,6 @@ import subprocess
 import sys
 import threading
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -26,9 +25,9 @@ from profkit.formats import files
 from profkit.formats.journal import steps
 from profkit.formats.keep import Keep
 from profkit.model.kinds import Kind, Repair, Role
-from support import read_bytes
+from support import ROOT, read_bytes
 
-JOURNAL = Path(__file__).parent / "data" / "spans_v1.journal.gz"
+JOURNAL = ROOT / "tests/data/spans_v1.journal.gz"
 
 
 @pytest.fixture

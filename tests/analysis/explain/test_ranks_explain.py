@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from jobs import Collective, Pause, Simulation, Work, data_parallel
+from simulated_ranks import Collective, Pause, Simulation, Work, data_parallel
 
 from profkit.analysis.ranks.untraced import untraced
 from support import by_name, op, refusal, report, run, span, step, trace_of

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from jobs import (
+from simulated_ranks import (
     Collective,
     Pause,
     Simulation,

@@ -14,7 +14,7 @@ import pytest
 
 import profkit
 from profkit.cli.record import run_recorded
-from support import refusal, run
+from support import ROOT, refusal, run
 
 LOOP = """
 import os, sys, time, profkit
@@ -285,7 +285,7 @@ def test_spans_import_nothing_heavy():
 
 @pytest.mark.parametrize("converted", [False, True])
 def test_somebodys_trace_is_replaced_only_with_force(converted):
-    shutil.copy(Path(__file__).parent / "data/paddle/static_p331.pb", "theirs.pb")
+    shutil.copy(ROOT / "tests/data/paddle/static_p331.pb", "theirs.pb")
     if converted:
         run("convert", "theirs.pb", "run.pb")
     else:

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from decimal import Decimal
 
 import pytest
-from jobs import Simulation, tensor_and_data_parallel
+from simulated_ranks import Simulation, tensor_and_data_parallel
 
 from support import SAMPLES, SHARED, by_name, op, refusal, run, tables, write_trace
 
