@@ -215,7 +215,8 @@ def test_any_jumble_of_events_gives_tables_that_add_up(events):
 @pytest.mark.shared
 @pytest.mark.parametrize("folder", ["hta", "kineto", "tracelens", "param", "recorded", "tf1"])
 def test_real_steps_are_reproduced_and_add_up(folder):
-    paths = sorted((SHARED / folder).rglob("*.json.gz"))
+    # The results of rocprofv3 are JSON too, but no Chrome trace.
+    paths = sorted(p for p in (SHARED / folder).rglob("*.json.gz") if "_results" not in p.name)
     assert paths
     for path in paths:
         tables = tables_of(files.read(str(path), Keep.DETAILS))
