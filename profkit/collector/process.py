@@ -10,6 +10,7 @@ from profkit.agent.options import MODEL
 from profkit.collector import segments
 from profkit.collector.segments import Clock, Segment
 from profkit.enrich import build, window
+from profkit.enrich.identity import spelling_of
 from profkit.formats.journal import events, steps
 from profkit.formats.journal.log import Log
 from profkit.formats.journal.reader import PRODUCER, describe
@@ -124,7 +125,7 @@ class Process:
         numbers = self.kept if len(self.kept) else np.arange(len(rows))
         if found and not len(self.kept) and "events_lost" not in self.warnings:
             numbers = numbers[_seen_whole(log.value[rows], found)]
-        prefix = "ProfileStep" if own.info.producer == "Paddle" else "ProfilerStep"
+        prefix = spelling_of(own.info.producer).step_prefix
         steps.add(own, prefix, numbers, start[numbers], end[numbers], thread)
         return Window(int(start[numbers[0]]), int(end[numbers[-1]])) if len(numbers) else None
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from profkit import agent
 from profkit.agent.profilers import OBSTACLES, TICK
+from profkit.enrich.identity import spelling_of
 from profkit.errors import ProfkitError
 from profkit.formats import files
 from profkit.formats.chrome import generate, times
@@ -29,13 +30,6 @@ from profkit.model.trace import Trace
 
 _NODE = re.compile(rb'^\{"node":\d+,?')
 _OUR_FOLDER = f"{Path(agent.__file__).parents[2]}{os.sep}"
-_EAGER = re.compile(r" dygraph$|GradNode")
-_STATIC_ROLES = {
-    Role.BACKWARD: re.compile(r"_grad\b"),
-    Role.OPTIMIZATION: re.compile(
-        r"\b(?:merged_|fused_|lars_)?(?:sgd|momentum|adam[wax]*|adagrad|adadelta|lamb|rmsprop)_?\b"
-    ),
-}
 
 
 class Segment(NamedTuple):
@@ -75,14 +69,11 @@ def obstacles(log: Log) -> list[str]:
 
 
 def give_static_operators_roles(trace: Trace) -> None:
-    """One call runs a whole static graph of Paddle's, so only names can tell its stages apart."""
-    host = trace.host
-    if trace.info.producer == "Paddle":
-        rows = np.flatnonzero(host.is_a(Kind.OPERATOR) & (host.role == Role.NONE))
-        rows = rows[~trace.name_matches(host.name[rows], _EAGER.search)]
-        host.role[rows] = Role.FORWARD
-        for role, pattern in _STATIC_ROLES.items():
-            host.role[rows[trace.name_matches(host.name[rows], pattern.search)]] = role
+    """One call runs a whole static graph, so only names can tell its stages apart."""
+    host, role_of = trace.host, spelling_of(trace.info.producer).static_role
+    rows = np.flatnonzero(host.is_a(Kind.OPERATOR) & (host.role == Role.NONE))
+    names, position = np.unique(host.name[rows], return_inverse=True)
+    host.role[rows] = np.array(list(map(role_of, trace.text(names))), np.int8)[position]
 
 
 def has_operators(segments: list[Segment]) -> bool:

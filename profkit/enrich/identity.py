@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from profkit.model.kinds import Role
 from profkit.model.privacy import anonymous
 
 ANY = "*"
@@ -44,6 +45,11 @@ _PADDLE_RENAMED = {
     "unsqueeze2": "unsqueeze",
 }
 _PADDLE_GLUE = re.compile(r" pybind_\w+_func$|^PhiKernelInstruction::|^default-\d+$")
+_PADDLE_EAGER = re.compile(r" dygraph$|GradNode")
+_PADDLE_GRADIENT = re.compile(r"_grad\b")
+_PADDLE_OPTIMIZER = re.compile(
+    r"\b(?:merged_|fused_|lars_)?(?:sgd|momentum|adam[wax]*|adagrad|adadelta|lamb|rmsprop)_?\b"
+)
 _DECORATION = re.compile(
     r"^(?:(?:\w+::)+(?:\w+: )?|pd_op\.|Global_)|(?: dygraph| grad_node|(?<=Grad)Node(?:Final)?)$"
 )
@@ -70,11 +76,13 @@ def undecorated(name: str) -> str:
 
 
 class Spelling(NamedTuple):
-    """How the releases of one producer name the same host event."""
+    """How one producer names its host events, from release to release."""
 
     of_operator: Callable[[str], str] = str
     of_stage: Callable[[str], str] = str
     is_glue: Callable[[str], object] = lambda name: False  # a range that only some releases have
+    step_prefix: str = "ProfilerStep"
+    static_role: Callable[[str], Role] = lambda name: Role.NONE  # of an operator in a whole graph
 
     def identity(self, name: str, is_stage: bool = False) -> str:
         return self.of_stage(name) if is_stage else self.of_operator(name)
@@ -91,7 +99,19 @@ def _paddle_stage(name: str) -> str:
     return "stage " + _LAST_NUMBER.sub("", name).replace("_", "").lower()
 
 
-_SPELLINGS = {"Paddle": Spelling(_paddle_operator, _paddle_stage, _PADDLE_GLUE.search)}
+def _paddle_static_role(name: str) -> Role:
+    if _PADDLE_EAGER.search(name):
+        return Role.NONE
+    if _PADDLE_OPTIMIZER.search(name):
+        return Role.OPTIMIZATION
+    return Role.BACKWARD if _PADDLE_GRADIENT.search(name) else Role.FORWARD
+
+
+_SPELLINGS = {
+    "Paddle": Spelling(
+        _paddle_operator, _paddle_stage, _PADDLE_GLUE.search, "ProfileStep", _paddle_static_role
+    )
+}
 
 
 def spelling_of(producer: str) -> Spelling:
