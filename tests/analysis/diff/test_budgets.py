@@ -107,7 +107,7 @@ def test_settings_come_from_the_nearest_pyproject_and_flags_win(tmp_path, monkey
             "no setting is called 'fail_above'",
         ),
         (SETTINGS.replace('"20ms"', "20").encode(), "needs a number and a unit"),
-        (SETTINGS.replace("step", "steps").encode(), "'steps' is no budget"),
+        (SETTINGS.replace("step", "steps").encode(), "'steps' is not a budget"),
         (SETTINGS.encode("utf-16"), "UTF-8"),
         (b"[tool.profkit", "not valid TOML"),
         (b"tool.profkit = 3", "must be a table"),
