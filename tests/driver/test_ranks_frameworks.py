@@ -10,6 +10,7 @@ from functools import partial
 import pytest
 from simulated_ranks import Simulation, data_parallel
 
+import profkit
 from profkit.formats import cluster
 from profkit.formats.folders import Failure
 from support import refusal, report, run, run_process
@@ -123,3 +124,10 @@ def test_without_dask(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     Simulation(2, data_parallel(2)).write(tmp_path)
     assert "extra [dask]" in refusal("summarize", tmp_path, "--scheduler", "unused")
+
+
+@pytest.mark.frameworks
+def test_the_library_reads_on_a_cluster_too(tmp_path, address):
+    Simulation(3, data_parallel(3)).write(tmp_path)
+    assert profkit.explain(tmp_path, scheduler=address).text() == profkit.explain(tmp_path).text()
+    assert len(profkit.load(tmp_path, scheduler=address).ranks) == 3
