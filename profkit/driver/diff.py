@@ -42,7 +42,7 @@ def diff(
         raise ProfkitError("name a second side to compare with, give a budget, or save a baseline")
     caller.check_output(paths, Content.TEXT)
     reader = Sides(caller)
-    runs = [reader.read(side) for side in sides]
+    runs = reader.read_all(sides)
     result = _judged(runs, gates, Listing(caller.format, top, filter))
     if result.verdict is Verdict.PASS:
         # A rank that is not there may be the one that would fail.

@@ -1,9 +1,11 @@
 """One side of a comparison: a trace, a baseline, or several runs, ranks or both."""
 
 import os
+from collections.abc import Sequence
 
 from msgspec import structs
 
+from profkit.analysis.diff import old_baselines
 from profkit.analysis.diff.reduce import reduce
 from profkit.driver import many, sources
 from profkit.driver.caller import Caller
@@ -19,18 +21,35 @@ from profkit.model.notices import Notices
 from profkit.model.run import Run
 
 
+def _is_saved(side: Source) -> bool:
+    if side.is_many or not side.paths or not os.path.isfile(side.paths[0]):
+        return False
+    with files.opened(side.paths[0]) as stream:
+        return is_baseline(stream)
+
+
 class Sides:
     """Reads sides one after the other, and keeps their warnings for the report."""
 
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
+        self._reduce = reduce
         self.warnings = Notices()
+
+    def read_all(self, sides: Sequence[Source]) -> list[list[Run]]:
+        """Baselines are read first, since an old one decides how the traces are cut into steps."""
+        runs = {}
+        for position in sorted(range(len(sides)), key=lambda n: not _is_saved(sides[n])):
+            runs[position] = self.read(sides[position])
+            if old_baselines.is_old(runs[position]):
+                self._reduce = old_baselines.reduce_alike
+        return [runs[position] for position in range(len(sides))]
 
     def read(self, side: Source) -> list[Run]:
         return self._of_many(side) if side.is_many else self._of_one(side)
 
     def _of_many(self, side: Source) -> list[Run]:
-        gathered = many.gather(side, reduce, self._caller)
+        gathered = many.gather(side, self._reduce, self._caller)
         notices = gathered.notices()
         with about(side.name):
             job = of_job(gathered.traces, notices)
@@ -59,7 +78,7 @@ class Sides:
                 trace = reader_for(stream)(stream, Keep.DETAILS)
         self._warn(side, files.display_name(side.name), trace.warnings)
         with about(side.name):
-            return [reduce(select(trace, side.selection))]
+            return [self._reduce(select(trace, side.selection))]
 
     def _warn(self, side: Source, subject: str, notices: Notices) -> None:
         self._caller.warn(subject, notices, already_shown=side.was_loaded)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from profkit.enrich.launches import PAUSE_NS
+from profkit.enrich.launches import PAUSE_NS, around_launch
 from profkit.enrich.vocabulary import copy_direction, exchanges_data
 from profkit.model import repair, tree
 from profkit.model.arrays import INT_MIN, Ints, find, inverse, last_not_after, lookup, sort_order
@@ -119,11 +119,11 @@ def _count_crossings(trace: Trace) -> None:
 def _find_owners(trace: Trace, external_id: Ints | None) -> None:
     """Work is charged to the event around its launch, unless the launch names another."""
     host, device = trace.host, trace.device
-    is_call = lookup(host.kind, device.launch, -1) == Kind.RUNTIME
-    around = np.where(is_call, lookup(host.parent, device.launch, -1), device.launch)
+    around = around_launch(trace)
     device.owner = np.where(device.owner >= 0, device.owner, around)
     if external_id is None:
         return
+    is_call = lookup(host.kind, device.launch, -1) == Kind.RUNTIME
     named = np.where(is_call, lookup(external_id, device.launch, 0), 0)
     # Some releases repeat the correlation id here, which names no operator.
     rows = np.flatnonzero(

@@ -44,6 +44,13 @@ class Launches(NamedTuple):
         return Launches(self.time[rows], self.thread[rows], self.earlier[rows])
 
 
+def around_launch(trace: Trace) -> Ints:
+    """For each device event, the host event in which its launch lies, or -1."""
+    host, launch = trace.host, trace.device.launch
+    is_call = lookup(host.kind, launch, -1) == Kind.RUNTIME
+    return np.where(is_call, lookup(host.parent, launch, -1), launch)
+
+
 def awaited_until(trace: Trace, calls: Ints) -> Ints:
     """A call waits for the work launched before it, or before the event that it waits for."""
     host, records = trace.host, calls_to(trace, Call.EVENT_RECORD)

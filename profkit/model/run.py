@@ -87,3 +87,4 @@ class Run(Struct, frozen=True, omit_defaults=True):
     # Version 0.1 let a step hold work that was launched before the recording, and let a trace
     # with no steps hold the time to start and stop the profiler. Its baselines lack this key.
     own_work_only: bool = False
+    phases_ignored: bool = False  # A server's trace was cut into steps as version 0.1 cut it.

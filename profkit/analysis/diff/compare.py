@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from profkit.analysis.diff import match, setup, timing
+from profkit.analysis.diff import match, old_baselines, setup, timing
 from profkit.analysis.diff.change import Change, Doubt
 from profkit.analysis.diff.match import Key, Pair
 from profkit.analysis.diff.work import varying_change, work_change
@@ -35,7 +35,10 @@ def step_ns(runs: Sequence[Run]) -> int:
 
 
 def compare(base: Sequence[Run], new: Sequence[Run]) -> Comparison:
-    pairs, warnings = match.pairs(base, new), setup.differences(base, new)
+    given, warnings = (base, new), Notices()
+    base, new = old_baselines.alike(base, new, warnings)
+    warnings.extend(setup.differences(base, new))
+    pairs = match.pairs(base, new)
     host, device = (
         _changes([pair for pair in pairs if pair.key.on_device == on_device], step_ns(base))
         for on_device in (False, True)
@@ -46,14 +49,14 @@ def compare(base: Sequence[Run], new: Sequence[Run]) -> Comparison:
         for change in changes if code in warnings else ():
             if change.is_timing or change.pair.key.on_device:
                 change.doubt = Doubt.SETUP
-    _doubt_foreign_time(host + device, base, new)
+    old_baselines.doubt_foreign_time(host + device, base, new)
     _hide_behind_device(host, base, new)
     for change in host + device:
         # An operator's time on the host and its kernels' time pass side by side.
         change.ns = round(change.device_ns if abs(change.device_ns) > abs(change.ns) else change.ns)
     changes = [change for change in host + device if change.ns or not change.is_timing]
     changes.sort(key=lambda change: -change.ns)
-    return Comparison(base, new, changes, warnings, setup.obstacle(base, new, pairs))
+    return Comparison(*given, changes, warnings, setup.obstacle(base, new, pairs))
 
 
 def _changes(pairs: list[Pair], step: int) -> list[Change]:
@@ -149,19 +152,6 @@ def _swapped(changes: list[Change]) -> list[Change]:
     ns, swapped = sum(c.ns for c in came + went), {*came, *went}
     swap = Change(pair, "other_kernel", ns, now.path, f"was {was.pair.work.name}")
     return [swap, *(change for change in changes if change not in swapped)]
-
-
-def _doubt_foreign_time(changes: list[Change], base: Sequence[Run], new: Sequence[Run]) -> None:
-    """An old baseline can hold time that is not the step's own, and losing that is no saving.
-
-    Only its first step can, so a median over more than two steps is free of it.
-    """
-    if all(run.own_work_only or run.steps > 2 for run in base) or not new[0].own_work_only:
-        return
-    for change in changes:
-        work = change.pair.work
-        if change.ns < 0 and (work.name == UNTRACED or (work.on_device and not work.owner)):
-            change.doubt = Doubt.OLD_BASELINE
 
 
 def _hide_behind_device(host: list[Change], base: Sequence[Run], new: Sequence[Run]) -> None:

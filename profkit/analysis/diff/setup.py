@@ -40,7 +40,10 @@ def obstacle(base: Sequence[Run], new: Sequence[Run], pairs: list[Pair]) -> str 
         return "different profilers wrote the two sides"
     if len(phases := {run.phase for run in (*base, *new)}) > 1:
         if None in phases:
-            return "only some of the runs have a server's steps; a baseline must be saved again"
+            return (
+                "only some of the runs have the phases of a server; a baseline of profkit 0.1 "
+                "has none, so compare it with traces and without --phase"
+            )
         return "the runs have steps of different phases: choose one with --phase"
     for what, has in (("device events", _has_device_work), ("operators", _has_operators)):
         for side, runs, others in (("new", new, base), ("base", base, new)):
