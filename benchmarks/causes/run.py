@@ -24,6 +24,7 @@ import profkit
 import profkit.collector.files  # so that each fork does not import it anew
 
 WARM_UP, STEPS = 5, 15
+RUN_SECONDS = 60  # a run takes a few, so one that takes this long is stuck
 
 
 class Run(NamedTuple):
@@ -40,6 +41,8 @@ def in_forks(action: Callable[[int], None], count: int = 1) -> None:
     for process in processes:
         process.start()
     for process in processes:
+        process.join(RUN_SECONDS)
+        process.kill()
         process.join()
     if any(process.exitcode for process in processes):
         raise ChildProcessError("a workload failed")
@@ -75,6 +78,7 @@ def record(workload: Workload, fixed: bool, device: str, path: Path) -> Run:
         unrecorded.value = mean_ms(step, STEPS, device)
         record_steps(step, path)
 
+    path.with_suffix(".store").unlink(missing_ok=True)
     in_forks(run, workload.ranks)
     report = profkit.load(path.with_suffix(".rank0.pb") if workload.ranks > 1 else path).explain()
     savings = {row["cause"]: row["saving_ns"] / 1e6 for row in report["findings"]}

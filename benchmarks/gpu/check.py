@@ -62,7 +62,8 @@ def try_program(name: str, device: str, folder: Path) -> str:
         return f"| {name} | | | | {FAILED}: the trace cannot be read; see {name}.txt |"
     report = json.loads(profkit("summarize", trace, "--view=steps", "--format=json").stdout)
     steps, codes = report["tables"]["steps"], [one["code"] for one in report["warnings"]]
-    has_kernels = device == "cpu" or name in STAY_ON_THE_CPU or all(s["kernels"] for s in steps)
+    ran = steps[:-1]  # the last step of `captured` is only captured
+    has_kernels = device == "cpu" or name in STAY_ON_THE_CPU or all(s["kernels"] for s in ran)
     is_whole = len(steps) == 10 and has_kernels and all(step["operators"] for step in steps)
     kernels = sum(step["kernels"] or 0 for step in steps)
     verdict = "unchanged" if is_whole else f"{FAILED}: steps, operators or kernels are missing"
@@ -88,7 +89,9 @@ def diff(device: str, folder: Path, _: int) -> Iterator[str]:
     def record(side: str, path: Path) -> None:
         torch.set_num_threads(1)
         train, batch = trainer(device)
-        causes.record_steps(lambda: (train(batch), side == "added" and batch.sort()), path)
+        causes.record_steps(
+            lambda: (train(batch), side == "added" and [batch.sort() for _ in range(20)]), path
+        )
 
     for run in range(RUNS_A_SIDE):
         for side in ("base", "same", "added"):

@@ -11,7 +11,7 @@ from functools import cache
 from glob import glob
 
 _NOT_INITIALIZED = 3  # what the driver answers to any question before cuInit
-_CUDA_NODES, _ROCM_NODE = ("/dev/nvidiactl", "/dev/dxg"), "/dev/kfd"
+_ROCM_NODE = "/dev/kfd"
 
 
 @cache
@@ -35,11 +35,6 @@ def is_started(rocm: bool) -> bool:
 
 def are_gpus_hidden() -> bool:
     return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-
-
-def has_no_gpu(rocm: bool) -> bool:
-    """Images for GPUs bring the driver's library to machines that have none."""
-    return not rocm and os.name == "posix" and not any(map(os.path.exists, _CUDA_NODES))
 
 
 def thread_has_context() -> bool:

@@ -13,6 +13,8 @@ import sys
 from _thread import RLock, get_ident
 from time import monotonic, sleep
 
+from profkit.agent.native_signals import handler_address, keeping_action
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -23,6 +25,7 @@ _KNOCK = getattr(signal, "SIGURG", None)  # ignored by default, and next to nobo
 _ANSWER_SECONDS, _POLL_SECONDS = 2.0, 0.005
 _masks: dict[int, set[int]] = {}  # by thread
 _stand_ins: dict[int, Callable[[int, object], None]] = {}  # what runs in place of SIG_DFL
+_ours: dict[int, int | None] = {}  # the address that the system had once a stand-in was set
 _get_handler, _set_handler = signal.getsignal, signal.signal
 
 
@@ -134,16 +137,20 @@ def undisturbed(action: Callable[[], None]) -> None:
     try:
         for number in range(1, signal.NSIG):
             if callable(_get_as_program(number)):
-                handlers[number] = _set_handler(number, lambda *call: came.append(call))
+                handlers[number] = _swap(number, lambda *call: came.append(call))
     except ValueError:  # not the main thread, where alone they run
         pass
     try:
         action()
     finally:
         for number, handler in handlers.items():
-            _set_handler(number, handler)
+            _swap(number, handler)
         for number, frame in came:
             _get_as_program(number)(number, frame)
+
+
+def _swap(number: int, handler: Any) -> Any:
+    return keeping_action(number, lambda: _set_handler(number, handler))
 
 
 def hide_handlers() -> None:
@@ -160,6 +167,7 @@ def _set_as_program(signalnum: int, handler: Any) -> Any:
     previous = _get_as_program(signalnum)
     is_default = handler == signal.SIG_DFL
     _set_handler(signalnum, _stand_ins.get(signalnum, handler) if is_default else handler)
+    _ours[signalnum] = handler_address(signalnum)
     return previous
 
 
@@ -174,7 +182,8 @@ def _give_back(number: int) -> None:
 
 
 def _renew_default(number: int) -> None:
-    if _get_as_program(number) == signal.SIG_DFL:
+    is_native = handler_address(number) not in (None, _ours.get(number))
+    if _get_as_program(number) == signal.SIG_DFL and not is_native:
         try:
             _set_as_program(number, signal.SIG_DFL)
         except ValueError:  # not the main thread

@@ -84,7 +84,7 @@ class Profilers:
         self._options, self._journal, self._home = options, journal, home
         self._on_change = on_change
         self._files, self._tick_numbers = 0, count()
-        self._rank: tuple[int, int] | None = None
+        self.rank: tuple[int, int] | None = None
         self._live: BinaryIO | None = None
         self._owner: int | None = None  # the thread that a running profiler is bound to
         self._obstacles: dict[Profiler, str | None] = {}
@@ -152,10 +152,10 @@ class Profilers:
 
     def note_rank(self) -> None:
         stated = (tuple(os.environ.get(key, "") for key in keys) for keys in _RANK_VARIABLES)
-        known = [one.rank() for one in self.available] + [self._rank]
+        known = [one.rank() for one in self.available] + [self.rank]
         known += [(int(a), int(b)) for a, b in stated if a.isdecimal() and b.isdecimal()]
-        if (rank := next(filter(None, known), None)) != self._rank:
-            self._rank = rank
+        if (rank := next(filter(None, known), None)) != self.rank:
+            self.rank = rank
             self._journal.note(rank=rank, lazily=True)
 
     def _start_if_safe(self, profiler: Profiler, is_stepping: bool) -> None:
@@ -165,7 +165,7 @@ class Profilers:
         known = self._obstacles.get(profiler)
         if obstacle != known and not (known and obstacle == "busy"):  # which soon passes
             self._obstacles[profiler] = obstacle
-            self._journal.note(held_back=[profiler.NAME, obstacle])
+            self._journal.note(held_back=[profiler.NAME, obstacle, monotonic_ns()])
         if not obstacle:
             undisturbed(partial(self._start, profiler))
 

@@ -43,7 +43,7 @@ class Session:
         self.on_signal, self.has_optimizer = on_signal, False
         self._calls: Calls | None = None
         self._memory: HostMemory | None = None
-        self._refuses_profilers = self._has_asked = False
+        self._refuses_profilers = self._has_asked = self._is_fork = self._is_steering = False
         self._model_track = 0  # of the thread that called the model last
         self.home = Home(self._answer, self._terminate)
         path = os.path.join(folder, f"{self.pid}-{monotonic_ns()}{JOURNAL_SUFFIX}")
@@ -53,6 +53,7 @@ class Session:
         self.profilers = Profilers(options, self.journal, self.home, self._follow_profilers)
         self.schedule = Schedule(options, self.journal, self.profilers, self.home.knock)
         self.profilers.note_rank()
+        self._inherited_rank = self.profilers.rank
         current = self
         self.home.catch_endings(on_signal is not None)
         spans.journal, spans.on_step = self.journal, self._end_a_step
@@ -69,8 +70,10 @@ class Session:
         self._close_probes()
         child = Session(self.folder, self.options)
         child.journal.note(forked=True, lazily=True)
-        child._refuses_profilers = self._refuses_profilers
+        child._refuses_profilers, child.has_optimizer = self._refuses_profilers, self.has_optimizer
         child.profilers.available = self.profilers.available
+        child.profilers.note_rank()
+        child._is_fork, child._inherited_rank = True, child.profilers.rank
         child._start_probes()
 
     def close(self) -> None:
@@ -150,8 +153,13 @@ class Session:
         """Start or stop the profilers, if that is due and this is a safe point for it."""
         if self.schedule.is_behind:
             with self.home:
-                if current is self:  # another thread may have closed the recording
-                    self.schedule.steer()
+                # Another thread may have closed the recording, and a start may call a hook.
+                if current is self and not self._is_steering:
+                    self._is_steering = True
+                    try:
+                        self.schedule.steer()
+                    finally:
+                        self._is_steering = False
 
     def _end_a_step(self) -> None:
         home.shielded(lambda: self.called(CALL, 0))
@@ -177,9 +185,15 @@ class Session:
 
     def _end_if_asked(self) -> None:
         is_over = self.options.stop and self.schedule.is_final(self.has_optimizer)
-        if is_over and not self.profilers.running:
+        if is_over and not self.profilers.running and not self._is_helper():
             self.close()
+            say("the steps are recorded, so --stop ends the program")
             self.home.exit()
+
+    def _is_helper(self) -> bool:
+        """A child that is no rank of its own may owe its parent a result, as in a pool."""
+        has_parent = getattr(sys.modules.get("multiprocessing"), "parent_process", bool)()
+        return bool(self._is_fork or has_parent) and self.profilers.rank == self._inherited_rank
 
     def _leave_frameworks(self) -> None:
         with self.home:

@@ -33,6 +33,7 @@ _COLLECTIVES = (
 _UNFINISHED, _CATEGORY = b'"finished": false', b'"cat": "'
 _capturing: WeakSet[Any] = WeakSet()
 _collectives: WeakSet[Any] = WeakSet()
+_frozen_ranges: WeakSet[Any] = WeakSet()
 
 
 def in_backward() -> bool:
@@ -84,12 +85,21 @@ def may_be_in_fast_range(on_any_thread: bool) -> bool:
     return False
 
 
-def end_open_ranges() -> None:
-    """End each `record_function` that is open. The program's own end of it then does nothing."""
+def _ranges() -> list[Any]:
     kinds = [torch.autograd.profiler.record_function]
     for kind in kinds:
         kinds.extend(kind.__subclasses__())
-    ranges = [one for one in gc.get_referrers(*kinds) if type(one) in kinds]
+    return [one for one in gc.get_referrers(*kinds) if type(one) in kinds]
+
+
+def note_ranges_before_freeze() -> None:
+    """The garbage collector does not list what `gc.freeze` has put away."""
+    _frozen_ranges.update(_ranges())
+
+
+def end_open_ranges() -> None:
+    """End each `record_function` that is open. The program's own end of it then does nothing."""
+    ranges = [*_frozen_ranges, *_ranges()]
     # The program's dispatch modes, such as a tracer's, must not see these calls.
     with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
         for one in reversed(ranges):

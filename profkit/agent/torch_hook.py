@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from functools import cache, partial, wraps
 from traceback import walk_stack
@@ -18,6 +19,7 @@ _step_wrappers: set[tuple[str, int]] = set()
 
 def _optimizer_begins(*_: Any) -> None:
     """No hook runs when a step raises, so only the stack can say how many are under way."""
+    torch_profiler.note_driver_started()  # autograd counts the GPUs before its first pass
     codes = (frame.f_code for frame, _ in walk_stack(sys._getframe()))
     wrappers.thread.optimizers = sum(_place(code) in _step_wrappers for code in codes)
 
@@ -55,11 +57,29 @@ def attach() -> ModuleType:
         wrappers.before(theirs, "__enter__", _make_way)
     if torch.distributed.is_available():
         wrappers.before(torch.distributed, "destroy_process_group", _note_rank)
+    wrappers.before(gc, "freeze", torch_hazards.note_ranges_before_freeze)
     torch_hazards.follow_captures()
     torch_hazards.follow_collectives(_steer, torch_profiler.is_running)
-    if not torch.cuda.is_initialized():  # the profiler waits for the program to start the GPU
-        torch.cuda._lazy_call(_steer)
+    if not torch.cuda.is_initialized():
+        _wait_for_the_driver()
     return torch_profiler
+
+
+def _wait_for_the_driver() -> None:
+    """The program starts the GPU's driver when it first counts the GPUs or uses one."""
+    torch.cuda._lazy_call(_steer)
+    if count := getattr(torch._C, "_cuda_getDeviceCount", None):
+
+        @wraps(count)
+        def counted() -> Any:
+            torch._C._cuda_getDeviceCount = count
+            try:
+                return count()
+            finally:
+                torch_profiler.note_driver_started()
+                _steer()
+
+        torch._C._cuda_getDeviceCount = counted
 
 
 def _follow_models() -> None:

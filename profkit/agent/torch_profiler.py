@@ -25,7 +25,7 @@ _IS_ROCM = bool(torch.version.hip)
 
 class _State:
     profile: Any = None
-    is_starting = has_run = traces_gpu = all_threads = False
+    is_starting = has_run = has_driver_started = traces_gpu = all_threads = False
     is_overtaken = False  # by the program's own profiler, whose trace a stop would end
     is_half_dropped = False  # in a backward pass, which brings its copy of the profiler back
     may_have_stale_ranges = False  # of `record_function`, which can be ended
@@ -87,11 +87,14 @@ def _would_start_the_driver(options: Options, is_stepping: bool) -> bool:
     """The profiler counts the GPUs as it starts, even if it is to record the CPU alone."""
     if getattr(torch.version, "xpu", None):
         return not (is_stepping or torch.xpu.is_initialized())
-    if not _has_driver() or gpu_driver.is_started(_IS_ROCM):
+    if _State.has_driver_started or not _has_driver() or gpu_driver.is_started(_IS_ROCM):
         return False
-    if gpu_driver.are_gpus_hidden():  # until its loop runs, a program may still choose some
-        return not (is_stepping or options.device == "cpu")
-    return not (is_stepping and gpu_driver.has_no_gpu(_IS_ROCM))
+    return not (options.device == "cpu" and gpu_driver.are_gpus_hidden())
+
+
+def note_driver_started() -> None:
+    """The driver itself denies it if it found no GPU."""
+    _State.has_driver_started = True
 
 
 def start(options: Options, all_threads: bool) -> None:

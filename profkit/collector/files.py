@@ -77,7 +77,7 @@ def write_traces(folder: str, output: str, failed: bool, force: bool) -> list[Wr
     try:
         processes = _with_a_trace([Process(log, Path(folder)) for log in logs])
         # An empty trace tells why it is empty, but is not worth an earlier recording.
-        if not processes and not failed and content_of(output) == Content.NOTHING:
+        if not processes and not failed and (force or content_of(output) == Content.NOTHING):
             waited = [log for log in logs if log.facts["began"] or log.facts["held_back"]]
             processes = [Process(log, Path(folder), is_idle=True) for log in waited[:1]]
         for path in _paths(output, [process.log for process in processes]):

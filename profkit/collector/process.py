@@ -172,7 +172,8 @@ def _seen_whole(ends: Ints, found: list[Segment]) -> Ints:
         else:
             stretches.append([one.start, one.end])
     starts = append(stretches[0][0], ends[:-1])
-    return np.flatnonzero(np.any([(a <= starts) & (ends <= b) for a, b in stretches], axis=0))
+    is_inside = [(a <= starts) & (a < ends) & (ends <= b) for a, b in stretches]
+    return np.flatnonzero(np.any(is_inside, axis=0))
 
 
 def _overlapping(events: HostEvents, part: Window) -> HostEvents:

@@ -54,15 +54,16 @@ def read(log: Log, folder: Path, warnings: Notices) -> list[Segment]:
             segments.append(Segment(files.read(folder / name, Keep.EVERYTHING), start, end, reason))
         except ProfkitError:
             cause = (
-                "could not save its trace" if reason else "had not stopped when the program died"
+                "could not save its trace" if reason else "was still running when its process ended"
             )
             warnings.add("events_lost", f"{framework}'s profiler {cause}: operators are missing")
     return segments
 
 
 def obstacles(log: Log) -> list[str]:
-    """Why a profiler that was wanted had still not started when the recording ended."""
-    latest = dict(log.facts["held_back"])
+    """Why a profiler that was wanted had still not started by the last step, or by the end."""
+    last = log.value[log.step_rows].max() if len(log.step_rows) else log.end
+    latest = {name: key for name, key, time in log.facts["held_back"] if time <= last}
     return [
         f"{name}'s profiler did not run: {OBSTACLES[key]}" for name, key in latest.items() if key
     ]

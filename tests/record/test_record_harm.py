@@ -107,10 +107,11 @@ def test_the_cap_does_not_interrupt_a_blocking_call_in_native_code(tmp_path):
 @frameworks
 def test_a_range_that_outlasts_our_profiler_may_end_under_the_programs(tmp_path):
     program = """
-import torch, profkit
+import gc, torch, profkit
 for _ in range(5000):
     torch.ones(1)
 with torch.profiler.record_function("epoch"):
+    gc.freeze()
     for _ in range(20):
         profkit.step()
     theirs = torch.profiler.profile().__enter__()
@@ -136,12 +137,13 @@ import torch, profkit
 from unittest import mock
 from profkit.agent import gpu_driver
 torch.version.cuda, started, asked = "13.0", [], []
-gpu_driver.is_installed, gpu_driver.has_no_gpu = lambda _: True, lambda _: False
+gpu_driver.is_installed = lambda _: True
 gpu_driver.is_started = lambda _: bool(started)
 torch.cuda.is_available = lambda: bool(started)
 plain, config = torch.autograd.profiler.profile.__init__, torch._C._profiler._ExperimentalConfig
 def init(self, use_device=None, **settings):
     asked.append(use_device)
+    profkit.agent.session.current.steer()  # as counting the GPUs would
     plain(self, **settings)
 torch.autograd.profiler.profile.__init__ = init
 """
@@ -152,9 +154,14 @@ def test_the_profiler_waits_for_the_program_to_start_the_gpu(tmp_path):
     """With a stand-in for CUDA, this shows only what is asked of PyTorch, and when."""
     program = """
 with profkit.record("never.pb"):
+    model = torch.nn.Linear(1, 1)
     for _ in range(3):
-        torch.nn.Linear(1, 1)(torch.ones(1))
-assert not asked
+        model(torch.ones(1))
+    assert not asked
+    started.append(True)  # after the last step
+    profkit.agent.session.current.steer()
+assert len(profkit.load("never.pb").steps) == 3
+del started[:], asked[:]
 from profkit.agent import torch_profiler
 torch_profiler.used_gpu, torch_profiler._offers = lambda: True, lambda _: True
 spy = mock.patch.object(torch._C._profiler, "_ExperimentalConfig", wraps=config)
@@ -223,3 +230,32 @@ def test_an_empty_trace_does_not_replace_an_earlier_recording(tmp_path):
     before = (tmp_path / "run.pb").read_bytes()
     assert "nothing was recorded" in record(tmp_path, "-c", "import torch", status=2).stderr
     assert (tmp_path / "run.pb").read_bytes() == before
+
+
+@frameworks
+def test_stop_spares_the_workers_of_a_pool(tmp_path):
+    program = """
+import multiprocessing, torch
+model = torch.nn.Linear(2, 2)
+def evaluate(_):
+    return len([model(torch.ones(2)) for _ in range(20)])
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.map_async(evaluate, range(2)).get(60))
+"""
+    assert record(tmp_path, "-c", program, options=["--stop"]).stdout == "[20, 20]\n"
+
+
+@frameworks
+@pytest.mark.parametrize("order", ["{native}; import torch", "import torch; {native}"])
+def test_a_handler_that_c_code_installed_stays(order, tmp_path):
+    program = f"""
+import faulthandler, signal, profkit
+{order.format(native="faulthandler.register(signal.SIGTERM); faulthandler.register(2)")}
+for _ in range(20):
+    torch.ones(1)
+    profkit.step()
+signal.raise_signal(signal.SIGTERM)
+signal.raise_signal(2)
+print("survived")
+"""
+    assert record(tmp_path, "-c", program).stdout == "survived\n"
