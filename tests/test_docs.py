@@ -12,9 +12,13 @@ import pytest
 from profkit.analysis.views import VIEWS
 from support import ROOT, SAMPLES, run
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 NEEDS_EXTRAS = re.compile(r"pandas|polars|duckdb|\.parquet")
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def examples(language):
@@ -22,9 +26,9 @@ def examples(language):
     for page in PAGES:
         blocks = re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.M)
         if plain := [block for block in blocks if not NEEDS_EXTRAS.search(block)]:
-            yield pytest.param(page, plain, id=page.name)
+            yield pytest.param(page, plain, id=name_of(page))
         if plain != blocks:
-            yield pytest.param(page, blocks, id=f"{page.name}+", marks=pytest.mark.frameworks)
+            yield pytest.param(page, blocks, id=f"{name_of(page)}+", marks=pytest.mark.frameworks)
 
 
 @pytest.fixture
@@ -62,7 +66,24 @@ def test_python_examples_run(page, blocks, execute):
     assert done.returncode == 0, done.stdout
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.frameworks
+def test_the_walkthrough_finds_and_fixes_the_loop(tmp_path, execute):
+    """Its times differ from run to run, so only its conclusions are checked."""
+    text = (ROOT / "docs/walkthrough.md").read_text()
+    slow, fix = re.findall(r"^```py\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    fixed = re.sub(r"def normalize.*\n.*\n", fix, slow)
+    commands = re.findall(r"^\$ (profkit .*)", text, re.MULTILINE)
+    printed = ""
+    for command in commands:
+        (tmp_path / "train.py").write_text(fixed if "fixed.pb" in command else slow)
+        done = execute("bash", "-c", command)
+        assert done.returncode == 0, done.stdout
+        printed += done.stdout
+    assert "\nsmall_operators " in printed
+    assert "\nFaster: " in printed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page
