@@ -34,16 +34,20 @@ class _Calls:
         self.name = trace.host.name[rows]
         self.groups = Groups(self.name, *(key.number for key in self.keys.values()))
         self.outermost = tree.outermost(rows, self.groups.of_row, trace.stop)
+        self.group_of = np.full(len(trace.host) + 1, -1, np.int32)  # for any host row, or -1
+        self.group_of[rows] = self.groups.of_row
 
     def table(self, name: str, title: str) -> Table:
         trace, rows, groups = self.trace, self.rows, self.groups
         columns: dict[str, Array] = {"name": trace.text(self.name[groups.example])}
         columns |= {name: key.shown(groups.example) for name, key in self.keys.items()}
         columns["calls"] = groups.sizes
-        columns |= self._side("cpu", trace.host.duration[rows], trace.cpu_self_ns[rows])
+        columns |= self._side("cpu", trace.host.duration[rows], groups.sum(trace.cpu_self_ns[rows]))
         if trace.has_device_work:
-            columns |= self._side("gpu", trace.gpu_total_ns[rows], trace.gpu_self_ns[rows])
-            columns |= self._side("device", trace.device_total_ns[rows], trace.device_self_ns[rows])
+            owner = self.group_of[trace.device.owner]
+            for side, time in (("gpu", trace.kernel_ns), ("device", trace.work_ns)):
+                own = sum_by(owner, time, len(groups))
+                columns |= self._side(side, trace.launched_ns(time)[rows], own)
         else:
             host_keys = [key.removeprefix("cpu") for key in columns if key.startswith("cpu")]
             nothing = np.full(len(groups), MISSING)
@@ -54,7 +58,7 @@ class _Calls:
     def _side(self, side: str, total: Ints, own: Ints) -> dict[str, Array]:
         return {
             f"{side}_total_ns": self.groups.sum(total, self.outermost),
-            f"{side}_self_ns": self.groups.sum(own),
+            f"{side}_self_ns": own,
             **self.groups.spread(f"{side}_", total),
         }
 
@@ -73,9 +77,7 @@ def operators(trace: Trace, request: Request) -> Table:
 
     above = np.where(trace.is_operator, lookup(trace.operator_of, host.parent, -1), -1)
     table.columns["cpu_own_ns"] = groups.sum(trace.uncovered_ns(above)[rows])
-    group_of = np.full(len(host) + 1, -1, np.int32)
-    group_of[rows] = groups.of_row
-    owner = group_of[lookup(trace.operator_of, device.owner, -1)]
+    owner = calls.group_of[lookup(trace.operator_of, device.owner, -1)]
     for side, time in (("gpu", trace.kernel_ns), ("device", trace.work_ns)):
         own = sum_by(owner, time, len(groups))
         table.columns[f"{side}_own_ns"] = measured(own, trace.has_device_work)

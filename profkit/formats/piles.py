@@ -1,18 +1,21 @@
 """Collect what a reader's workers return."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from profkit.model.arrays import Array
 
+# Each move copies a whole column, while room that is never written takes no memory. So a column
+# grows eightfold up to this many rows, and then doubles, which keeps the address space in bounds.
+_FEW_ROWS = 2**20
+
 
 class Pile:
-    """Columns that grow in place. Joining many small arrays at the end would double the memory."""
+    """Columns that grow. Joining many small arrays at the end would double the memory."""
 
     def __init__(self) -> None:
-        self._columns: dict[str, tuple[np.dtype[Any], bytearray]] = {}
+        self._columns: dict[str, Array] = {}
         self._count = 0
 
     def __len__(self) -> int:
@@ -20,15 +23,17 @@ class Pile:
 
     def add(self, columns: Mapping[str, Array]) -> None:
         """Append rows. Where a column is absent, before or now, it holds -1."""
-        count = len(next(iter(columns.values()), ()))
+        start, stop = self._count, self._count + len(next(iter(columns.values()), ()))
         for key in columns.keys() - self._columns.keys():
-            dtype = columns[key].dtype
-            self._columns[key] = dtype, bytearray(np.full(self._count, -1, dtype).data)
-        for key, (dtype, data) in self._columns.items():
-            values = columns[key] if key in columns else np.full(count, -1)
-            data += np.ascontiguousarray(values, dtype).data
-        self._count += count
+            self._columns[key] = np.full(start, -1, columns[key].dtype)
+        for key, data in self._columns.items():
+            if stop > len(data):
+                room = max(min(8 * stop, _FEW_ROWS), 2 * stop)
+                full, data = data, np.empty(room, data.dtype)
+                data[:start], self._columns[key] = full[:start], data
+            data[start:stop] = columns.get(key, -1)
+        self._count = stop
 
     def drain(self) -> dict[str, Array]:
         columns, self._columns = self._columns, {}
-        return {key: np.frombuffer(data, dtype) for key, (dtype, data) in columns.items()}
+        return {key: data[: self._count] for key, data in columns.items()}

@@ -44,8 +44,8 @@ def append(first: ArrayLike, second: ArrayLike) -> Array:
 def lookup(values: Array, rows: Ints, default: object) -> Array:
     """`values[rows]`, with `default` where a row is -1."""
     if len(rows) > len(values):
-        return append(values, np.array(default, values.dtype))[rows]
-    found: Array = values[rows]
+        return append(values, np.array(default, values.dtype)).take(rows)
+    found: Array = values.take(rows)
     found[rows < 0] = default
     return found
 

@@ -185,11 +185,11 @@ class Trace:
 
     @cached_property
     def gpu_total_ns(self) -> Ints:
-        return self._launched_ns(self.kernel_ns)
+        return self.launched_ns(self.kernel_ns)
 
     @cached_property
     def device_total_ns(self) -> Ints:
-        return self._launched_ns(self.work_ns)
+        return self.launched_ns(self.work_ns)
 
     @cached_property
     def gpu_self_ns(self) -> Ints:
@@ -199,7 +199,7 @@ class Trace:
     def device_self_ns(self) -> Ints:
         return sum_by(self.device.owner, self.work_ns, len(self.host))
 
-    def _launched_ns(self, time: Ints) -> Ints:
+    def launched_ns(self, time: Ints) -> Ints:
         """What each event and those inside it own. A runtime call has what it launched."""
         total, launch = tree.subtree_sums(self.stop, self.device.owner, time), self.device.launch
         by_call = lookup(self.host.kind, launch, -1) == Kind.RUNTIME

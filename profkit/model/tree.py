@@ -1,4 +1,7 @@
-"""Trees as parent arrays (-1 at the top). Nothing here recurses, so depth has no limit."""
+"""Trees as parent arrays (-1 at the top). Nothing here recurses, so depth has no limit.
+
+`values.take(rows)` is `values[rows]`, and is several times quicker for 32-bit rows.
+"""
 
 import numpy as np
 
@@ -51,8 +54,8 @@ def nest(thread: Ints, start: Ints, end: Ints, leaf: Mask) -> Ints:
         if not len(open_rows):
             break
         # What a too-short candidate has already passed over is too short as well.
-        further = parent[open_rows] = parent[parent[open_rows]]
-        open_rows = open_rows[reach[further] < needed[open_rows]]
+        further = parent[open_rows] = parent.take(parent[open_rows])
+        open_rows = open_rows[reach.take(further) < needed[open_rows]]
     for row in open_rows.tolist():
         candidate = parent[row]
         while reach[candidate] < needed[row]:
@@ -89,8 +92,8 @@ def depths(parent: Ints) -> Ints:
     for _ in range(len(parent).bit_length() + 1):
         if above.max() < 0:
             return depth[:-1]
-        depth += depth[above]
-        above = above[above]
+        depth += depth.take(above)
+        above = above.take(above)
     raise ValueError("an event is its own ancestor")
 
 
@@ -115,7 +118,7 @@ def preorder(parent: Ints, depth: Ints) -> Ints:
 
 def _follow(link: Ints) -> Ints:
     """Where each chain of links ends."""
-    while not np.array_equal(further := link[link], link):
+    while not np.array_equal(further := link.take(link), link):
         link = further
     return link
 

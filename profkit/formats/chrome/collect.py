@@ -26,7 +26,7 @@ from profkit.formats.chrome.source import (
 )
 from profkit.formats.keep import Keep
 from profkit.formats.piles import Pile
-from profkit.model.arrays import Array, Interner, Ints, Mask, append, lookup, pack
+from profkit.model.arrays import Array, Interner, Ints, append, lookup, pack
 from profkit.model.events import Columns, CounterSamples, DeviceEvents, HostEvents, MemoryEvents
 from profkit.model.kinds import DEVICE_KINDS, HOST_KINDS, Kind, Repair, among
 from profkit.model.notices import Notices
@@ -289,12 +289,13 @@ class _Builder:
         """Sort the events into the trace's tables, and free each column once it is copied."""
         kind = table.kind[events["label"]]
         kinds = (HOST_KINDS, DEVICE_KINDS, (Kind.FRAME,), (Kind.TIMER,))
-        masks: list[Mask] = [among(kind, wanted) for wanted in kinds]
-        parts: list[dict[str, Array]] = [{} for _ in masks]
+        chosen = [np.flatnonzero(among(kind, wanted)) for wanted in kinds]
+        parts: list[dict[str, Array]] = [{} for _ in chosen]
         while events:
             key, values = events.popitem()
-            for part, mask in zip(parts, masks, strict=True):
-                part[key] = values[mask]
+            for part, rows in zip(parts, chosen, strict=True):
+                part[key] = values[rows]
+        del chosen, rows, values
 
         def make(shape: type[AnyColumns], part: dict[str, Array], track: str) -> AnyColumns:
             label = part.pop("label")

@@ -69,11 +69,11 @@ def skim(text: bytes, slice_args: type[msgspec.Struct] | None = None) -> Batch |
     decode = _decoder(slice_args).decode
     try:
         for window in _windows(text):
-            events = list(filter(None, decode(window)))
-            label += [numbers[type(e), e.cat, e.name, e.pid, e.tid] for e in events]
-            ts += [event.ts for event in events]
-            dur += [event.dur for event in events]
-            args += [event.args for event in events]
+            for event in filter(None, decode(window)):  # One pass is quicker than four.
+                label.append(numbers[type(event), event.cat, event.name, event.pid, event.tid])
+                ts.append(event.ts)
+                dur.append(event.dur)
+                args.append(event.args)
         if not text.isascii():
             text.decode()  # The decoder checks only the strings that it keeps.
         labels = [Label(shape.__name__, *rest) for shape, *rest in numbers]

@@ -25,7 +25,7 @@ from profkit.formats.chrome.dialects.native import Ids, Native
 from profkit.formats.chrome.source import NPU_FLOW
 from profkit.model.arrays import Array, Ints
 from profkit.model.details import Details, Field
-from profkit.model.kinds import DEVICE_KINDS, Kind, Role
+from profkit.model.kinds import DEVICE_KINDS, Kind, Role, among
 from profkit.model.trace import Trace
 
 _CATEGORIES: dict[Kind | None, str] = {
@@ -99,7 +99,6 @@ _OCCUPANCY, _STACK = "est. achieved occupancy %", "Call stack"
 _OPTIONS = {"record_shapes": "shapes", "with_stack": "stacks", "profile_memory": "memory"}
 _CPU_DEVICE_TYPE = 0
 _COLLECTIVE_KERNEL = "kernel of a collective"  # a category that `_with_args` gives
-_LINKED_KINDS = (Kind.RUNTIME, *DEVICE_KINDS)
 
 
 class _Ids(Ids, gc=False):
@@ -132,25 +131,29 @@ class Kineto(Native):
         ascend.flows_as_slices(batch)
 
     def foreign_links(self, batch: Batch, rows: Ints) -> dict[str, Array]:
-        kinds = [_KINDS.get(label.cat) for label in batch.labels]
-        offsets = np.array([servers.id_offset(label.pid) for label in batch.labels], np.int64)
         label = batch.label[rows]
-        has_ids = np.array([kind not in (None, Kind.FRAME) for kind in kinds], bool)[label]
-        linked = np.array([kind in _LINKED_KINDS for kind in kinds], bool)[label]
-        ids = batch.read_args(rows[has_ids], _Ids)
-        launches = [ids[position] for position in np.flatnonzero(linked[has_ids]).tolist()]
+        kind = np.array([_KINDS.get(one.cat) or -1 for one in batch.labels])
         correlation, external = np.full((2, len(rows)), -1)
         sequence = np.full(len(rows), -1, np.int32)
-        correlation[linked] = integers([one.correlation for one in launches])
-        external[has_ids] = integers([one.external or one.old_external for one in ids])
-        sequence[has_ids] = integers([one.sequence for one in ids])
+        # Each kind of event is asked only for the ids that it can have, which saves much time.
+        is_span, is_call, is_work = (
+            among(kind, kinds)[label]
+            for kinds in ((Kind.OPERATOR, Kind.RANGE), (Kind.RUNTIME,), DEVICE_KINDS)
+        )
+        spans, calls, work = (batch.read_args(rows[m], _Ids) for m in (is_span, is_call, is_work))
+        for which, ids in ((is_span, spans), (is_call, calls)):
+            external[which] = integers([one.external or one.old_external for one in ids])
+        for which, ids in ((is_call, calls), (is_work, work)):
+            correlation[which] = integers([one.correlation for one in ids])
+        sequence[is_span] = integers([one.sequence for one in spans])
+        offsets = np.array([servers.id_offset(one.pid) for one in batch.labels], np.int64)
         if offsets.any():
             correlation, external = (
                 one + offsets[label] * (one > 0) for one in (correlation, external)
             )
-        if told := [n for n, one in enumerate(launches) if one.collective or one.direction]:
-            facts = ((bool(launches[n].collective), text_of(launches[n].direction)) for n in told)
-            relabel(batch, rows[linked][told], facts, _with_args)
+        if told := [n for n, one in enumerate(work) if one.collective or one.direction]:
+            facts = ((bool(work[n].collective), text_of(work[n].direction)) for n in told)
+            relabel(batch, rows[is_work][told], facts, _with_args)
         return {"correlation": correlation, "external": external, "sequence": sequence}
 
     def is_memory(self, label: Label) -> bool:

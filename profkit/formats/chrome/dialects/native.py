@@ -46,7 +46,7 @@ def _meaning(label: Label) -> Meaning | None:
     return Meaning(known_kind, text_of(label.name), known_role, original.removesuffix(","))
 
 
-class Ids(msgspec.Struct, gc=False):
+class Ids(msgspec.Struct, gc=False, kw_only=True):  # A subclass's keys are then tried first.
     node: Any = -1
     parent: Any = -1
     correlation: Any = -1
