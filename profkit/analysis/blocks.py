@@ -45,9 +45,7 @@ def _notes(trace: Trace) -> list[str]:
 
 def _outermost_operator(trace: Trace, rows: Ints) -> Ints:
     """What the program called. The innermost is nearly always an `empty`."""
-    parent = trace.host.parent
-    is_outermost = trace.is_operator & (lookup(trace.operator_of, parent, -1) < 0)
-    return lookup(tree.nearest(parent, is_outermost), rows, -1)
+    return lookup(tree.nearest(trace.host.parent, trace.is_top_operator), rows, -1)
 
 
 def at_peak(trace: Trace, request: Request) -> Table:

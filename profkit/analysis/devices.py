@@ -24,9 +24,12 @@ def devices(trace: Trace, request: Request) -> Table:
     is_kernel, answer = work.is_a(Kind.KERNEL), tensor_cores(trace)[rows]
     kernel_ns = groups.sum(work.duration, is_kernel)
 
-    def total(spans: Intervals) -> Ints:
-        """Of merged intervals, for each device."""
-        return sum_by(find(numbers, spans.group), spans.end - spans.start, len(numbers))
+    def total(spans: Intervals, within: Intervals | None = None) -> Ints:
+        """For each device, the time of merged intervals, or their part within others."""
+        time = spans.end - spans.start
+        if within is not None:
+            time = intervals.covered_in_group(within, spans)
+        return sum_by(find(numbers, spans.group), time, len(numbers))
 
     def kernel_share(which: Mask) -> Array:
         return percent(groups.sum(work.duration, which & is_kernel), kernel_ns)
@@ -34,21 +37,9 @@ def devices(trace: Trace, request: Request) -> Table:
     # With no device work these are the host's times, but then there is no row to put them in.
     compute = device_time.compute(trace) if len(rows) else device_time.busy(trace)
     communication = device_time.communication(trace) if len(rows) else compute
-    overlap = (
-        total(intervals.intersect(compute, communication))
-        if len(communication.start)
-        else 0 * numbers
-    )
-    in_steps = _steps_time(trace, numbers)
-
-    def within(spans: Intervals) -> Ints:
-        covered = intervals.covered_in_group(spans, in_steps)
-        return sum_by(find(numbers, in_steps.group), covered, len(numbers))
-
-    busy, unrecorded = (
-        within(device_time.busy(trace.whole)),
-        within(device_time.unrecorded(trace.whole)),
-    )
+    overlap, in_steps = total(communication, compute), _steps_time(trace, numbers)
+    busy = total(in_steps, device_time.busy(trace.whole))
+    unrecorded = total(in_steps, device_time.unrecorded(trace.whole))
     observed = total(in_steps) - unrecorded
     occupancy = trace.detail_numbers(work.details, "occupancy")
 

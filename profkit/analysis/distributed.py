@@ -19,15 +19,11 @@ from profkit.model.trace import Trace
 def distributed(trace: Trace, request: Request) -> Table:
     steps, times = steps_of(trace), step_times(trace)
     count, windows = len(steps), periods(trace, times)
-    compute, communication = (
-        device_time.compute(trace.whole),
-        device_time.communication(trace.whole),
-    )
+    whole = trace.whole
+    compute, communication = device_time.compute(whole), device_time.communication(whole)
 
     # Collectives on the host count towards the device that their process's steps use.
-    start, end, process = device_time.by_process(
-        trace.whole, trace.whole.host.role == Role.COLLECTIVE
-    )
+    start, end, process = device_time.by_process(whole, whole.host.role == Role.COLLECTIVE)
     position = find(trace.process_of[times.steps.thread], process)
     device, shift = lookup(times.device, position, times.device[0]), clock_shift(trace)
     host_side = intervals.of(start - shift, end - shift, device)

@@ -7,7 +7,7 @@ import numpy as np
 from profkit.analysis import keys
 from profkit.analysis.tree import with_modules
 from profkit.model import tree
-from profkit.model.arrays import Array, Interner, Ints, Mask, inverse, lookup, objects, sum_by
+from profkit.model.arrays import Array, Ints, Mask, inverse, lookup, objects, sum_by
 from profkit.model.groups import Groups
 from profkit.model.kinds import Kind, Role
 from profkit.model.table import TreeTable, measured
@@ -38,8 +38,7 @@ def _names(trace: Trace, rows: Ints) -> keys.Key:
     is_module = np.zeros(len(texts), bool)
     is_module[number[trace.host.role[rows] == Role.MODULE]] = True
     texts[is_module] = objects(re.sub(r"_\d+$", "", text) for text in texts[is_module])
-    merged = Interner[str]()
-    return keys.Key(merged.numbers(texts)[number], objects(merged))
+    return keys.by_text(number, texts.__getitem__)
 
 
 def _merged(trace: Trace) -> tuple[Columns, Ints]:

@@ -1,12 +1,12 @@
 """What rows are grouped by, as numbers to group on and text to show."""
 
-import re
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from profkit.enrich.launches import launches
+from profkit.enrich.names import without_address
 from profkit.enrich.shapes import shapes
 from profkit.enrich.step_times import step_times
 from profkit.enrich.steps import steps_of
@@ -29,15 +29,21 @@ class Key(NamedTuple):
         return self.values[self.number[rows]]
 
 
+def by_text(number: Ints, text: Callable[[int], str | None], note: str | None = None) -> Key:
+    """Group by the text of each distinct number. `note` is for when none has any."""
+    texts = Interner[str | None]()
+    used, position = np.unique(number, return_inverse=True)
+    numbers = texts.numbers(map(text, used.tolist()))
+    return Key(numbers[position], objects(texts), None if any(texts) or not texts else note)
+
+
 def host_names(trace: Trace, rows: Ints, otherwise: str | None = None) -> Key:
     """The names of host rows, with all steps of a phase under one, and `otherwise` for row -1."""
-    texts = Interner[str | None]()
     host = trace.host
     is_step = lookup(host.kind, rows, -1) == Kind.STEP
     role = lookup(host.role, rows, Role.NONE)
     mark = np.where(is_step & among(role, ITERATIONS), role, is_step)
     name = lookup(host.name, rows, -1).astype(np.int64)
-    used, position = np.unique(len(Role) * name + mark, return_inverse=True)
 
     def text(name: int, mark: int) -> str | None:
         if name < 0:
@@ -46,8 +52,7 @@ def host_names(trace: Trace, rows: Ints, otherwise: str | None = None) -> Key:
             return f"{phase_names()[mark] or 'empty'} step"
         return unnumbered(trace.names[name]) if mark else trace.names[name]
 
-    numbers = texts.numbers(text(*divmod(key, len(Role))) for key in used.tolist())
-    return Key(numbers[position], objects(texts))
+    return by_text(len(Role) * name + mark, lambda key: text(*divmod(key, len(Role))))
 
 
 def thread_names(trace: Trace) -> Array:
@@ -94,11 +99,7 @@ def outside_steps(trace: Trace) -> list[str]:
 
 
 def by_details(trace: Trace, details: Ints, describe: Callable[[Details], str], note: str) -> Key:
-    """Group by text made from each event's details. `note` is for when none has any."""
-    texts = Interner[str | None]()
-    used, position = np.unique(details, return_inverse=True)
-    numbers = texts.numbers(describe(trace.details[number]) or None for number in used.tolist())
-    return Key(numbers[position], objects(texts), None if any(texts) or not texts else note)
+    return by_text(details, lambda number: describe(trace.details[number]) or None, note)
 
 
 def by_shape(trace: Trace, rows: Ints) -> Key:
@@ -106,10 +107,8 @@ def by_shape(trace: Trace, rows: Ints) -> Key:
         "Input shapes were not recorded. PyTorch needs record_shapes=True; "
         "Paddle records none in dynamic graphs from 2.6, or at all from 3.0."
     )
-    texts, (distinct, of_details) = Interner[str | None](), shapes(trace)
-    used, position = np.unique(of_details[trace.host.details[rows]], return_inverse=True)
-    numbers = texts.numbers(str(distinct[number]) or None for number in used.tolist())
-    return Key(numbers[position], objects(texts), None if any(texts) or not texts else note)
+    distinct, of_details = shapes(trace)
+    return by_text(of_details[trace.host.details[rows]], lambda n: str(distinct[n]) or None, note)
 
 
 def by_stack(trace: Trace, rows: Ints) -> Key:
@@ -132,10 +131,8 @@ def by_stack(trace: Trace, rows: Ints) -> Key:
     def text(row: int) -> str | None:
         lines: list[str] = []
         while row >= 0 and len(lines) < _STACK_FRAMES:
-            # The addresses of built-in methods differ from one object to the next.
-            lines.append(re.sub(r" at 0x[0-9a-f]+", "", trace.names[frames.name[row]]))
+            lines.append(without_address(trace.names[frames.name[row]]))
             row = frames.parent[row]
         return " < ".join(lines) or None
 
-    texts = Interner[str | None]()
-    return Key(texts.numbers(map(text, frame[example].tolist()))[number], objects(texts))
+    return by_text(number, lambda position: text(frame[example[position]]))

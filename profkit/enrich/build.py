@@ -123,8 +123,7 @@ def _find_owners(trace: Trace, external_id: Ints | None) -> None:
     device.owner = np.where(device.owner >= 0, device.owner, around)
     if external_id is None:
         return
-    is_call = lookup(host.kind, device.launch, -1) == Kind.RUNTIME
-    named = np.where(is_call, lookup(external_id, device.launch, 0), 0)
+    named = np.where(trace.is_from_call, lookup(external_id, device.launch, 0), 0)
     # Some releases repeat the correlation id here, which names no operator.
     rows = np.flatnonzero(
         (named > 0) & (named != device.correlation) & (named != lookup(external_id, around, 0))

@@ -8,7 +8,7 @@ from profkit.enrich.vocabulary import QUEUES_COLLECTIVE, Call, calls_to
 from profkit.model import intervals, tree
 from profkit.model.arrays import Ints, Mask, last_not_after, lookup
 from profkit.model.intervals import Intervals
-from profkit.model.kinds import Kind, Repair, Role
+from profkit.model.kinds import Kind, Role
 from profkit.model.trace import Trace
 
 # All intervals here are merged, and their group is the number of the device.
@@ -43,11 +43,8 @@ def compute(trace: Trace) -> Intervals:
     if trace.has_device_work:
         return _merged(trace, trace.device.is_a(Kind.KERNEL) & ~communicates(trace))
     # An operator around a collective waits for it, and one inside a collective is part of it.
-    is_collective = trace.host.role == Role.COLLECTIVE
-    rows = np.flatnonzero(is_collective)
-    is_around = tree.subtree_sums(trace.stop, rows, np.ones_like(rows)) > 0
-    is_inside = tree.nearest(trace.host.parent, is_collective) >= 0
-    return by_process(trace, trace.is_operator & ~is_around & ~is_inside)
+    is_around = tree.holds(trace.stop, np.flatnonzero(trace.host.role == Role.COLLECTIVE))
+    return by_process(trace, trace.is_operator & ~is_around & (trace.collective_of < 0))
 
 
 @derived
@@ -70,11 +67,8 @@ def host_transfers(trace: Trace) -> Ints:
     rows = np.flatnonzero(host.is_a(Kind.COMMUNICATION))
     if not len(rows) and not len(kernels):
         rows = np.flatnonzero(host.role == Role.COLLECTIVE)
-    rows = rows[~trace.name_matches(host.name[rows], QUEUES_COLLECTIVE.match)]
-    rows = rows[tree.outermost(rows, np.zeros_like(rows), trace.stop)]
-    launched = tree.subtree_sums(trace.stop, trace.charged_to[kernels], np.ones_like(kernels))
-    transfers: Ints = rows[launched[rows] == 0]
-    return transfers
+    rows = trace.outermost(rows[~trace.name_matches(host.name[rows], QUEUES_COLLECTIVE.match)])
+    return rows[~tree.holds(trace.stop, trace.charged_to[kernels])[rows]]
 
 
 @derived
@@ -85,7 +79,7 @@ def behind_cut_work(trace: Trace) -> Ints:
     so the wait must also be longer than all of the recording before it.
     """
     host, device = trace.host, trace.device
-    rows = np.flatnonzero(trace.is_work & (device.repair != Repair.UNTIMED))
+    rows = np.flatnonzero(trace.is_timed_work)
     first = np.full(len(trace.streams), len(device))
     np.minimum.at(first, device.stream[rows], rows)
     first = first[first < len(device)]
@@ -102,14 +96,10 @@ def behind_cut_work(trace: Trace) -> Ints:
 def unrecorded(trace: Trace) -> Intervals:
     """When a device may have run work that is not in the trace. It was not idle then."""
     host, (calls, is_lost), found = trace.host, lost_launches(trace), launches(trace)
-    lost, work = calls[is_lost], np.flatnonzero(trace.is_work & (trace.device.launch >= 0))
-    work = work[trace.device.repair[work] != Repair.UNTIMED]
+    lost, work = calls[is_lost], np.flatnonzero(trace.is_timed_work & (trace.device.launch >= 0))
     launched, process = host.start[lost], trace.process_of[host.thread[lost]]
-    processes, times, shift = (
-        trace.process_of[found.thread[work]],
-        found.time[work],
-        clock_shift(trace),
-    )
+    processes, times = trace.process_of[found.thread[work]], found.time[work]
+    shift = clock_shift(trace)
 
     # Lost work ran before the next recorded work did, and before the host's next wait was over.
     following = lookup(work, last_not_after(processes, -times, process, -launched), -1)

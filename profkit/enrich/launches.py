@@ -46,9 +46,8 @@ class Launches(NamedTuple):
 
 def around_launch(trace: Trace) -> Ints:
     """For each device event, the host event in which its launch lies, or -1."""
-    host, launch = trace.host, trace.device.launch
-    is_call = lookup(host.kind, launch, -1) == Kind.RUNTIME
-    return np.where(is_call, lookup(host.parent, launch, -1), launch)
+    launch = trace.device.launch
+    return np.where(trace.is_from_call, lookup(trace.host.parent, launch, -1), launch)
 
 
 def awaited_until(trace: Trace, calls: Ints) -> Ints:
@@ -69,7 +68,7 @@ def clock_shift(trace: Trace) -> int:
     if trace.part:
         return clock_shift(trace.part.whole)
     host, device = trace.host, trace.device
-    rows = np.flatnonzero(trace.is_work & (device.launch >= 0) & (device.repair != Repair.UNTIMED))
+    rows = np.flatnonzero(trace.is_timed_work & (device.launch >= 0))
     if not len(rows):
         return 0
     call = device.launch[rows]

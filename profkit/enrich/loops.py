@@ -26,9 +26,8 @@ def _loop_borders(trace: Trace) -> Ints:
     host = trace.host
     rows = np.flatnonzero(~host.is_a(Kind.MARK) & (trace.is_operator | ~host.is_a(Kind.RUNTIME)))
     used, position = np.unique(host.name[rows], return_inverse=True)
-    name = Interner[str]().numbers(identity.family(identity.clean(n)) for n in trace.text(used))[
-        position
-    ]
+    families = (identity.family(identity.clean(text)) for text in trace.text(used))
+    name = Interner[str]().numbers(families)[position]
     counts = np.bincount(name)
     updates = counts[name[host.role[rows] == Role.OPTIMIZATION]]
     turns = int(updates.min()) if len(updates) else _common_count(counts)

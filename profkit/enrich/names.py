@@ -204,6 +204,11 @@ def in_prose(name: str) -> str:
     return shorten([name], PROSE_WIDTH)[0]
 
 
+def without_address(frame: str) -> str:
+    """The addresses of built-in methods differ from one object to the next."""
+    return re.sub(r" at 0x[0-9a-f]+", "", frame)
+
+
 def _clashes(short: dict[str, str]) -> list[list[str]]:
     by_text = defaultdict(list)
     for name, text in short.items():

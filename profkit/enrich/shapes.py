@@ -8,7 +8,7 @@ from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from profkit.enrich.derived import derived
-from profkit.model.arrays import Interner, Ints
+from profkit.model.arrays import CACHE_SIZE, Interner, Ints
 from profkit.model.details import Details
 from profkit.model.trace import Trace
 
@@ -112,7 +112,7 @@ def shapes(trace: Trace) -> Shapes:
     return Shapes(list(distinct), numbers)
 
 
-@lru_cache(2**10)
+@lru_cache(CACHE_SIZE)
 def dtype_named(spelling: str) -> DType | None:
     bare = spelling.lower().removeprefix("c10::").removesuffix("_t")
     return next((dtype for dtype, names in _DTYPES.items() if re.fullmatch(names, bare)), None)
@@ -162,7 +162,7 @@ def _whole_numbers(values: object) -> tuple[int, ...] | None:
     return None
 
 
-@lru_cache(2**12)
+@lru_cache(CACHE_SIZE)
 def _value(text: str) -> Value:
     """PyTorch writes scalars as text, such as `True`, `1.` and `[16, 16]`."""
     if not text.startswith("["):

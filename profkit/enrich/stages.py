@@ -68,7 +68,7 @@ def _found(trace: Trace) -> Stages:
         trace = replace(trace, host=host)
     marks = np.flatnonzero(among(host.role, STAGES))
     marks, closures, updates = _open_closures(trace, marks[~_is_evaluation(trace, marks)])
-    marks = marks[tree.outermost(marks, np.zeros_like(marks), trace.stop)]
+    marks = trace.outermost(marks)
     changes = np.zeros(len(host) + 1, np.int8)
     changes[marks] = host.role[marks]
     changes[trace.stop[marks]] -= host.role[marks]
@@ -82,8 +82,7 @@ def _found(trace: Trace) -> Stages:
     # series to the last, and what the program calls before it in the step is the forward pass.
     steps = steps_of(trace)
     main = steps.thread if len(steps) else host.thread[marks[np.argmin(marked.group)]]
-    calls = np.flatnonzero(trace.is_operator & (stated == 0) & np.isin(host.thread, main))
-    calls = calls[lookup(trace.operator_of, host.parent[calls], -1) < 0]
+    calls = np.flatnonzero(trace.is_top_operator & (stated == 0) & np.isin(host.thread, main))
     calls = calls[intervals.covered(spans, host.start[calls], host.start[calls] + 1) == 0]
     backward = spans.group == Role.BACKWARD
     backward[: len(marks)] &= trace.is_operator[marks]
@@ -102,8 +101,7 @@ def _is_evaluation(trace: Trace, marks: Ints) -> Mask:
     is_forward: Mask = (host.role[marks] == Role.FORWARD) & (host.kind[marks] == Kind.RANGE)
     if not is_forward.any():
         return is_forward
-    numbered = np.flatnonzero(host.sequence >= 0)
-    has_gradients = np.searchsorted(numbered, trace.stop[marks]) > np.searchsorted(numbered, marks)
+    has_gradients = tree.holds(trace.stop, np.flatnonzero(host.sequence >= 0))[marks]
     return is_forward & ~has_gradients & (is_forward & has_gradients).any()
 
 
@@ -152,8 +150,7 @@ def _forward(
     if not len(calls) or (used < 0).all():
         return series
     numbered = np.flatnonzero(host.sequence >= 0)
-    numbered = numbered[np.isin(host.sequence[numbered], used)]
-    trains = np.searchsorted(numbered, trace.stop[calls]) > np.searchsorted(numbered, calls)
+    trains = tree.holds(trace.stop, numbered[np.isin(host.sequence[numbered], used)])[calls]
     if not trains.any():
         return series
     starts = append(np.sort(host.start[calls[trains]]), INT_MAX)

@@ -111,10 +111,8 @@ def steps_of(trace: Trace) -> Steps:
 def _marked(trace: Trace) -> Steps:
     host = trace.host
     is_iteration = among(host.role, ITERATIONS)
-    rows, iterations = (
-        _outermost(trace, host.is_a(Kind.STEP) & ~is_iteration),
-        _outermost(trace, is_iteration),
-    )
+    rows = _outermost(trace, host.is_a(Kind.STEP) & ~is_iteration)
+    iterations = _outermost(trace, is_iteration)
     # One step around all that a server did says less than the server's own annotations.
     if len(rows) < 2 and (own := iterations[host.kind[iterations] == Kind.STEP]).size > len(rows):
         return _of_server(trace, own)
@@ -130,9 +128,7 @@ def _marked(trace: Trace) -> Steps:
 
 
 def _outermost(trace: Trace, which: Mask) -> Ints:
-    rows = np.flatnonzero(which)
-    if trace.host.depth[rows].any():
-        rows = rows[tree.outermost(rows, np.zeros_like(rows), trace.stop)]
+    rows = trace.outermost(np.flatnonzero(which))
     return rows[np.argsort(trace.host.start[rows], kind="stable")]
 
 

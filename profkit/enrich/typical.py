@@ -65,10 +65,8 @@ def omissions(trace: Trace, steps: Steps, begin: Ints, done: Ints, of_work: Ints
     omit(steps.phase != typical_phase(trace, steps.take(found == 0)), Omission.OTHER_PHASE)
     omit(~steps.finished, Omission.UNFINISHED)
     if steps.phase.any():
-        omit(
-            _waited_for_requests(trace, steps, done, took, of_work, found == 0),
-            Omission.NO_REQUESTS,
-        )
+        waited = _waited_for_requests(trace, steps, done, took, of_work, found == 0)
+        omit(waited, Omission.NO_REQUESTS)
     else:
         omit(_empty_ends(trace, steps, of_work, found == 0), Omission.NEARLY_EMPTY)
     if trace.has_device_work:
@@ -81,9 +79,8 @@ def _empty_ends(trace: Trace, steps: Steps, of_work: Ints, left: Mask) -> Mask:
     """A profiler that stops just after step() leaves a last step with next to nothing in it."""
     host = trace.host
     step = np.where(host.is_a(Kind.STEP), -1, steps.at(host.start, host.thread))
-    events = np.bincount(append(step, of_work[trace.device.launch < 0]) + 1, None, len(steps) + 1)[
-        1:
-    ]
+    step = append(step, of_work[trace.device.launch < 0])
+    events = sum_by(step, step >= 0, len(steps))
     usual = np.sort(events[left])[left.sum() // 2]
     first, last = np.flatnonzero(left & (events >= _NEARLY_EMPTY_SHARE * usual))[[0, -1]]
     is_end: Mask = (np.arange(len(steps)) < first) | (np.arange(len(steps)) > last)

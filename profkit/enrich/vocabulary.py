@@ -11,7 +11,7 @@ import numpy as np
 
 from profkit.enrich.derived import derived
 from profkit.enrich.names import LONGEST_NAME, function_of
-from profkit.model.arrays import Ints, Mask
+from profkit.model.arrays import CACHE_SIZE, Ints, Mask
 from profkit.model.kinds import Kind, Role
 from profkit.model.trace import Trace
 
@@ -163,7 +163,7 @@ def copy_direction(name: str) -> Role:
     return next(found, Role.NONE)
 
 
-@lru_cache(2**12)
+@lru_cache(CACHE_SIZE)
 def exchanges_data(kernel_name: str) -> bool | None:
     """None where the name does not tell, and the launching operator must."""
     function = function_of(kernel_name)
@@ -172,7 +172,7 @@ def exchanges_data(kernel_name: str) -> bool | None:
     return True if _EXCHANGES.search(function) else None
 
 
-@lru_cache(2**12)
+@lru_cache(CACHE_SIZE)
 def uses_tensor_cores(kernel_name: str) -> TensorCores:
     name = kernel_name[:LONGEST_NAME].lower()
     name = name.replace("subtensorop", "elementwise")  # MIOpen's SubTensorOp is no `tensorop`

@@ -159,7 +159,7 @@ class TreeTable(Table):
 
     def _with_ancestors(self, keep: Mask) -> Mask:
         rows = np.flatnonzero(keep)
-        return tree.subtree_sums(tree.subtree_stops(self.parents), rows, np.ones_like(rows)) > 0
+        return tree.holds(tree.subtree_stops(self.parents), rows)
 
     def where(self, keep: Mask) -> Self:
         return super().where(self._with_ancestors(keep))

@@ -23,7 +23,7 @@ from profkit.model.arrays import (
 )
 from profkit.model.details import Details, Field
 from profkit.model.events import CounterSamples, DeviceEvents, HostEvents, MemoryEvents
-from profkit.model.kinds import WORK_KINDS, Kind, Role
+from profkit.model.kinds import WORK_KINDS, Kind, Repair, Role
 from profkit.model.notices import Notices
 
 
@@ -125,6 +125,10 @@ class Trace:
         passed[used] = [bool(test(text)) for text in self.text(used)]
         return passed[name]
 
+    def outermost(self, rows: Ints) -> Ints:
+        """Those of the ascending host rows that lie inside none of the others."""
+        return rows[tree.outermost(rows, np.zeros_like(rows), self.stop)]
+
     def detail_numbers(self, details: Ints, key: Field) -> Floats:
         """One numeric detail for a `details` column, NaN where it was not recorded."""
         values = (entry.get(key) for entry in self.details)
@@ -171,6 +175,16 @@ class Trace:
         """The event itself if it is an operator, else the nearest operator above it, else -1."""
         return tree.nearest(self.host.parent, self.is_operator)
 
+    @property
+    def is_top_operator(self) -> Mask:
+        """The operators that the program itself called, and no other operator."""
+        return self.is_operator & (lookup(self.operator_of, self.host.parent, -1) < 0)
+
+    @cached_property
+    def collective_of(self) -> Ints:
+        """As `operator_of`, for collectives."""
+        return tree.nearest(self.host.parent, self.host.role == Role.COLLECTIVE)
+
     @cached_property
     def frame_of(self) -> Ints:
         """The innermost Python frame that was running when the event started, or -1."""
@@ -201,9 +215,8 @@ class Trace:
 
     def launched_ns(self, time: Ints) -> Ints:
         """What each event and those inside it own. A runtime call has what it launched."""
-        total, launch = tree.subtree_sums(self.stop, self.device.owner, time), self.device.launch
-        by_call = lookup(self.host.kind, launch, -1) == Kind.RUNTIME
-        np.add.at(total, launch[by_call], time[by_call])
+        total, by_call = tree.subtree_sums(self.stop, self.device.owner, time), self.is_from_call
+        np.add.at(total, self.device.launch[by_call], time[by_call])
         return total
 
     def uncovered_ns(self, parent: Ints) -> Ints:
@@ -227,6 +240,17 @@ class Trace:
     @cached_property
     def is_work(self) -> Mask:
         return self.device.is_a(*WORK_KINDS)
+
+    @cached_property
+    def is_timed_work(self) -> Mask:
+        timed: Mask = self.device.repair != Repair.UNTIMED
+        return self.is_work & timed
+
+    @property
+    def is_from_call(self) -> Mask:
+        """Its launch is a runtime call."""
+        found: Mask = lookup(self.host.kind, self.device.launch, -1) == Kind.RUNTIME
+        return found
 
     @cached_property
     def kernel_ns(self) -> Ints:

@@ -154,6 +154,11 @@ def subtree_sums(stop: Ints, rows: Ints, values: Ints) -> Ints:
     return sums
 
 
+def holds(stop: Ints, rows: Ints) -> Mask:
+    """Which rows of a tree in pre-order have one of `rows` in their subtree."""
+    return subtree_sums(stop, rows, np.ones_like(rows)) > 0
+
+
 def paths(parent: Ints, depth: Ints, key: Ints) -> Ints:
     """A number for each row, equal where the keys from the top down to the rows are equal.
 

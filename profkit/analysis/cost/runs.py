@@ -136,8 +136,7 @@ def _between_marks(trace: Trace, rows: Ints, notices: Notices) -> Runs:
 def outermost_operators(trace: Trace, runs: Runs, is_operator: Mask) -> tuple[Ints, Ints]:
     """Their host rows and runs, by run and start."""
     host = trace.host
-    wraps = tree.subtree_sums(trace.stop, runs.borders, np.ones_like(runs.borders)) > 0
-    wraps &= host.repair != Repair.OPEN
+    wraps = tree.holds(trace.stop, runs.borders) & (host.repair != Repair.OPEN)
     wraps[runs.borders] = True
     rows = np.flatnonzero(is_operator & ~wraps)
     run = runs.at(host.thread[rows], host.start[rows], host.end[rows])

@@ -85,7 +85,7 @@ class Samples:
         if program and Kind.OPERATOR not in trace.operator_kinds:
             listed = trace.name_matches(trace.host.name, lambda name: program.kind_of(name) >= 0)
             rows = np.flatnonzero(listed & is_operator)
-            holds = tree.subtree_sums(trace.stop, rows, np.ones_like(rows)) > 0
+            holds = tree.holds(trace.stop, rows)
             is_operator = is_operator & (listed | ~holds)
         return finding.outermost_operators(trace, runs, is_operator)
 

@@ -199,7 +199,7 @@ def _launch_size(details: Details) -> str:
 def _other_threads(trace: Trace, main: int) -> tuple[Intervals, Mask]:
     """The times at which `main` waits for other threads, and the threads that run beside it."""
     host = trace.host
-    rows = np.flatnonzero(trace.is_operator & (lookup(trace.operator_of, host.parent, -1) < 0))
+    rows = np.flatnonzero(trace.is_top_operator)
     spans = intervals.of(host.start[rows], host.end[rows], host.thread[rows])
     beside = intervals.covered(spans.take(spans.group == main), spans.start, spans.end)
     count = len(trace.threads) + 1

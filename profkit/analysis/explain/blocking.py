@@ -97,10 +97,7 @@ def _link_full_queue(builder: Builder, trace: Trace, work: Work, stream: slice) 
         took > usual + SLACK_NS
     )
     blocked &= (done > 0) & (work.events.end[rows[done - 1]] > host.start[call] + usual)
-    if (
-        np.count_nonzero(blocked) < HABIT
-    ):  # a queue that is really full holds up launch after launch
-        blocked[:] = False
+    blocked &= blocked.sum() >= HABIT  # a queue that is really full holds up launch after launch
     length = pending.max() if blocked.any() else max(pending.max(), _QUEUE_LENGTH)
     source = rows[done[blocked] - 1]
     resumed = builder.wait(thread[blocked], host.start[call[blocked]] + usual, issue[blocked])

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from profkit.analysis.explain.causes import LEAST_SHARE
 from profkit.analysis.explain.graph import Link
 from profkit.analysis.explain.replay import Replay
 from profkit.analysis.steps import left_out
@@ -10,7 +11,6 @@ from profkit.model.kinds import Role
 from profkit.model.units import counted, time_text
 
 _WORTH_SAYING = 0.05  # a smaller share changes no conclusion
-_EXACT_ENOUGH = 0.01  # half of the least saving that is reported
 
 
 def headline(replay: Replay) -> list[str]:
@@ -33,7 +33,7 @@ def headline(replay: Replay) -> list[str]:
         lines += left_out(times)
     recorded = replay.recorded.end - replay.recorded.start
     error = (np.abs(replay.unchanged_ns - recorded) / np.maximum(recorded, 1))[replay.counted].max()
-    if error > _EXACT_ENOUGH:
+    if error > LEAST_SHARE / 2:
         lines.append(f"The replay is off by up to {error:.0%}, so its savings are rough.")
     return [" ".join(lines), *scope.notes]
 

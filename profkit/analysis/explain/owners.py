@@ -7,7 +7,7 @@ import numpy as np
 
 from profkit.analysis import keys
 from profkit.model import intervals, tree
-from profkit.model.arrays import Interner, Ints, lookup, objects, run_starts, sort_order
+from profkit.model.arrays import Ints, lookup, run_starts, sort_order
 from profkit.model.events import HostEvents
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import Kind, Role
@@ -59,11 +59,9 @@ def charge(trace: Trace, *parts: Intervals) -> Owned:
     inside = lookup(frames.start, frame, 0) >= lookup(host.start, row, 0)
     in_python = (frame >= 0) & ((kind == Kind.STEP) | is_range & inside)
     name = np.where(kind == Kind.STEP, -1, lookup(host.name, row, -1))
-    used, number = np.unique(np.where(in_python, lookup(frames.name, frame, -1), name), False, True)
-    texts = Interner[str]()
-    numbers = texts.numbers(trace.names[n] if n >= 0 else BETWEEN_OPERATORS for n in used.tolist())
-    kind = np.where(in_python, Kind.FRAME, kind)
-    return Owned(pieces, row, keys.Key(numbers[number], objects(texts)), kind)
+    name = np.where(in_python, lookup(frames.name, frame, -1), name)
+    key = keys.by_text(name, lambda n: trace.names[n] if n >= 0 else BETWEEN_OPERATORS)
+    return Owned(pieces, row, key, np.where(in_python, Kind.FRAME, kind))
 
 
 def _innermost(events: HostEvents, at: Intervals) -> Ints:

@@ -7,13 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from profkit.analysis.explain.blocking import link_blocking_calls
-from profkit.analysis.explain.graph import (
-    ROOT,
-    Builder,
-    Link,
-    end_node,
-    work_at,
-)
+from profkit.analysis.explain.graph import ROOT, Builder, Link, end_node, work_at
 from profkit.analysis.explain.scope import scope_of
 from profkit.analysis.explain.streams import link_work
 from profkit.analysis.explain.threads import link_threads

@@ -7,6 +7,7 @@ import numpy as np
 from profkit.enrich.launches import launches
 from profkit.enrich.step_times import StepTimes, main_thread, step_times
 from profkit.enrich.steps import steps_of
+from profkit.enrich.typical import HABIT
 from profkit.enrich.window import cut, restrict
 from profkit.model.arrays import Ints
 from profkit.model.trace import Trace, Window
@@ -14,7 +15,6 @@ from profkit.model.units import time_text
 
 MOST_EVENTS = 400_000
 """The replay walks its graph once for each change, and this many events take about a second."""
-_LEAST_STEPS = 4  # one to lead in, and three to tell a habit from an accident
 
 
 class Scope(NamedTuple):
@@ -61,7 +61,7 @@ def _sample(trace: Trace, main: int) -> tuple[Trace, list[str]]:
     share = MOST_EVENTS / max(len(trace.host) + len(trace.device) + len(trace.frames), 1)
     steps, times = steps_of(trace), step_times(trace)
     steps = steps.take(steps.thread == main)
-    count = max(int(share * len(steps)), _LEAST_STEPS)
+    count = max(int(share * len(steps)), HABIT + 1)  # one more step leads in
     if share >= 1 or 0 < len(steps) <= count:
         return trace, []
     if len(steps):

@@ -8,17 +8,9 @@ import numpy as np
 from profkit.analysis.explain.scope import Scope
 from profkit.enrich.launches import SLACK_NS, clock_shift, launches
 from profkit.enrich.vocabulary import Call, calls_to, is_pageable
-from profkit.model.arrays import (
-    Ints,
-    Mask,
-    lookup,
-    run_starts,
-    running_max,
-    runs,
-    sort_order,
-)
+from profkit.model.arrays import Ints, Mask, lookup, run_starts, running_max, runs, sort_order
 from profkit.model.events import DeviceEvents
-from profkit.model.kinds import Kind, Repair, Role, among
+from profkit.model.kinds import Kind, Role, among
 
 _LONGEST_ASYNC_CALL_NS = 50_000  # a call that only queues a copy returns in a few microseconds
 
@@ -60,7 +52,7 @@ class Work:
 
 def work_of(scope: Scope) -> Work:
     trace, host, device = scope.trace, scope.trace.host, scope.trace.device
-    rows = np.flatnonzero(trace.is_work & (device.repair != Repair.UNTIMED))
+    rows = np.flatnonzero(trace.is_timed_work)
     rows = rows[sort_order(device.stream[rows], device.start[rows])]
     events = device.take(rows)
     call = events.launch
@@ -68,18 +60,16 @@ def work_of(scope: Scope) -> Work:
     shift = clock_shift(trace)
     events.start, events.end = events.start + shift, events.end + shift
 
+    is_slow = call_end - call_start > _LONGEST_ASYNC_CALL_NS
+    is_synchronous = is_slow | np.isin(call, calls_to(trace, Call.SYNCHRONOUS_COPY))
+    is_pageable_read = is_pageable(trace)[rows] & (events.role == Role.DEVICE_TO_HOST)
     blocks = (
         events.is_a(Kind.COPY)
-        & (lookup(host.kind, call, -1) == Kind.RUNTIME)
+        & trace.is_from_call[rows]
         & (events.start <= call_end + SLACK_NS)
         & (np.bincount(call + 1)[call + 1] == 1)  # not a graph
-        & (
-            np.isin(call, calls_to(trace, Call.SYNCHRONOUS_COPY))
-            & (events.role != Role.DEVICE_TO_DEVICE)
-            | is_pageable(trace)[rows] & (events.role == Role.DEVICE_TO_HOST)
-            | (call_end - call_start > _LONGEST_ASYNC_CALL_NS)
-            & (events.role != Role.DEVICE_TO_DEVICE)
-        )
+        & (events.role != Role.DEVICE_TO_DEVICE)
+        & (is_synchronous | is_pageable_read)
     )
     # A call has issued its work by the time that it returns, or that the first of it starts.
     first_start = np.full(len(host) + 1, trace.span.end + shift)

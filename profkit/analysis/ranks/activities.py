@@ -87,10 +87,8 @@ def activities_of(trace: Trace, steps: Steps) -> Activities:
 
 def _events(trace: Trace) -> Iterator[_Events]:
     host, device, name_of = trace.host, trace.device, trace.names.__getitem__
-    own = tree.nearest(host.parent, host.role == Role.COLLECTIVE) < 0
-    sizes = np.array([one.elements for one in shapes(trace).distinct], float)[
-        shapes(trace).of_details
-    ]
+    own, (distinct, of_details) = trace.collective_of < 0, shapes(trace)
+    sizes = np.array([one.elements for one in distinct], float)[of_details]
 
     def on_host(kind: str, rows: Ints | Mask, time: Ints) -> _Events:
         inputs = sizes[host.details[rows]]

@@ -10,12 +10,12 @@ from profkit.enrich.launches import launches
 from profkit.enrich.names import function_of
 from profkit.enrich.shapes import MOST_ELEMENTS, Inputs, dtype_named, shapes
 from profkit.enrich.steps import Steps
-from profkit.model import intervals, tree
+from profkit.model import intervals
 from profkit.model.arrays import Interner, Ints, Mask, append, lookup
 from profkit.model.details import Details
 from profkit.model.events import Slices
 from profkit.model.groups import Groups
-from profkit.model.kinds import Kind, Repair, Role
+from profkit.model.kinds import Kind, Repair
 from profkit.model.trace import Trace
 
 POINT_TO_POINT = {"send": 1, "recv": 2, "send_recv": 3}
@@ -93,8 +93,7 @@ def _describe(
     trace: Trace, name: Ints, details: Ints, above: Ints
 ) -> tuple[list[Signature], Ints, Ints]:
     """A kernel may not describe itself, so the two collective events above its launch are read."""
-    host = trace.host
-    collective = tree.nearest(host.parent, host.role == Role.COLLECTIVE)
+    host, collective = trace.host, trace.collective_of
     inner = lookup(collective, above, -1)
     outer = lookup(collective, lookup(host.parent, inner, -1), -1)
     names = lookup(host.name, inner, 0), name

@@ -1,12 +1,12 @@
 """The time in which a rank's program ran no operator and no collective, and where it lies."""
 
-import re
 from collections.abc import Callable
 
 import numpy as np
 
 from profkit.enrich.device_time import host_transfers
 from profkit.enrich.launches import LONGEST_DISPATCH_NS
+from profkit.enrich.names import without_address
 from profkit.enrich.stages import stages_of
 from profkit.enrich.step_times import active, main_thread
 from profkit.model import intervals, tree
@@ -94,7 +94,7 @@ def _frames(trace: Trace, gaps: Intervals, thread: Ints) -> Ints:
 
 
 def _in_frame(name: str) -> str:
-    return f" (in {re.sub(r' at 0x[0-9a-f]+', '', name)})" if name else ""
+    return f" (in {without_address(name)})" if name else ""
 
 
 def _words(names: list[str], inside: int, before: int, after: int, left: int, entered: int) -> str:

@@ -4,7 +4,6 @@ import numpy as np
 
 from profkit.analysis.explain.causes import Suspect, host_example, time_a_step
 from profkit.analysis.explain.replay import Change, Replay
-from profkit.model import tree
 from profkit.model.arrays import Ints
 from profkit.model.kinds import Role
 
@@ -19,7 +18,7 @@ _DESCHEDULED_NS, _DESCHEDULED_SHARE = 20_000_000, 0.15
 def find(replay: Replay) -> Suspect | None:
     trace, host = replay.trace, replay.trace.host
     rows = np.flatnonzero((host.role == Role.DATALOADER) & (host.thread == replay.scope.main))
-    rows = rows[tree.outermost(rows, np.zeros_like(rows), trace.stop)]
+    rows = trace.outermost(rows)
     if not replay.scope.has_steps and len(rows) > 2:
         rows = rows[1:]  # the first batch also starts the loader
     slow = rows[host.duration[rows] > _SLOW_NS]
