@@ -1,6 +1,6 @@
 """Time and memory against the number of ranks, on a generated NCCL job. Linux only.
 
-Prints the table of docs/ranks.md. The job's clocks disagree by seconds and one rank is late;
+Prints the table of docs/performance.md. The job's clocks disagree by seconds and one rank is late;
 a run that names another rank fails.
 """
 

@@ -43,6 +43,8 @@ def devices(trace: Trace, request: Request) -> Table:
     observed = total(in_steps) - unrecorded
     occupancy = trace.detail_numbers(work.details, "occupancy")
 
+    is_told = groups.sum(is_kernel & (answer != TensorCores.UNKNOWN)) > 0
+
     stated = {_number(one, "id"): one for one in trace.info.device_properties}
     places, peaks = device_places(trace), peak_levels(trace)
     properties = [stated.get(number, {}) for number in numbers.tolist()]
@@ -60,7 +62,7 @@ def devices(trace: Trace, request: Request) -> Table:
         "kernels": groups.sum(is_kernel),
         "sm_efficiency_pct": 100 * ratio(_filled_ns(trace, numbers, in_steps), observed),
         "occupancy_pct": 100 * groups.mean(occupancy, work.duration),
-        "tensor_core_pct": kernel_share(answer == TensorCores.YES),
+        "tensor_core_pct": np.where(is_told, kernel_share(answer == TensorCores.YES), np.nan),
         "tensor_core_unknown_pct": kernel_share(answer == TensorCores.UNKNOWN),
         "peak_allocated_bytes": as_column([peaks.get(places.get(n, "")) for n in numbers]),
         "memory_bytes": as_column([_number(one, "total_global_memory") for one in properties]),

@@ -86,6 +86,7 @@ def test_mtia(tmp_path):
         315_000,
         300_000,
     )
+    assert found["devices"][0]["tensor_core_pct"] is None  # no kernel's name tells
     copies = [(row["direction"], row["moved_bytes"]) for row in found["copies"]]
     assert copies == [("host to device", 64), ("device to host", 8)]
 

@@ -12,7 +12,7 @@ from profkit.analysis.ranks.collectives import collectives, matches
 from profkit.analysis.ranks.digest import Digest, digest
 from profkit.analysis.ranks.lateness import lateness
 from profkit.analysis.ranks.straggler import Straggler, stragglers
-from profkit.analysis.ranks.verdict import Verdict, verdicts
+from profkit.analysis.ranks.verdict import LateRank, verdicts
 from profkit.analysis.views import VIEWS, Request
 from profkit.enrich.typical import HABIT
 from profkit.model import intervals
@@ -45,7 +45,7 @@ class Analysis:
         return stragglers(self.job, self.late)
 
     @cached_property
-    def verdicts(self) -> list[Verdict]:
+    def verdicts(self) -> list[LateRank]:
         return verdicts(self.job, self.stragglers, self.late.step_ns)
 
     def headline(self) -> str:

@@ -27,14 +27,14 @@ _ADVICE = {
 }
 
 
-class Verdict(NamedTuple):
+class LateRank(NamedTuple):
     rank: int
     saving_ns: int
     evidence: str
     advice: str
 
 
-def verdicts(job: AlignedRanks, found: list[Straggler], step_ns: float) -> list[Verdict]:
+def verdicts(job: AlignedRanks, found: list[Straggler], step_ns: float) -> list[LateRank]:
     """Ranks that are late for the same reason, as those of one host may be, share one."""
     alike: dict[Activity | None, list[Straggler]] = defaultdict(list)
     for one in found:
@@ -54,7 +54,7 @@ def verdicts(job: AlignedRanks, found: list[Straggler], step_ns: float) -> list[
                 "Waiting for a profiler that started later is not counted. "
                 f"With only {counted(one.steps, 'step')}, this may be an accident."
             )
-        result.append(Verdict(one.rank, one.saving_ns, " ".join(sentences), _advice(one)))
+        result.append(LateRank(one.rank, one.saving_ns, " ".join(sentences), _advice(one)))
     return result
 
 
