@@ -5,9 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from profkit.analysis import keys
-from profkit.analysis.memory import NOT_RECORDED, allocated_level, owner_of, range_of, rows_by_place
+from profkit.analysis.memory import (
+    NOT_RECORDED,
+    allocated_level,
+    nearest_to,
+    owner_of,
+    range_of,
+    rows_by_place,
+)
 from profkit.analysis.views import Request
-from profkit.model import tree
 from profkit.model.arrays import Array, Ints, lookup, objects, run_starts, sort_order
 from profkit.model.groups import Groups, percent
 from profkit.model.kinds import Role
@@ -45,7 +51,7 @@ def _notes(trace: Trace) -> list[str]:
 
 def _outermost_operator(trace: Trace, rows: Ints) -> Ints:
     """What the program called. The innermost is nearly always an `empty`."""
-    return lookup(tree.nearest(trace.host.parent, trace.is_top_operator), rows, -1)
+    return nearest_to(trace, rows, trace.is_top_operator)
 
 
 def at_peak(trace: Trace, request: Request) -> Table:

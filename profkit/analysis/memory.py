@@ -8,7 +8,7 @@ from profkit.enrich.derived import derived
 from profkit.enrich.device_time import working_devices
 from profkit.enrich.steps import steps_of
 from profkit.model import tree
-from profkit.model.arrays import MISSING, Array, Ints, lookup, runs, stable_order
+from profkit.model.arrays import MISSING, Array, Ints, Mask, lookup, runs, stable_order
 from profkit.model.groups import Groups
 from profkit.model.kinds import Kind, Role
 from profkit.model.table import Table, Trend, measured
@@ -54,7 +54,12 @@ def device_places(trace: Trace) -> dict[int, str]:
 def range_of(trace: Trace, rows: Ints) -> Ints:
     """The nearest user range, stage or step around each host row."""
     is_range = trace.host.is_a(Kind.RANGE, Kind.STAGE, Kind.STEP) & ~trace.is_operator
-    return lookup(tree.nearest(trace.host.parent, is_range), rows, -1)
+    return nearest_to(trace, rows, is_range)
+
+
+def nearest_to(trace: Trace, rows: Ints, wanted: Mask) -> Ints:
+    """Most traces have no memory events, and then the tree is not searched."""
+    return lookup(tree.nearest(trace.host.parent, wanted), rows, -1) if len(rows) else rows
 
 
 def owner_of(trace: Trace) -> Ints:

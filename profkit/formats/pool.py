@@ -8,12 +8,13 @@ import mmap
 import os
 import pickle
 import signal
+import struct
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from contextvars import ContextVar
 from itertools import chain, cycle, islice
-from typing import Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -26,6 +27,7 @@ _MAX_WORKERS = 16  # One process feeds them all, and it cannot keep more of them
 _SLOTS = 3  # A worker holds this many tasks, so that it never waits for its next one.
 _SLOT_BYTES = 2**25  # This is generous, since only the pages that are touched take memory.
 _DONE, _FAILED = b"d", b"f"
+_HEAD, _VIEW = struct.Struct("cq"), b"v"  # No pickle starts with this mark.
 
 KILLED: int = getattr(signal, "SIGKILL", signal.SIGTERM)
 """The signal that ends a process for certain. Windows has no SIGKILL."""
@@ -102,7 +104,7 @@ class _Worker(Generic[Task, Result]):
             while order := os.read(orders, 1):
                 slot, answer = self._slots[order[0]], _DONE
                 try:
-                    _store(self._function(pickle.loads(slot)), slot)
+                    _store(self._function(_load(slot)), slot)
                 except Exception:
                     answer = _FAILED
                 os.write(answers, answer)
@@ -136,5 +138,15 @@ class _Worker(Generic[Task, Result]):
 
 
 def _store(value: object, slot: mmap.mmap) -> None:
+    """A memoryview is stored as it is, so that the worker can read it without a copy."""
     slot.seek(0)
-    pickle.dump(value, slot, pickle.HIGHEST_PROTOCOL)
+    if isinstance(value, memoryview):
+        slot.write(_HEAD.pack(_VIEW, value.nbytes))
+        slot.write(value)
+    else:
+        pickle.dump(value, slot, pickle.HIGHEST_PROTOCOL)
+
+
+def _load(slot: mmap.mmap) -> Any:
+    mark, size = _HEAD.unpack_from(slot)
+    return memoryview(slot)[_HEAD.size :][:size] if mark == _VIEW else pickle.loads(slot)

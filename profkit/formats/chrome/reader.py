@@ -15,7 +15,7 @@ from profkit.formats.chrome.dialects.base import Dialect
 from profkit.formats.chrome.document import MAX_EVENT_BYTES, Document, Header
 from profkit.formats.chrome.mend import TOO_DEEP
 from profkit.formats.chrome.rows import Rows, extract
-from profkit.formats.chrome.skim import skim
+from profkit.formats.chrome.skim import Buffer, skim
 from profkit.formats.inputs import Input
 from profkit.formats.keep import Keep
 from profkit.formats.pool import ordered_map
@@ -65,13 +65,14 @@ def _read(source: Input, keep: Keep) -> Trace:
     # wrong, what was left over is parsed again with it. Waiting for twice as much text each
     # time keeps a huge event linear.
     left, tried, closed = bytearray(), 0, False
-    with closing(ordered_map(parse, chain([first], pieces))) as results:
+    views = (memoryview(piece) for piece in chain([first], pieces))
+    with closing(ordered_map(parse, views)) as results:
         for piece, parsed in results:
             if left:
                 left += piece
                 if len(left) < min(2 * tried, MAX_EVENT_BYTES):
                     continue
-                piece = bytes(left)
+                piece = memoryview(bytes(left))
                 parsed = parse(piece)
             take(parsed)
             left, closed = bytearray(piece[parsed.used :]), parsed.closed
@@ -85,7 +86,9 @@ def _read(source: Input, keep: Keep) -> Trace:
             take(parsed)
             left, closed = left[parsed.used :], parsed.closed
         if closed:
-            whole = document.read_trailer(chain([bytes(left)], (piece for piece, _ in results)))
+            whole = document.read_trailer(
+                chain([bytes(left)], (bytes(piece) for piece, _ in results))
+            )
         else:  # The format allows a bare list to stay open.
             whole = not (left or document.is_object)
     if source.cut_short or not whole:
@@ -103,7 +106,7 @@ def _read(source: Input, keep: Keep) -> Trace:
 
 
 def _parse(
-    piece: bytes,
+    piece: Buffer,
     *,
     bracketed: bool,
     skims: bool,
@@ -114,7 +117,7 @@ def _parse(
     if skims and (batch := skim(piece, dialect.slice_args if keep == Keep.TIMES else None)):
         return _Parsed(extract(batch, dialect, keep), None, len(piece), False)
     keep_rest = keep == Keep.EVERYTHING
-    decoded = decode(piece, bracketed=bracketed, keep_rest=keep_rest, is_last=is_last)
+    decoded = decode(bytes(piece), bracketed=bracketed, keep_rest=keep_rest, is_last=is_last)
     frame = None
     if keep_rest:
         from profkit.formats.chrome.chunks import pack  # Protobuf is slow to import.

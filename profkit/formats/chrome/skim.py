@@ -24,6 +24,8 @@ _WINDOW_BYTES = 2**16  # The objects decoded from this much still fit the proces
 _EXACT_FRACTIONS, _EXACT_INTEGERS = 2**43, 2**53
 _NEARLY_HALF = 0.495  # Closer to half a nanosecond, a double's error could decide the rounding.
 
+Buffer = bytes | memoryview
+
 
 class _Event(msgspec.Struct, gc=False, tag_field="ph"):
     cat: str | None = None
@@ -56,7 +58,7 @@ def _decoder(slice_args: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(list[any_event])
 
 
-def skim(text: bytes, slice_args: type[msgspec.Struct] | None = None) -> Batch | None:
+def skim(text: Buffer, slice_args: type[msgspec.Struct] | None = None) -> Batch | None:
     """The events in a piece of a list, or None if any of them needs `decode`.
 
     With `slice_args`, the args of slices are read into that at once, and their other keys are lost.
@@ -69,25 +71,25 @@ def skim(text: bytes, slice_args: type[msgspec.Struct] | None = None) -> Batch |
     decode = _decoder(slice_args).decode
     try:
         for window in _windows(text):
+            if not window.isascii():
+                window.decode()  # The decoder checks only the strings that it keeps.
             for event in filter(None, decode(window)):  # One pass is quicker than four.
                 label.append(numbers[type(event), event.cat, event.name, event.pid, event.tid])
                 ts.append(event.ts)
                 dur.append(event.dur)
                 args.append(event.args)
-        if not text.isascii():
-            text.decode()  # The decoder checks only the strings that it keeps.
         labels = [Label(shape.__name__, *rest) for shape, *rest in numbers]
         return Batch(labels, packed(label, "i"), _nanos(ts), _nanos(dur), args, None)
     except (msgspec.DecodeError, ValueError, OverflowError, struct.error):
         return None
 
 
-def _windows(text: bytes) -> Iterator[bytes]:
+def _windows(text: Buffer) -> Iterator[bytes]:
     at, view = 0, memoryview(text)
     while border := BORDER.search(text, at + _WINDOW_BYTES):
         yield b"".join((b"[", view[at : border.start() + 1], b"]"))
         at = border.end()
-    yield b"".join((b"[", text[at:].rstrip(b", \t\r\n"), b"]"))
+    yield b"".join((b"[", bytes(view[at:]).rstrip(b", \t\r\n"), b"]"))
 
 
 def _nanos(micros: list[float]) -> Ints:
