@@ -56,8 +56,8 @@ def mean_ms(step: Step, count: int, device: str) -> float:
     return (time.perf_counter() - start) / count * 1e3
 
 
-def record_steps(step: Step, path: Path) -> None:
-    with profkit.record(path, skip=WARM_UP, steps=STEPS, step_on="call"):
+def record_steps(step: Step, path: Path, **options: bool) -> None:
+    with profkit.record(path, skip=WARM_UP, steps=STEPS, step_on="call", **options):
         for _ in range(WARM_UP + STEPS + 1):
             step()
             profkit.step()
@@ -76,7 +76,9 @@ def record(workload: Workload, fixed: bool, device: str, path: Path) -> Run:
         step = workload.make(fixed, device)
         mean_ms(step, WARM_UP, device)
         unrecorded.value = mean_ms(step, STEPS, device)
-        record_steps(step, path)
+        # Shapes and memory slow the host, so they are recorded only for a cause that needs them.
+        shapes, memory = workload.cause == "misaligned_gemm", workload.cause == "memory_leak"
+        record_steps(step, path, shapes=shapes, memory=memory)
 
     path.with_suffix(".store").unlink(missing_ok=True)
     in_forks(run, workload.ranks)

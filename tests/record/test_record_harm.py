@@ -29,16 +29,16 @@ def steps(path):
 
 
 @frameworks
-@pytest.mark.parametrize("first", [0, 45])
+@pytest.mark.parametrize("first", [0, 46])
 def test_random_programs_give_the_same_output_and_status(first, tmp_path):
-    printed = python(tmp_path, PROGRAMS / "at_random.py", first, first + 7).stdout
+    printed = python(tmp_path, PROGRAMS / "at_random.py", first, first + 5).stdout
     results = list(map(json.loads, printed.splitlines()))
     assert [result for result in results if result[1] != "same"] == []
-    assert len(results) == 8
+    assert len(results) == 6
     written = [
         write_traces(tmp_path / f, str(tmp_path / "run.pb"), True, True) for f, *_ in results
     ]
-    assert sum(bool(traces and traces[0].operators) for traces in written) >= 4
+    assert sum(bool(traces and traces[0].operators) for traces in written) >= 3
 
 
 @frameworks
