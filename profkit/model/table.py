@@ -9,6 +9,7 @@ import numpy as np
 from profkit.model import tree
 from profkit.model.arrays import MISSING, Array, Ints, Mask, append, last_not_after, objects
 from profkit.model.notices import Notices
+from profkit.model.timeline import Evidence
 from profkit.model.verdict import Verdict
 
 Row = dict[str, Any]
@@ -185,6 +186,10 @@ class Report:
     """What to try next, for a terminal."""
     figures: list[Table] = field(default_factory=list)
     """What only a page draws, such as a flame graph."""
+    evidence: dict[str, Evidence] = field(default_factory=dict)
+    """For each finding's cause, where a timeline shows it."""
+    critical_path: Evidence = Evidence()
+    """What the replayed steps waited for."""
     verdict: Verdict | None = None
     """What a comparison concludes. The first line of the headline says it in words."""
     is_summary: bool = False
