@@ -1,0 +1,95 @@
+"""Where in the user's program each host event comes from: its layer and its line."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from profkit.enrich import own_code
+from profkit.enrich.backward import backward_of
+from profkit.enrich.derived import derived
+from profkit.enrich.layers import Layer, layers_of
+from profkit.enrich.lines import lines_of, traced_frames
+from profkit.enrich.own_code import Line
+from profkit.model.arrays import Array, Ints, Mask, lookup, objects, sum_by
+from profkit.model.intervals import Intervals
+from profkit.model.trace import Trace
+
+HOW_TO_RECORD = (
+    "`profkit record` records lines and layers; PyTorch's own profiler needs with_stack=True."
+)
+
+
+@dataclass(eq=False)
+class Code:
+    """Backward work has the layer and line of the forward call that made it."""
+
+    layers: list[Layer]
+    lines: list[Line]
+    layer: Ints  # for each host row, into `layers`, or -1
+    line: Ints  # for each host row, into `lines`, or -1
+    is_backward: Mask
+
+    @cached_property
+    def line_labels(self) -> list[str]:
+        """`train.py:21` for each of `lines`."""
+        return own_code.labels(self.lines)
+
+    def layer_names(self, rows: Ints) -> Array:
+        """None where it is not known, as for row -1."""
+        names = objects([*(layer.name for layer in self.layers), None])
+        return names[lookup(self.layer, rows, -1)]
+
+    def line_names(self, rows: Ints) -> Array:
+        """None where it is not known, as for row -1."""
+        return objects([*self.line_labels, None])[lookup(self.line, rows, -1)]
+
+    def place(self, rows: Ints, weights: Ints | None = None) -> str | None:
+        """Such as `encoder.up at train.py:21`: the line with the most weight among host rows,
+        and the innermost layer that holds most of that line's."""
+        weights = np.ones(len(rows), np.int64) if weights is None else weights
+        line, layer = lookup(self.line, rows, -1), lookup(self.layer, rows, -1)
+        chosen = _heaviest(line, weights, len(self.lines))
+        weights = np.where(line == chosen, weights, 0)
+        held = sum_by(layer, weights, len(self.layers))
+        for number in reversed(range(len(self.layers))):
+            if 2 * held[number] > weights.sum():
+                name = self.layers[number].name
+                return f"{name} at {self.line_labels[chosen]}" if chosen >= 0 else name
+            if (parent := self.layers[number].parent) >= 0:
+                held[parent] += held[number]
+        return self.line_labels[chosen] if chosen >= 0 else None
+
+
+def _heaviest(number: Ints, weights: Ints, count: int) -> int:
+    sums = sum_by(number, weights, count)
+    return int(sums.argmax()) if sums.any() else -1
+
+
+@derived
+def code_of(trace: Trace) -> Code:
+    if trace.part:
+        whole, rows = code_of(trace.whole), trace.part.host_rows
+        return replace(
+            whole,
+            layer=whole.layer[rows],
+            line=whole.line[rows],
+            is_backward=whole.is_backward[rows],
+        )
+    layers, lines, (node, forward) = layers_of(trace), lines_of(trace), backward_of(trace)
+    # A checkpointed layer runs again inside the backward pass, and is then its own source.
+    runs_again = (layers.of_row >= 0) & (layers.since >= lookup(trace.host.start, node, 0))
+    source = np.where((forward >= 0) & ~runs_again, forward, np.arange(len(node)))
+    source = source[source]  # the gradient of a gradient
+    return Code(layers.all, lines.all, layers.of_row[source], lines.of_row[source], node >= 0)
+
+
+def has_stacks(trace: Trace) -> bool:
+    """Whether every Python call was recorded, which slows the program down."""
+    return bool(traced_frames(trace).any())
+
+
+def line_during(trace: Trace, spans: Intervals) -> str | None:
+    """`train.py:21` for the line that ran for most of some time, whose groups are threads."""
+    times = lines_of(trace.whole).time_in(spans)
+    return code_of(trace).line_labels[int(times.argmax())] if times.any() else None

@@ -1,0 +1,81 @@
+"""The place that a Python frame names, and whether it is in the user's own code."""
+
+import re
+import sys
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from profkit.model.arrays import CACHE_SIZE
+
+_SPELLINGS = (
+    re.compile(r"(?P<file>.+)\((?P<line>\d{1,9})\): (?P<function>.*)"),  # PyTorch
+    re.compile(r"(?P<file>.+\.py):(?P<line>\d{1,9}) (?P<function>.*)"),  # XLA
+    re.compile(r'\s*File "(?P<file>.+)", line (?P<line>\d{1,9}), in (?P<function>.*)'),  # Paddle
+    re.compile(r"(?P<function>\S+) \((?P<file>.+):(?P<line>\d{1,9})\)"),  # viztracer
+)
+_INSTALLED = re.compile(
+    r"(?:^|/)(?:(?:site|dist)-packages|lib(?:64)?/python\d[\d.]*t?|torchinductor_[^/]*"
+    r"|torch_compile_cache|profkit/agent)/|/Python\d+/Lib/|^<(?!ipython-input)"
+)
+# PyTorch cuts the folder of installed packages off a path, which leaves only the name to go by.
+_FRAMEWORKS = "torch paddle jax jaxlib tensorflow transformers vllm sglang deepspeed triton"
+_PACKAGES = (
+    f"{_FRAMEWORKS} PIL absl accelerate albumentations apex bitsandbytes click cv2 datasets "
+    "diffusers einops equinox fairscale flash_attn flashinfer flax fsspec functorch haiku "
+    "huggingface_hub hydra IPython ipykernel keras lightning lightning_fabric lightning_utilities "
+    "loguru matplotlib megatron ml_dtypes mlflow numba numpy omegaconf onnx onnxruntime optax "
+    "packaging pandas peft profkit psutil pyarrow pydantic pytorch_lightning ray requests rich "
+    "safetensors scipy sklearn sympy tensorboard timm tokenizers torch_geometric torch_npu "
+    "torchao torchaudio torchmetrics torchrec torchvision tornado tqdm traitlets "
+    "transformer_engine trl typing_extensions urllib3 wandb wrapt xformers yaml zmq"
+)
+_LIBRARIES = frozenset(_PACKAGES.split()) | sys.stdlib_module_names
+_CHECKOUT = re.compile(rf"/(?:{_FRAMEWORKS.replace(' ', '|')})/(?:[^/]+/)+[^/]+$")
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+    function: str
+
+
+@lru_cache(CACHE_SIZE)
+def parsed(frame: str) -> Line | None:
+    """None for a frame without a file, such as that of a built-in function."""
+    for spelling in _SPELLINGS:
+        if len(frame) < 4096 and (found := spelling.fullmatch(frame)):
+            return Line(found["file"].replace("\\", "/"), int(found["line"]), found["function"])
+    return None
+
+
+@lru_cache(CACHE_SIZE)
+def is_own(file: str) -> bool:
+    """Whether a source file is the user's, and not Python's, a library's or a compiler's."""
+    file = file.replace("\\", "/")
+    if not file.endswith((".py", ".ipynb", ">")) or _INSTALLED.search(file):
+        return False
+    if file.startswith(("/", "~")) or file[1:2] == ":":
+        return not _CHECKOUT.search(file)
+    return file.partition("/")[0].removesuffix(".py") not in _LIBRARIES
+
+
+def innermost_own(stack: Iterable[object]) -> Line | None:
+    """Of frames that are listed from the outermost in."""
+    lines = filter(None, (parsed(str(frame)) for frame in stack))
+    return next((line for line in reversed(list(lines)) if is_own(line.file)), None)
+
+
+def labels(lines: Iterable[Line]) -> list[str]:
+    """`train.py:21` for each, with as many folders as it takes to tell the files apart."""
+    lines = list(lines)
+    short = {line.file: line.file.rpartition("/")[2] for line in lines}
+    sharing: dict[str, list[str]] = {}
+    for file, name in short.items():
+        sharing.setdefault(name, []).append(file)
+    for files in sharing.values():
+        parts = 1
+        while len({short[file] for file in files}) < len(files):
+            parts += 1
+            short |= {file: "/".join(file.split("/")[-parts:]) for file in files}
+    return [f"{short[line.file]}:{line.number}" for line in lines]
