@@ -12,6 +12,7 @@ import numpy as np
 from profkit.enrich.derived import derived
 from profkit.enrich.names import LONGEST_NAME, function_of
 from profkit.model.arrays import CACHE_SIZE, Ints, Mask
+from profkit.model.details import Details
 from profkit.model.kinds import Kind, Role
 from profkit.model.trace import Trace
 
@@ -27,8 +28,12 @@ class Call(Enum):
     EVENT_RECORD = r"EventRecord"
     STREAM_WAIT = r"StreamWaitEvent"
     SYNCHRONOUS_COPY = r"^(?!ur|ze).*Memcpy(?!.*Async)"
+    QUERY = r"(?:Event|Stream)Query"
     ALLOCATE = r"^(?:cuda|hip|cuMem)(?:Host)?(?:Malloc|Alloc)(?!Async|FromPool)"
     FREE = r"^(?:cuda|hip|cuMem)(?:Host)?Free(?!Async)"
+    # Expandable segments grow and shrink by pages. Unmapping one does not wait for the device.
+    MAP = r"^(?:cu|hip)Mem(?:Create|Map|SetAccess|AddressReserve)"
+    UNMAP = r"^(?:cu|hip)Mem(?:Unmap|Release|AddressFree)"
     BEGIN_CAPTURE = r"StreamBeginCapture"
     END_CAPTURE = r"StreamEndCapture"
 
@@ -44,7 +49,10 @@ class Kernel(Enum):
     )
     HALF_GEMM = r"hgemm|gemm_b?fp?16|b?fp?16_sgemm"
     # CUTLASS names the elements in one load. The fast kernels load 16 bytes: 8 halves or 4 floats.
-    NARROW_LOADS = r"tensorop.*_align[12](?!\d)|tensorop_\w*(?:f16|_h\d+)\w*_align4(?!\d)"
+    # Doubles and complex numbers are always loaded one at a time.
+    NARROW_LOADS = (
+        r"tensorop(?!_[dzc]\d|_gz).*_align[12](?!\d)|tensorop_\w*(?:f16|_h\d+)\w*_align4(?!\d)"
+    )
 
 
 # These two are matched on the function alone. Its arguments can name anything, such as the
@@ -154,8 +162,15 @@ def is_kernel(trace: Trace, kernel: Kernel) -> Mask:
 def is_pageable(trace: Trace) -> Mask:
     """Which device events copy to or from host memory that is not pinned."""
     found = trace.device.is_a(Kind.COPY)
-    found[found] = trace.name_matches(trace.device.name[found], _pattern("(?i)pageable").search)
+    used, position = np.unique(trace.device.details[found], return_inverse=True)
+    stated = np.array([_says_pageable(trace.details[n]) for n in used.tolist()], bool)
+    named = trace.name_matches(trace.device.name[found], _pattern("(?i)pageable").search)
+    found[found] = named | stated[position]
     return found
+
+
+def _says_pageable(details: Details) -> bool:
+    return any(str(details.get(key)).lower() == "pageable" for key in ("src_kind", "dst_kind"))
 
 
 def copy_direction(name: str) -> Role:

@@ -3,12 +3,13 @@
 import numpy as np
 
 from profkit.analysis.explain.graph import Builder, Link, end_node
+from profkit.analysis.explain.pairs import earliest_within
 from profkit.analysis.explain.streams import recorded_waits
 from profkit.analysis.explain.work import Work
 from profkit.enrich.launches import SLACK_NS, awaited_until
 from profkit.enrich.typical import HABIT
 from profkit.enrich.vocabulary import Call, calls_to, is_call
-from profkit.model.arrays import Ints, append, find, last_not_after, lookup
+from profkit.model.arrays import Ints, append, find, last_not_after, lookup, run_starts, runs
 from profkit.model.kinds import Kind
 from profkit.model.trace import Trace
 
@@ -34,8 +35,9 @@ def link_blocking_calls(builder: Builder, trace: Trace, work: Work) -> None:
     resumed = builder.wait(host.thread[syncs], host.start[syncs], over)[which]
     lag = np.minimum(over[which] - events.end[source], 0)
     builder.link(end_node(source), resumed, lag, Link.SYNC)
-    for stream in work.streams:
-        _link_full_queue(builder, trace, work, stream)
+    for stream in runs(events.stream):
+        if stream.stop - stream.start > _SHORTEST_QUEUE:
+            _link_full_queue(builder, trace, work, stream)
 
 
 def _synchronisations(trace: Trace, work: Work) -> list[Pairs]:
@@ -59,22 +61,23 @@ def _synchronisations(trace: Trace, work: Work) -> list[Pairs]:
     is_stated = ~on_event & np.isin(stated, events.stream)
     used = np.where(is_stated, stated, used)
 
-    last, explained = np.full(len(syncs), -1), start
-    for stream in work.streams:
-        issued = work.last_issued(stream, until)
-        named = on_all | (used == events.stream[stream.start])
-        named &= events.end[issued] <= end + SLACK_NS
-        pairs.append((issued[named], syncs[named]))
-        explained = np.maximum(
-            explained, np.where(named & (issued >= 0), events.end[issued], start)
-        )
-        # Whatever ended last while the call was blocked is what released it.
-        ends = np.maximum.accumulate(events.end[stream])
-        ended = stream.start + np.searchsorted(ends, end, "right") - 1
-        issued = work.last_issued(stream, start)
-        ended = np.where(on_event | (ended >= issued), np.minimum(ended, issued), -1)
-        later = events.end[ended] > np.maximum(start, lookup(events.end, last, trace.span.start))
-        last = np.where((ended >= stream.start) & later, ended, last)
+    # On each stream, a call waits for the last work that had been issued.
+    everywhere = np.flatnonzero(on_all)
+    issued, call = earliest_within(until[everywhere], work.turn, work.next_turn)
+    issued = append(issued, work.last_issued(used[~on_all], until[~on_all]))
+    call = append(everywhere[call], np.flatnonzero(~on_all))
+    named = (issued >= 0) & (events.end[issued] <= end[call] + SLACK_NS)
+    pairs.append((issued[named], syncs[call[named]]))
+    explained = start.copy()
+    np.maximum.at(explained, call[named], events.end[issued[named]])
+
+    # Whatever ended last while the call was blocked is what released it.
+    call, ended = earliest_within(-events.end, -end, -start)
+    is_last = on_event[call] | (work.next_turn[ended] > start[call])
+    possible = is_last & (work.turn[ended] <= start[call])
+    call, ended = call[possible], ended[possible]
+    last = np.full(len(syncs), -1)
+    last[call[run_starts(call)]] = ended[run_starts(call)]
     # A stream that is named may itself have been waiting for another.
     last[is_stated & (end - explained <= SLACK_NS)] = -1
     return [*pairs, (last, syncs)]

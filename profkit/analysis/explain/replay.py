@@ -8,15 +8,17 @@ import numpy as np
 
 from profkit.analysis.explain.blocking import link_blocking_calls
 from profkit.analysis.explain.graph import ROOT, Builder, Link, end_node, work_at
+from profkit.analysis.explain.pairs import in_ranges
+from profkit.analysis.explain.polling import link_polling
 from profkit.analysis.explain.scope import scope_of
 from profkit.analysis.explain.streams import link_work
 from profkit.analysis.explain.threads import link_threads
 from profkit.analysis.explain.work import work_of
 from profkit.enrich import device_time
 from profkit.model import intervals
-from profkit.model.arrays import Ints, Mask, lookup
+from profkit.model.arrays import Floats, Ints, Mask, lookup
 from profkit.model.intervals import Intervals
-from profkit.model.kinds import among
+from profkit.model.kinds import Kind, among
 from profkit.model.trace import Trace
 
 
@@ -28,6 +30,7 @@ class Change:
     host: Intervals | None = None  # by thread
     work: Mask | None = None  # over Replay.work
     unblocked: Intervals | None = None  # by thread
+    kept: Floats | None = None  # over Replay.work: a further factor for each
 
 
 class Path(NamedTuple):
@@ -36,6 +39,15 @@ class Path(NamedTuple):
     spans: Intervals  # the group is the thread, or -1
     link: Ints
     work: Ints  # for Link.WORK
+
+
+def _during(spans: Intervals, times: Intervals) -> Intervals:
+    """The parts of `spans` that lie in `times`, whichever groups those have."""
+    start, end, _ = intervals.merge(intervals.of(times.start, times.end))
+    first, stop = np.searchsorted(end, spans.start, "right"), np.searchsorted(start, spans.end)
+    row, at = in_ranges(first, stop)
+    start, end = np.maximum(spans.start[row], start[at]), np.minimum(spans.end[row], end[at])
+    return intervals.merge(intervals.of(start, end, spans.group[row]))
 
 
 class Replay:
@@ -49,9 +61,12 @@ class Replay:
         builder = Builder(work, origin)
         self.held = np.zeros(0, np.int64)
         """The first work, if it had to wait for work that is not in the trace."""
+        self.polls = intervals.of(self.held, self.held)
+        """When a thread waited for the device without a call."""
         if len(work):
             self.held = link_work(builder, trace, work, origin)
             link_blocking_calls(builder, trace, work)
+            self.polls = link_polling(builder, trace, work)
         self.joins = link_threads(builder, scope, work, origin)
         """When the main thread waited for others."""
         self.graph = builder.finish(scope.main, scope.start, scope.end)
@@ -100,14 +115,19 @@ class Replay:
         return intervals.of(host.start[rows], host.end[rows], host.thread[rows])
 
     def on_all_threads(self, spans: Intervals) -> Intervals:
-        threads = np.unique(self.graph.thread[self.graph.thread >= 0])
-        start, end = np.tile(spans.start, len(threads)), np.tile(spans.end, len(threads))
-        return intervals.of(start, end, np.repeat(threads, len(spans.start)))
+        """These times by thread. Threads other than the main one count only while they run."""
+        return _during(self._running, spans)
+
+    @cached_property
+    def _running(self) -> Intervals:
+        time, thread, (source, target, _, link), *_ = self.graph
+        own = intervals.of(time[source], time[target], thread[source]).take(link == Link.HOST)
+        main = intervals.of(*np.array([[time.min()], [time.max()], [self.scope.main]]))
+        return intervals.union(own, main, self.host_spans(self.trace.host.is_a(Kind.RUNTIME)))
 
     def host_path(self, within: Intervals) -> Intervals:
         """The host's part of the critical path at these times, by thread."""
-        spans = self.path.spans.take(self.path.link == Link.HOST)
-        return intervals.intersect(spans, self.on_all_threads(within))
+        return _during(self.path.spans.take(self.path.link == Link.HOST), within)
 
     def in_steps(self, time: Ints) -> Mask:
         """Which host times lie in a counted step."""
@@ -181,7 +201,8 @@ class Replay:
                 lag[on_host] -= np.rint(covered * (1 - change.factor)).astype(np.int64)
                 changed = intervals.union(changed, change.host)
             if change.work is not None:
-                factor[change.work] = np.minimum(factor[change.work], change.factor)
+                own = change.factor * (1 if change.kept is None else change.kept[change.work])
+                factor[change.work] = np.minimum(factor[change.work], own)
         factor[np.isinf(factor)] = 1
         lag[on_device] = np.rint(lag[on_device] * factor[work_at(source[on_device])])
         return lag

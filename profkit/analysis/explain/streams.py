@@ -3,11 +3,12 @@
 import numpy as np
 
 from profkit.analysis.explain.graph import ROOT, Builder, Link, end_node, start_node
+from profkit.analysis.explain.pairs import earliest_within
 from profkit.analysis.explain.work import Work
 from profkit.enrich.device_time import behind_cut_work
 from profkit.enrich.launches import LONGEST_DISPATCH_NS, PAUSE_NS, SLACK_NS
 from profkit.enrich.vocabulary import Call, calls_to
-from profkit.model.arrays import Ints, Mask, append, find, last_not_after, lookup, run_starts
+from profkit.model.arrays import Ints, Mask, append, find, last_not_after, lookup, pack, run_starts
 from profkit.model.kinds import Kind
 from profkit.model.trace import Trace
 
@@ -99,17 +100,15 @@ def recorded_waits(trace: Trace, work: Work) -> tuple[Ints, Ints]:
     )
     record = np.where(on_call >= 0, find(host.correlation, on_call), -1)
     rows, on_stream, record = rows[record >= 0], on_stream[record >= 0], record[record >= 0]
-    source = np.full(len(rows), -1)
-    for stream in work.streams:
-        number, name, _ = trace.streams[work.events.stream[stream.start]]
-        here = (on_stream == name) & (trace.device_number[rows] == number)
-        source[here] = work.last_issued(stream, host.start[record[here]])
-    return rows, source
+    known = {(stream.device, stream.id): n for n, stream in enumerate(trace.streams)}
+    named = zip(trace.device_number[rows].tolist(), on_stream.tolist(), strict=True)
+    stream = np.array([known.get(one, -1) for one in named], np.int64)
+    return rows, work.last_issued(stream, host.start[record])
 
 
 def _event_waits(trace: Trace, work: Work) -> list[Pairs]:
     host, device, events = trace.host, trace.device, work.events
-    if len(work.streams) < 2:
+    if events.stream[0] == events.stream[-1]:
         return []
     waits = calls_to(trace, Call.STREAM_WAIT)
     rows, source = recorded_waits(trace, work)
@@ -126,13 +125,15 @@ def _event_waits(trace: Trace, work: Work) -> list[Pairs]:
     collectives = np.flatnonzero(work.is_collective)
     time = append(host.start[waits][target >= 0], work.turn[collectives])
     target = append(target[target >= 0], collectives)
-    for stream in work.streams:
-        other = events.stream[target] != events.stream[stream.start]
-        other &= work.device[target] == work.device[stream.start]
-        source, waiting = _possible(work, work.last_issued(stream, time[other]), target[other])
-        new = run_starts(source, events.stream[waiting])  # stream order implies the repeats
-        pairs.append((source[new], waiting[new]))
-    return pairs
+    on_device = pack(
+        np.concatenate([work.device[target], work.device, work.device]),
+        np.concatenate([time, work.turn, np.minimum(work.next_turn, trace.span.end + 1)]),
+    )
+    source, asked = earliest_within(*np.split(on_device, [len(time), len(time) + len(work)]))
+    other = events.stream[source] != events.stream[target[asked]]
+    source, waiting = _possible(work, source[other], target[asked[other]])
+    new = run_starts(source, events.stream[waiting])  # stream order implies the repeats
+    return [*pairs, (source[new], waiting[new])]
 
 
 def _released_by(work: Work, late: Ints, delay: Ints) -> Pairs:

@@ -8,7 +8,7 @@ from profkit.analysis.explain.work import Work
 from profkit.enrich.launches import PAUSE_NS
 from profkit.enrich.vocabulary import Call, calls_to
 from profkit.model import intervals
-from profkit.model.arrays import Ints, Mask, append, lookup, run_starts, runs
+from profkit.model.arrays import INT_MAX, Ints, Mask, append, lookup, run_starts
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import Kind, Role
 from profkit.model.trace import Trace
@@ -94,10 +94,11 @@ def _join(builder: Builder, main: int, pauses: Intervals, others: Intervals) -> 
     waited = 2 * (over - begun) > end - start
     begun, over = begun[waited], over[waited]
     resumed = builder.wait(main, begun, over)
-    for rows in runs(others.group):
-        last = _last_before(others.end[rows], over + 1, begun)
-        ended = builder.moments(int(others.group[rows.start]), last[last > begun])
-        builder.link(ended, resumed[last > begun], 0, Link.JOIN)
+    pause = np.searchsorted(over, others.end)
+    rows = np.flatnonzero(others.end > append(begun, INT_MAX)[pause])
+    rows = rows[np.roll(run_starts(others.group[rows], pause[rows]), -1)]  # each thread's last
+    ended = builder.moments(others.group[rows], others.end[rows])
+    builder.link(ended, resumed[pause[rows]], 0, Link.JOIN)
     return intervals.of(begun, over, np.full(len(begun), main))
 
 

@@ -8,7 +8,16 @@ import numpy as np
 from profkit.analysis.explain.scope import Scope
 from profkit.enrich.launches import SLACK_NS, clock_shift, launches
 from profkit.enrich.vocabulary import Call, calls_to, is_pageable
-from profkit.model.arrays import Ints, Mask, lookup, run_starts, running_max, runs, sort_order
+from profkit.model.arrays import (
+    INT_MAX,
+    Ints,
+    Mask,
+    last_not_after,
+    lookup,
+    run_starts,
+    running_max,
+    sort_order,
+)
 from profkit.model.events import DeviceEvents
 from profkit.model.kinds import Kind, Role, among
 
@@ -37,17 +46,18 @@ class Work:
         return running_max(self.events.stream, self.issue)
 
     @cached_property
-    def streams(self) -> list[slice]:
-        return runs(self.events.stream)
-
-    @cached_property
     def is_collective(self) -> Mask:
         return among(self.events.role, (Role.COLLECTIVE,))
 
-    def last_issued(self, stream: slice, time: Ints) -> Ints:
-        """The last work of a stream that had been issued at each time, or -1."""
-        found = np.searchsorted(self.turn[stream], time, "right") - 1
-        return np.where(found >= 0, stream.start + found, -1)
+    @cached_property
+    def next_turn(self) -> Ints:
+        """Until when each is the last work that its stream was given."""
+        is_last = np.roll(run_starts(self.events.stream), -1)
+        return np.where(is_last, INT_MAX, np.roll(self.turn, -1))
+
+    def last_issued(self, stream: Ints, time: Ints) -> Ints:
+        """The last work that each stream had been given at each time, or -1."""
+        return last_not_after(self.events.stream, self.turn, stream, time)
 
 
 def work_of(scope: Scope) -> Work:
@@ -82,4 +92,11 @@ def work_of(scope: Scope) -> Work:
     by_host = ~is_queued & (scope.start[0] < launched) & (launched < scope.end[-1])
     guessed = np.where(by_host, np.where(thread >= 0, thread, scope.main), -1)
     thread, issue = np.where(call >= 0, thread, guessed), np.where(call >= 0, issue, launched)
+
+    # A thread launches nothing while it waits, so work that began then was launched before.
+    syncs, guesses = calls_to(trace, Call.SYNC), np.flatnonzero((call < 0) & (thread >= 0))
+    sync = last_not_after(host.thread[syncs], host.start[syncs], thread[guesses], issue[guesses])
+    is_awaited = events.end[guesses] <= lookup(host.end[syncs], sync, -SLACK_NS) + SLACK_NS
+    is_awaited &= sync >= 0
+    issue[guesses[is_awaited]] = host.start[syncs[sync[is_awaited]]] - 1
     return Work(rows, events, trace.device_number[rows], thread, issue, blocks, earlier, shift)

@@ -1,0 +1,46 @@
+"""The time that the profiler itself adds to the host, a little at every event."""
+
+import numpy as np
+
+from profkit.enrich.derived import derived
+from profkit.model import intervals
+from profkit.model.arrays import append, running_max, sort_order
+from profkit.model.intervals import Intervals
+from profkit.model.kinds import Kind
+from profkit.model.trace import Trace
+
+# Both ratios are measured by benchmarks/causes/overhead.py.
+_COST_BY_LEAD = 1.8
+_FRAME_SHARE = 0.5  # of an operator's cost
+_LEAST_LEADS = 20  # fewer may all be operators that do work of their own
+_MOST_COST_NS = 8_000  # no profiler is slower, so a longer lead is the operators' own
+
+
+@derived
+def event_cost_ns(trace: Trace) -> int:
+    """What recording one event costs, or 0 if the trace does not show it.
+
+    Many operators only call another, so the time between the two starts is mostly the profiler's.
+    That follows the machine and what was recorded, such as shapes.
+    """
+    host, is_operator = trace.host, trace.host.is_a(Kind.OPERATOR)
+    is_first = is_operator[1:] & is_operator[:-1] & (np.diff(host.depth) == 1)
+    leads = np.sort(np.diff(host.start)[is_first])
+    if len(leads) < _LEAST_LEADS:
+        return 0
+    return min(round(_COST_BY_LEAD * leads[: len(leads) // 2].mean()), _MOST_COST_NS)
+
+
+@derived
+def profiler_time(trace: Trace) -> Intervals:
+    """By thread. Each event's cost follows its start, or the cost of the event before it."""
+    host, frames, cost = trace.host, trace.frames, event_cost_ns(trace)
+    start, thread = append(host.start, frames.start), append(host.thread, frames.thread)
+    if not cost:
+        return intervals.of(start[:0], start[:0])
+    costs = np.repeat([cost, round(_FRAME_SHARE * cost)], [len(host), len(frames)])
+    order = sort_order(thread, start)
+    start, thread, costs = start[order], thread[order], costs[order]
+    spent = np.cumsum(costs)
+    end = spent + running_max(thread, start - spent + costs)
+    return intervals.merge(intervals.of(end - costs, end, thread))
