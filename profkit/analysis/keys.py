@@ -17,6 +17,10 @@ from profkit.model.kinds import ITERATIONS, PHASES, Kind, Role, among
 from profkit.model.trace import Trace, unnumbered
 from profkit.model.units import time_text
 
+NO_SHAPES = (
+    "Input shapes were not recorded. PyTorch needs record_shapes=True; "
+    "Paddle records none in dynamic graphs from 2.6, or at all from 3.0."
+)
 _STACK_FRAMES = 64  # deep recursion would otherwise make a cell as long as the trace
 
 
@@ -103,12 +107,9 @@ def by_details(trace: Trace, details: Ints, describe: Callable[[Details], str], 
 
 
 def by_shape(trace: Trace, rows: Ints) -> Key:
-    note = (
-        "Input shapes were not recorded. PyTorch needs record_shapes=True; "
-        "Paddle records none in dynamic graphs from 2.6, or at all from 3.0."
-    )
     distinct, of_details = shapes(trace)
-    return by_text(of_details[trace.host.details[rows]], lambda n: str(distinct[n]) or None, note)
+    shape = of_details[trace.host.details[rows]]
+    return by_text(shape, lambda number: str(distinct[number]) or None, NO_SHAPES)
 
 
 def by_stack(trace: Trace, rows: Ints) -> Key:

@@ -44,6 +44,7 @@ _DTYPES = {
     DType("complex128", 16): r"complex.?(?:double.?|128)|c128",
     DType("complex64", 8): r"complex.?(?:float.?|64)|c64",
 }
+DTYPE_NAMES = tuple(dtype.name for dtype in _DTYPES)
 # PyTorch's types for arguments that are not tensors. Its tensor types are in lower case.
 _NO_TENSOR = ("", "Scalar", "ScalarList", "GenericList", "Int", "Double", "Bool", "Device")
 
@@ -127,6 +128,14 @@ def _inputs(details: Details) -> Inputs:
         return Inputs()
     others = map(_endless, (dtypes, details.get("strides"), details.get("values")))
     return Inputs(tuple(map(_positional, stated, *others)))
+
+
+def outputs_in(details: Details) -> list[Tensor]:
+    """The few producers that record outputs list them by position."""
+    stated = details.get("output_shapes")
+    dtypes = _endless(details.get("output_dtypes"))
+    found = map(_tensor, stated if isinstance(stated, list) else (), dtypes, repeat(None))
+    return list(filter(None, found))
 
 
 def _endless(values: object) -> Iterator[Any]:

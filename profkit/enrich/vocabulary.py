@@ -21,6 +21,7 @@ class Call(Enum):
     """Runtime calls by what they do, for CUDA, HIP, Intel's runtimes and MTIA."""
 
     LAUNCH = r"Launch(?:Cooperative)?Kernel|GraphLaunch|^urEnqueueKernelLaunch"
+    GRAPH_LAUNCH = r"GraphLaunch"
     SYNC = r"Synchronize|^synchronize|^ur(?:EventWait|QueueFinish)$"
     DEVICE_SYNC = r"(?:Device|Ctx|Thread)Synchronize"
     STREAM_SYNC = r"StreamSynchronize"

@@ -8,6 +8,7 @@ from typing import Any, Literal
 OperatorField = Literal[
     "shapes", "dtypes", "strides", "values", "stack", "module", "op_type", "op_id", "recorded_at"
 ]
+WorkField = Literal["output_shapes", "output_dtypes", "flops", "moved_bytes"]
 GraphNodeField = Literal[
     "long_name",
     "hlo_op",
@@ -37,6 +38,7 @@ GroupField = Literal["group", "group_size", "group_ranks", "source_rank", "desti
 
 Field = (
     OperatorField
+    | WorkField
     | GraphNodeField
     | LaunchField
     | ResourceField

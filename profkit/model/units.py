@@ -6,6 +6,7 @@ from decimal import Decimal
 TIME_UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
 SIZE_UNITS = {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40}
 
+_FLOP_UNITS = {f"{prefix}FLOP": 1000**n for n, prefix in enumerate(["", *"kMGTPE"])}
 _LARGEST = 2**61  # A larger amount means the same, and could overflow when a time is added to it.
 _NUMBER_AND_UNIT = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([a-zA-Zµμ]*)\s*")
 _TYPED_TIMES = TIME_UNITS | {"µs": 10**3, "\u03bcs": 10**3, "min": 60 * 10**9}
@@ -28,6 +29,10 @@ def time_text(nanos: float) -> str:
 
 def size_text(size: float) -> str:
     return _scaled(size, SIZE_UNITS) if size else "0"
+
+
+def flops_text(flops: float) -> str:
+    return _scaled(flops, _FLOP_UNITS) if flops else "0"
 
 
 def counted(count: int, noun: str) -> str:

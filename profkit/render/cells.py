@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from profkit.model.table import Table, is_missing
-from profkit.model.units import TIME_UNITS, size_text, time_text
+from profkit.model.units import TIME_UNITS, flops_text, size_text, time_text
 
 NOT_MEASURED = "-"
 PROSE_KEYS = ("evidence", "advice")
@@ -21,7 +21,8 @@ MAX_INDENT = 24
 """In Markdown or on a page, a deeper indent would leave no room for the name."""
 LONGEST_TEXT = 4000
 """Longer text is cut before anything else is done with it, which bounds the time and the size."""
-_CAPITALS = {"cpu": "CPU", "gpu": "GPU", "sm": "SM", "pct": "%", "gbps": "GB/s"}
+_CAPITALS = {"flops": "FLOPs", "tflops": "TFLOP/s"}
+_CAPITALS |= {"cpu": "CPU", "gpu": "GPU", "sm": "SM", "pct": "%", "gbps": "GB/s"}
 _NO_SEPARATORS = ("step", "id", "parent_id", "index", "rank")
 
 
@@ -52,6 +53,8 @@ def formatter(key: str, unit: str | None) -> Callable[[Any], str]:
         return (lambda nanos: f"{nanos / scale:,.{3 * (scale > 1)}f}") if scale else time_text
     if key.endswith("_bytes"):
         return size_text
+    if key == "flops" or key.endswith("_flops"):
+        return flops_text
     if key.endswith("_pct"):
         return lambda share: "<0.1" if 0 < share < 0.05 else f"{share:.1f}"
     return str if key in _NO_SEPARATORS else _plain

@@ -82,6 +82,7 @@ _DETAILS: dict[str, Field] = {
     "Input type": "dtypes",
     "Input Strides": "strides",
     "Concrete Inputs": "values",
+    "kernel_flop": "flops",
     "Module Hierarchy": "module",
     "Collective name": "collective",
     "dtype": "dtype",

@@ -39,6 +39,10 @@ _EXTENTS: dict[Field, list[str]] = {
     "grid": ["grid_x", "grid_y", "grid_z"],
     "block": ["block_x", "block_y", "block_z"],
 }
+_TENSORS: dict[str, tuple[Field, Field]] = {
+    "input_type_shape": ("dtypes", "shapes"),
+    "output_type_shape": ("output_dtypes", "output_shapes"),
+}
 _SEPARATOR = "\0"
 
 
@@ -60,7 +64,7 @@ def _with_fact(label: Label, fact: str | int) -> Label:
 class OnnxRuntime(Dialect):
     """A label's `cat` gains a fact: a node's operator type, or a kernel's stream."""
 
-    detail_keys = (*_DETAILS, *_EXTENTS["grid"], *_EXTENTS["block"], "input_type_shape", "size")
+    detail_keys = (*_DETAILS, *_EXTENTS["grid"], *_EXTENTS["block"], *_TENSORS, "size")
 
     @staticmethod
     def wrote(first: Batch) -> bool:
@@ -111,10 +115,11 @@ class OnnxRuntime(Dialect):
                 details[part] = extents
         if (size := byte_count(args.get("size"))) >= 0:
             details["bytes"] = size
-        if isinstance(inputs := args.get("input_type_shape"), list):
-            tensors = [item for one in inputs if isinstance(one, dict) for item in one.items()]
-            details["dtypes"] = [dtype for dtype, _ in tensors]
-            details["shapes"] = [shape for _, shape in tensors]
+        for key, (dtypes, shapes) in _TENSORS.items():
+            if isinstance(listed := args.get(key), list):
+                tensors = [item for one in listed if isinstance(one, dict) for item in one.items()]
+                details[dtypes] = [dtype for dtype, _ in tensors]
+                details[shapes] = [shape for _, shape in tensors]
         return details
 
     def describe(self, trace: Trace, header: HeaderValues, labels: list[Label]) -> None:

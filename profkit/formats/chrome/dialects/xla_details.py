@@ -10,7 +10,8 @@ from profkit.model.details import Details, Field
 _AS_NAMED: tuple[Field, ...] = ("long_name", "hlo_op", "hlo_module", "hlo_category", "tf_op")
 _PLAIN: dict[str, Field] = {key: key for key in _AS_NAMED}
 _PACKED = ("kernel_details", "memcpy_details", "Memset_details")
-KEYS = (*_PLAIN, *_PACKED, "shape", "context_id")
+_WORK: dict[str, Field] = {"flops": "flops", "bytes_accessed": "moved_bytes"}
+KEYS = (*_PLAIN, *_PACKED, *_WORK, "shape", "context_id")
 
 _TENSOR = re.compile(r"(?<!\w)(\w+)\[([-\d,?]*)\]")
 _MAX_REGISTERS = 1024
@@ -27,6 +28,7 @@ def details(args: dict[str, Any]) -> Details:
     found |= renamed(packed, {"kind_src": "src_kind", "kind_dst": "dst_kind"})
     if (context := integer(text_of(args.get("context_id")).lstrip("$"))) >= 0:
         found["context"] = context
+    found |= {ours: n for key, ours in _WORK.items() if (n := integer(args.get(key))) > 0}
     if tensors := _TENSOR.findall(text_of(args.get("shape"))):
         found["dtypes"] = [dtype for dtype, _ in tensors]
         found["shapes"] = [[integer(n) for n in sizes.split(",") if n] for _, sizes in tensors]

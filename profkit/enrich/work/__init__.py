@@ -1,0 +1,6 @@
+"""The work model: the FLOPs and bytes of each call. docs/methods/work.md has the conventions."""
+
+from profkit.enrich.work.call import Assumed
+from profkit.enrich.work.calls import PRECISIONS, Calls, Work, work_of
+
+__all__ = ["PRECISIONS", "Assumed", "Calls", "Work", "work_of"]
