@@ -13,7 +13,7 @@ from profkit.enrich.steps import steps_of
 from profkit.enrich.vocabulary import Call, is_call
 from profkit.enrich.work import PRECISIONS, Assumed, work_of
 from profkit.enrich.work.operators import WITH_FLOPS
-from profkit.model.arrays import MISSING, Floats, Interner, Mask, lookup, objects
+from profkit.model.arrays import MISSING, Array, Interner, Mask, lookup, objects
 from profkit.model.groups import Groups, ratio
 from profkit.model.kinds import among
 from profkit.model.table import Table, measured
@@ -82,7 +82,7 @@ def _dtypes(inputs: Inputs) -> str | None:
     return " ".join(dict.fromkeys(names)) or None
 
 
-def _notes(trace: Trace, line: Roofline, shares: Floats) -> list[str]:
+def _notes(trace: Trace, line: Roofline, shares: Array) -> list[str]:
     calls, total = line.work.calls, line.work.total_ns
     if not total:
         return ["The trace has no operators and no device work."]

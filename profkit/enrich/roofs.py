@@ -36,7 +36,7 @@ class Roof(NamedTuple):
 
     def peak(self, precision: str | None) -> float:
         """In TFLOP/s, and NaN if it is not known."""
-        keys = (precision, _ANY_PRECISION, "float32" if precision in _WIDENED else None)
+        keys = (precision or "", _ANY_PRECISION, "float32" * (precision in _WIDENED))
         return next((self.tflops[key] for key in keys if key in self.tflops), math.nan)
 
 

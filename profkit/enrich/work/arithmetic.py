@@ -1,8 +1,7 @@
 """The rules for operators that have FLOPs: products, convolutions and fused attention."""
 
 import math
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from profkit.enrich.shapes import DType, Tensor
 from profkit.enrich.work.call import (
@@ -184,7 +183,8 @@ def convolution_gradient(call: Call) -> Cost:
     return _convolved(call, source, weight, gradient, gradient.dims[1] != weight.dims[0])
 
 
-class Attention(NamedTuple):
+@dataclass(frozen=True)
+class Attention:
     """Where a fused attention operator has its arguments."""
 
     heads_axis: int  # 1 for [batch, heads, sequence, features], 2 with the middle two swapped

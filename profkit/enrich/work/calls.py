@@ -182,7 +182,7 @@ def _on_host(trace: Trace) -> tuple[Ints, Ints, Ints]:
     return rows, time[rows], np.full(len(trace.device), -1)
 
 
-def _modelled(trace: Trace, rows: Ints, kernel_name: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+def _modelled(trace: Trace, rows: Ints, kernel_name: Ints) -> tuple[Ints, ...]:
     host, known, (distinct, of_details) = trace.host, operators_of(trace), shapes(trace)
     category, shape = known.category[rows], of_details[host.details[rows]]
     has_flops = among(category, WITH_FLOPS)
@@ -217,14 +217,12 @@ def _modelled(trace: Trace, rows: Ints, kernel_name: Ints) -> tuple[Ints, Ints, 
         flops, moved, dtype = _cost(meaning, call, max(count, 1)) or (None, MISSING, None)
         precision = dtype and ("tf32" if is_tf32 and dtype.name == "float32" else dtype.name)
         assumed = call.assumed if moved != MISSING else 0
-        results.append((MISSING if flops is None else flops, moved, precision, assumed))
-    flops, moved, precision, assumed = zip(*results, strict=True) if results else [()] * 4
-    return (
-        np.array(flops, np.int64)[groups.of_row],
-        np.array(moved, np.int64)[groups.of_row],
-        np.array(list(map(PRECISIONS.index, precision)), np.int8)[groups.of_row],
-        np.array(assumed, np.int8)[groups.of_row],
-    )
+        results.append(
+            (MISSING if flops is None else flops, moved, PRECISIONS.index(precision), assumed)
+        )
+    table = np.array(results, np.int64).reshape(-1, 4)
+    amounts, codes = table[:, :2].T, table[:, 2:].T.astype(np.int8)
+    return *amounts[:, groups.of_row], *codes[:, groups.of_row]
 
 
 def _cost(operator: Operator, call: Call, parts: int) -> Cost | None:
@@ -298,7 +296,8 @@ def _stated(trace: Trace, details: Ints, key: Field) -> Ints:
 
 def _take_stated(trace: Trace, calls: Calls, details: Ints) -> None:
     """A compiler's own figures fill in what shapes cannot tell."""
-    for key, column in (("flops", calls.flops), ("moved_bytes", calls.moved_bytes)):
+    columns: dict[Field, Ints] = {"flops": calls.flops, "moved_bytes": calls.moved_bytes}
+    for key, column in columns.items():
         unknown = column == MISSING
         column[unknown] = _stated(trace, details[unknown], key)
 

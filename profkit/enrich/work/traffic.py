@@ -1,7 +1,7 @@
 """The rules for operators whose work is the bytes that they move."""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from profkit.enrich.shapes import Argument, DType, Tensor, Value
 from profkit.enrich.work.call import (
@@ -22,7 +22,8 @@ def _first(call: Call) -> Tensor:
     return call.tensor(0, *_FIRST)
 
 
-class Elementwise(NamedTuple):
+@dataclass(frozen=True)
+class Elementwise:
     operands: int  # a tensor after this many arguments is the `out` argument
     compares: bool = False
 
@@ -44,7 +45,8 @@ class Elementwise(NamedTuple):
         return Cost(None, call.read(inputs) + call.size(outputs[-1]))
 
 
-class Reduction(NamedTuple):
+@dataclass(frozen=True)
+class Reduction:
     axes_at: int = 1
 
     def __call__(self, call: Call) -> Cost:
@@ -58,7 +60,8 @@ class Reduction(NamedTuple):
         return Cost(None, call.read([source]) + call.size(source._replace(dims=kept)))
 
 
-class Passes(NamedTuple):
+@dataclass(frozen=True)
+class Passes:
     """It moves its first tensor this many times."""
 
     count: int
@@ -68,7 +71,8 @@ class Passes(NamedTuple):
         return Cost(None, call.read([first]) * (self.count - 1) + call.size(first))
 
 
-class Arguments(NamedTuple):
+@dataclass(frozen=True)
+class Arguments:
     """Its outputs are among its arguments. The first few are both read and written."""
 
     rewritten: int = 0
@@ -137,7 +141,8 @@ def max_pooling(call: Call) -> Cost:
     return Cost(None, call.read([_first(call)]) + written)
 
 
-class ForEach(NamedTuple):
+@dataclass(frozen=True)
+class ForEach:
     """An operator on lists of tensors."""
 
     reads: bool = True  # its first list
