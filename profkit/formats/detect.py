@@ -26,7 +26,8 @@ _READERS = (
         rb"\x10%b\x18" % _VARINT,
         "paddle.legacy",
     ),
-    (rb"SQLite format 3\x00", "nsys.reader"),
+    (rb"SQLite format 3\x00", "databases"),
+    (rb'(?:\xef\xbb\xbf)?\s*+\{\s*+"rocprofiler-sdk-tool"', "rocprof.results"),
     (rb"profkit journal\n", "journal.reader"),
     (rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff|[\s\x00])*+[\[{]", "chrome.reader"),
 )

@@ -18,7 +18,7 @@ MERGED_KEY = "profkitMergedRanks"
 
 _MAX_DEPTH = 4
 _NEVER_TRACES = (".log", ".out", ".err", ".txt", ".jsonl", ".tmp", ".part", "~")
-_TRACE_SUFFIX = re.compile(r"\.(?:json|pb|sqlite)(?:\.(?:gz|zst|xz|bz2))?$", re.IGNORECASE)
+_TRACE_SUFFIX = re.compile(r"\.(?:json|pb|sqlite|db)(?:\.(?:gz|zst|xz|bz2))?$", re.IGNORECASE)
 _VIEWERS_COPY = re.compile(r"\.trace\.json(?:\.gz)?$")
 _XPLANE = re.compile(r"\.xplane\.pb(?:\.gz)?$")
 # Beside its ranks' traces, SGLang writes all of them merged, and vLLM that of its front end.
@@ -131,7 +131,10 @@ def _sift(paths: Sequence[str]) -> tuple[list[str], list[Failure]]:
     likely = [path for path in likely if not _NO_RANK.search(os.path.basename(path))] or likely
     # JAX writes each run twice: HOST.xplane.pb, and a part of it for viewers.
     runs = {_XPLANE.sub("", path) for path in likely if _XPLANE.search(path)}
-    return [path for path in likely if _VIEWERS_COPY.sub("", path) not in runs], failures
+    likely = [path for path in likely if _VIEWERS_COPY.sub("", path) not in runs]
+    # So does rocprofv3, if it was asked for both PID_results.db and PID_results.json.
+    copies = {f"{path[:-2]}json" for path in likely if path.endswith("_results.db")}
+    return [path for path in likely if path not in copies], failures
 
 
 def _worth_naming(failures: Sequence[Failure], traces: Sequence[str]) -> list[Failure]:

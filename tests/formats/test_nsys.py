@@ -20,9 +20,9 @@ from exports import (
 from hypothesis import given
 from hypothesis import strategies as st
 
-from profkit.formats import files
+from profkit.formats import database, files
+from profkit.formats.chrome.dialects import nvtx
 from profkit.formats.keep import Keep
-from profkit.formats.nsys import database, nvtx
 from profkit.model.events import HostEvents
 from profkit.model.kinds import Kind, Role
 from support import SHARED, by_name, refusal, report, run, run_process, tables

@@ -13,7 +13,7 @@ from profkit.formats.chrome import originals, times
 from profkit.formats.chrome.batch import EMPTY, Batch, Label, Scalar
 from profkit.formats.chrome.document import EVENT_LIST, JOINED, LONGEST_GAP
 from profkit.formats.chrome.mend import BORDER, EVENT_KEYS, EndedEarly, Unreadable, mend
-from profkit.formats.chrome.source import NPU_FLOW
+from profkit.formats.chrome.source import LINKING_FLOWS
 from profkit.model.arrays import Interner
 from profkit.model.notices import EXCERPT_CHARACTERS, Notices, excerpt
 
@@ -186,7 +186,7 @@ class _Piece:
             None,
         )
         if keep_rest or any(
-            label.ph in ("b", "e") or label.cat == NPU_FLOW for label in batch.labels
+            label.ph in ("b", "e") or label.cat in LINKING_FLOWS for label in batch.labels
         ):
             batch.rest = self._usual_keys(batch) or self._other_keys(batch)
         stated = {row: e.profkit for row, e in enumerate(events) if e.profkit is not _NOT_CHANGED}

@@ -18,8 +18,8 @@ FORMAT_VERSION = 1
 
 BASE_KEY = "baseTimeNanoseconds"
 
-NPU_FLOW = "async_npu"
-"""The category of the only flows that a table needs. They link Ascend's kernels to operators."""
+NPU_FLOW, ROCPROF_FLOW = LINKING_FLOWS = ("async_npu", "DataFlow")
+"""The categories of the only flows that a table needs. Nothing else links their kernels."""
 
 Track = tuple[Scalar, Scalar]
 """A pid and tid as the file spells them."""

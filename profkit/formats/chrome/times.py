@@ -1,5 +1,6 @@
 """Microseconds as JSON text to and from exact nanoseconds. A double loses up to 250 ns of them."""
 
+import re
 from collections.abc import Sequence
 from decimal import ROUND_HALF_UP, Decimal
 
@@ -15,6 +16,7 @@ NO_TEXT = Raw(b"00")
 
 _POWERS = 10 ** np.arange(19, dtype=np.int64)
 _COMMA, _DOT, _ZERO, _NINE = b",.09"
+_WHOLE_OR_QUOTED = re.compile(rb'(?:\d++,|"(?!00)\d++",)*+')
 
 
 def parse(texts: Sequence[Raw]) -> Ints:
@@ -24,6 +26,8 @@ def parse(texts: Sequence[Raw]) -> Ints:
     joined = msgspec.json.encode(texts)[1:-1] + b","
     if not joined.translate(None, b"0123456789.,"):
         return _parse_plain(joined)
+    if _WHOLE_OR_QUOTED.fullmatch(joined):  # Legacy rocprof quotes the times of its slices.
+        return _parse_plain(joined.translate(None, b'"'))
     odd = {row: text for row, text in enumerate(map(bytes, texts)) if text.strip(b"0123456789.")}
     times = parse([NO_TEXT if row in odd else text for row, text in enumerate(texts)])
     times[list(odd)] = list(map(_parse_one, odd.values()))

@@ -1,39 +1,23 @@
 """A batch of one table's rows as columns. Workers do this in parallel."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 
 import msgspec
-import numpy as np
 
-from profkit.formats.chrome.dialects.base import Meaning
+from profkit.formats.chrome.dialects import nvtx
+from profkit.formats.database import Batch, Database, Row, record
 from profkit.formats.keep import Keep
-from profkit.formats.nsys import nvtx
-from profkit.formats.nsys.database import Batch, Database, Row, record
 from profkit.formats.nsys.session import Session, process_of
 from profkit.formats.nsys.tables import DEVICE_TABLES, HOST_TABLES, Record
-from profkit.model.arrays import CACHE_SIZE, INT_MIN, Array, Interner
+from profkit.formats.records import Description, Events, Track, events_of, keys_of
+from profkit.model.arrays import CACHE_SIZE, Interner
 
-NO_TIME = INT_MIN
-_TIMES = {"start": NO_TIME, "end": NO_TIME, "correlationId": -1}
+_TIMES = ("start", "end", "correlationId")
 _HOST_TRACK, _DEVICE_TRACK = ["globalTid"], ["globalPid", "deviceId", "streamId"]
 _STRING_COLUMNS = ("mangledName", "jsonTextId")
 # Serial numbers would make each event's details its own, and say no more than the order does.
 _NOT_KEPT = (*_TIMES, "textId", "gridId", "eventSyncId", "callchainId", "binaryData")
 _NO_STREAM = 2**32 - 1
-
-Track = tuple[int, ...]
-"""A global thread id; or a process, a device and a stream."""
-
-
-@dataclass
-class Events:
-    """The columns `meaning`, `track` and `details` hold positions in the lists."""
-
-    columns: dict[str, Array]
-    meanings: list[Meaning]
-    tracks: list[Track]
-    details: list[bytes]
 
 
 class Extractor:
@@ -59,43 +43,42 @@ class Extractor:
 
     def extract(self, batch: Batch) -> Events:
         table, select = batch.table, self._database.select
-        selected = [f"ifnull({select(table, c, 'INTEGER')}, {none})" for c, none in _TIMES.items()]
-        selected += [select(table, *column) for column in self._columns[table].items()]
-        if table == "NVTX_EVENTS":
-            selected += [select(table, "text", "TEXT"), select(table, "textId", "INTEGER")]
-        start, end, correlation, *described = self._database.read_columns(batch, selected)
-        if table == "NVTX_EVENTS":
-            described[-2:] = [self._nvtx_texts(*described[-2:])]
-        keys = Interner[Row]()
-        key = keys.numbers(zip(*described, strict=True) if described else [()] * len(start))
-
-        meanings, tracks, details = Interner[Meaning](), Interner[Track](), Interner[bytes]()
-        numbers = np.full((len(keys), 4), -1, np.int32)
-        for number, values in enumerate(keys):
-            if found := self._describe(table, values):
-                numbers[number] = meanings[found[0]], tracks[found[1]], details[found[2]], found[3]
-        columns: dict[str, Array] = dict(
-            zip(("meaning", "track", "details", "may_cross"), numbers[key].T, strict=True)
+        types = self._columns[table]
+        integers = [column for column in types if types[column] == "INTEGER"]
+        start, end, correlation, *numbers = self._database.read_numbers(
+            batch, [select(table, column, "INTEGER") for column in (*_TIMES, *integers)]
         )
-        for name, column in (("start", start), ("end", end), ("correlation", correlation)):
-            columns[name] = np.fromiter(column, np.int64, len(column))
-        known = columns["meaning"] >= 0
-        columns = {name: values[known] for name, values in columns.items()}
-        return Events(columns, list(meanings), list(tracks), list(details))
+        others = {
+            column: [row[0] for row in self._database.read(batch, [select(table, column, kind)])]
+            for column, kind in types.items()
+            if kind != "INTEGER"
+        }
+        if table == "NVTX_EVENTS":
+            others["text"] = self._nvtx_texts(batch)
+        values = Interner[Row]()
+        numbers += [values.numbers(zip(*others.values(), strict=True))] if others else []
+        key, rows = keys_of(numbers, len(start))
+        if distinct := list(values):
+            rows = [row[:-1] + distinct[row[-1]] for row in rows]
+        columns = (*integers, *others)
+        described = (self._describe(table, columns, row) for row in rows)
+        return events_of(described, key, start, end, correlation)
 
-    def _nvtx_texts(self, own: Row, registered: Row) -> Row:
-        stored = self._session.stored
-        texts = [text or stored(number) for text, number in zip(own, registered, strict=True)]
-        return tuple(texts if self._keep == Keep.EVERYTHING else nvtx.without_serial_numbers(texts))
+    def _nvtx_texts(self, batch: Batch) -> list[bytes]:
+        select, stored = self._database.select, self._session.stored
+        selected = [select(batch.table, "text", "TEXT"), select(batch.table, "textId", "INTEGER")]
+        texts = [own or stored(number) for own, number in self._database.read(batch, selected)]
+        return texts if self._keep == Keep.EVERYTHING else nvtx.without_serial_numbers(texts)
 
-    def _describe_once(self, table: str, values: Row) -> tuple[Meaning, Track, bytes, bool] | None:
-        row = record([*self._columns[table], "text"][: len(values)], values)
+    def _describe_once(self, table: str, columns: Row, values: Row) -> Description | None:
+        row = record(columns, values)
         if not (event := self._tables[table].read(row, self._session)):
             return None
-        track = (row.pop("globalTid", 0),) if table in HOST_TABLES else self._stream(row)
+        thread = row.pop("globalTid", 0) if table in HOST_TABLES else None
+        track = self._stream(row) if thread is None else (process_of(thread), thread)
         row |= {key: self._session.string(row[key]) for key in _STRING_COLUMNS if key in row}
         details = msgspec.json.encode(row | event.details) if self._keep else b"{}"
-        return event.meaning, track, details, event.may_cross
+        return Description(event.meaning, track, details, event.may_cross)
 
     def _stream(self, row: Record) -> Track:
         pid, stream = process_of(row.pop("globalPid", 0)), row.pop("streamId", 0)

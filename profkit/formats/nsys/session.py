@@ -4,13 +4,10 @@ import re
 from functools import cached_property
 from typing import Any
 
-from profkit.formats.nsys.database import Database, record, text
+from profkit.formats.database import Database, record, text
+from profkit.formats.records import HALF_MAX_TIME_NS
 from profkit.model.notices import QUOTED_CHARACTERS, Notices
-from profkit.model.repair import MAX_TIME_NS
 from profkit.model.trace import Info, Thread
-
-HALF_MAX_TIME_NS = MAX_TIME_NS // 2
-"""An event's time is added to the start of the recording, so each may be only this large."""
 
 _DEVICE_NUMBERS = 2**20  # A damaged id is wrapped, so that it fits the column of devices.
 _ID_BITS = 24  # A global id has the machine, then the process, then the thread.

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from profkit.formats.chrome.dialects import nvtx
 from profkit.formats.chrome.dialects.base import Meaning, byte_count
-from profkit.formats.nsys import nvtx
 from profkit.formats.nsys.session import Session, process_of
 from profkit.model.details import Details, Field
 from profkit.model.kinds import Kind, Role

@@ -1,13 +1,10 @@
 """What torch_npu adds to PyTorch's events: the rows of an Ascend device, and flows as links."""
 
 import re
-from typing import Any
 
-import msgspec
 import numpy as np
-from msgspec import Raw
 
-from profkit.formats.chrome.batch import Batch, Label, integers, read_objects, text_of
+from profkit.formats.chrome.batch import Label, text_of
 from profkit.formats.chrome.dialects.base import Meaning
 from profkit.formats.chrome.source import NPU_FLOW
 from profkit.model.arrays import last_not_after
@@ -23,26 +20,6 @@ _NO_WORK = re.compile(
     r"(?i)(?:event|notify)[_ ]|profiling_|place_holder|model_(?:execute|maint)|(?:mem_)?w\w+_value"
 )
 _COLLECTIVE = re.compile(r"(hcom_\w+?)_+\d+_\d+\w*")  # the rest counts the calls
-
-
-class _Flow(msgspec.Struct, gc=False):
-    id: Any = -1
-
-
-def flows_as_slices(batch: Batch) -> None:
-    """Nothing but a flow links an operator to its kernel, so each end becomes an event."""
-    is_flow = [label.cat == NPU_FLOW and label.ph in ("s", "f") for label in batch.labels]
-    if not any(is_flow) or batch.rest is None:
-        return
-    rows = np.flatnonzero(np.array(is_flow)[batch.label]).tolist()
-    ids = integers([one.id for one in read_objects([batch.rest[row] for row in rows], _Flow)])
-    batch.args = args = list(batch.args)
-    for row, number in zip(rows, ids.tolist(), strict=True):
-        args[row] = Raw(b'{"correlation":%d}' % number)
-    batch.dur = batch.dur.copy()
-    batch.dur[rows] = 0
-    pairs = zip(batch.labels, is_flow, strict=True)
-    batch.labels = [label._replace(ph="X") if flow else label for label, flow in pairs]
 
 
 def meaning(label: Label, row: str) -> Meaning | None:

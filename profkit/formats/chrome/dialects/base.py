@@ -8,7 +8,15 @@ from typing import Any, ClassVar, NamedTuple
 import msgspec
 import numpy as np
 
-from profkit.formats.chrome.batch import Batch, Label, integer, text_of, track_id
+from profkit.formats.chrome.batch import (
+    Batch,
+    Label,
+    integer,
+    integers,
+    read_objects,
+    text_of,
+    track_id,
+)
 from profkit.model.arrays import Array, Interner, Ints, Key
 from profkit.model.details import Details, Field
 from profkit.model.kinds import Kind, Role
@@ -204,6 +212,26 @@ def relabel(
     batch.label = batch.label.copy()
     batch.label[rows] = numbers + len(batch.labels)
     batch.labels = [*batch.labels, *changed]
+
+
+class _Flow(msgspec.Struct, gc=False):
+    id: Any = -1
+
+
+def flows_as_slices(batch: Batch, category: str) -> None:
+    """Make an event of each end of these flows, with the flow's id as its `correlation`."""
+    is_flow = [label.cat == category and label.ph in ("s", "t", "f") for label in batch.labels]
+    if not any(is_flow) or batch.rest is None:
+        return
+    rows = np.flatnonzero(np.array(is_flow)[batch.label]).tolist()
+    ids = integers([one.id for one in read_objects([batch.rest[row] for row in rows], _Flow)])
+    batch.args = args = list(batch.args)
+    for row, number in zip(rows, ids.tolist(), strict=True):
+        args[row] = msgspec.Raw(b'{"correlation":%d}' % number)
+    batch.dur = batch.dur.copy()
+    batch.dur[rows] = 0
+    pairs = zip(batch.labels, is_flow, strict=True)
+    batch.labels = [label._replace(ph="X") if flow else label for label, flow in pairs]
 
 
 def process_names(first: Batch) -> list[str]:

@@ -18,6 +18,7 @@ from profkit.formats.chrome.dialects.base import (
     TrackId,
     TrackNames,
     byte_count,
+    flows_as_slices,
     relabel,
     renamed,
 )
@@ -129,7 +130,7 @@ class Kineto(Native):
     slice_args = _Ids
 
     def prepare(self, batch: Batch) -> None:
-        ascend.flows_as_slices(batch)
+        flows_as_slices(batch, NPU_FLOW)
 
     def foreign_links(self, batch: Batch, rows: Ints) -> dict[str, Array]:
         label = batch.label[rows]

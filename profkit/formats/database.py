@@ -1,19 +1,22 @@
 """Rows from an SQLite file that may be damaged or not what it seems. Nothing is written."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from profkit.errors import ProfkitError
-from profkit.formats.inputs import BLOCK_BYTES, Input
-from profkit.formats.pool import EVENTS_IN_A_TASK
-from profkit.model.arrays import INT_MAX, INT_MIN
+from profkit.formats.inputs import BLOCK_BYTES, Input, Progress
+from profkit.formats.pool import EVENTS_IN_A_TASK, ordered_map
+from profkit.model.arrays import INT_MAX, INT_MIN, MISSING, Ints
 from profkit.model.notices import excerpt
 
 Row = tuple[Any, ...]
+Result = TypeVar("Result")
 
 
 class Batch(NamedTuple):
@@ -34,7 +37,7 @@ def opened(source: Input) -> Iterator["Database"]:
             path = Path(stack.enter_context(TemporaryDirectory(prefix="profkit-")), "copy")
             _copy(source, path)
         try:
-            yield Database(path)
+            yield Database(path, source.progress)
         # SQLite's message can quote bad bytes.
         except (sqlite3.Error, UnicodeDecodeError) as error:
             raise _damaged(error) from error
@@ -54,14 +57,19 @@ def _copy(source: Input, path: Path) -> None:
 class Database:
     """Knows only stored tables and columns: a view or a computed column could run for ever."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.size = path, path.stat().st_size
+    def __init__(self, path: Path, progress: Progress | None) -> None:
+        self.path, self.size, self._progress = path, path.stat().st_size, progress
         # SQLite itself misses a cut inside the last page, which it fills up with zeros.
         if self.size % self._ask("PRAGMA page_size")[0][0]:
             raise _damaged("its last page is not whole")
         query = "SELECT CAST(name AS TEXT) FROM sqlite_master WHERE type = 'table' AND rootpage > 0"
         self.tables = {name.decode(errors="replace") for (name,) in self._ask(query) if name}
         self._columns: dict[str, dict[str, str]] = {}
+
+    @property
+    def has_unsaved_changes(self) -> bool:
+        log = self.path.with_name(f"{self.path.name}-wal")
+        return log.is_file() and log.stat().st_size > 0
 
     def _ask(self, query: str, *values: object) -> list[Row]:
         # Each query has its own connection, since none survives a fork. Being immutable, the
@@ -95,18 +103,42 @@ class Database:
         lasts = [*(start - 1 for start in starts[1:]), INT_MAX]
         return [Batch(table, *rowids) for rowids in zip(starts, lasts, strict=False)]
 
+    def map(self, read: Callable[[Batch], Result], tables: Iterable[str]) -> Iterator[Result]:
+        """What `read` makes of each batch of the tables, on every core."""
+        batches = [batch for table in tables for batch in self.batches(table)]
+        with closing(ordered_map(read, batches)) as results:
+            for done, (_, result) in enumerate(results, 1):
+                yield result
+                if self._progress:
+                    self._progress(self.size * done // len(batches))
+
     def select(self, table: str, column: str, affinity: str) -> str:
         """SQL for a column as one type, or for NULL if this export has no such column."""
         quoted = column.replace('"', '""')
-        return f'CAST("{quoted}" AS {affinity})' if column in self.columns(table) else "NULL"
+        is_there = column in self.columns(table)
+        return f'CAST({table}."{quoted}" AS {affinity})' if is_there else "NULL"
 
-    def read(self, batch: Batch, selected: Iterable[str], where: str = "1") -> list[Row]:
-        query = f"SELECT {', '.join(selected)} FROM {batch.table} NOT INDEXED"
-        query += f" WHERE _rowid_ BETWEEN ? AND ? AND {where} LIMIT {EVENTS_IN_A_TASK}"
-        return self._ask(query, batch.first, batch.last)
+    def _query(self, batch: Batch, selected: Iterable[str], where: str, join: str) -> str:
+        return (
+            f"SELECT {', '.join(selected)} FROM {batch.table} NOT INDEXED {join} "
+            f"WHERE {batch.table}._rowid_ BETWEEN {batch.first} AND {batch.last} AND {where} "
+            f"LIMIT {EVENTS_IN_A_TASK}"
+        )
 
-    def read_columns(self, batch: Batch, selected: list[str]) -> list[Row]:
-        return list(zip(*self.read(batch, selected), strict=True)) or [()] * len(selected)
+    def read(
+        self, batch: Batch, selected: Iterable[str], where: str = "1", join: str = ""
+    ) -> list[Row]:
+        return self._ask(self._query(batch, selected, where, join))
+
+    def read_numbers(self, batch: Batch, selected: list[str], join: str = "") -> list[Ints]:
+        """Integer columns, with MISSING for NULL.
+
+        Each comes as one text, which takes half the time of an object for each value.
+        """
+        named = (f"ifnull({sql}, {MISSING}) AS c{n}" for n, sql in enumerate(selected))
+        joined = ", ".join(f"group_concat(c{n})" for n in range(len(selected)))
+        (texts,) = self._ask(f"SELECT {joined} FROM ({self._query(batch, named, '1', join)})")
+        return [np.fromstring(text or b"", np.int64, sep=",") for text in texts]
 
     def rows(
         self, table: str, numbers: str = "", texts: str = "", where: str = "1"

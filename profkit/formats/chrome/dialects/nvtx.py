@@ -1,4 +1,4 @@
-"""What NVTX ranges are, going by their text, and which of them fit in a thread's tree."""
+"""What NVTX and roctx ranges are, going by their text, and which fit in a thread's tree."""
 
 import re
 from contextlib import suppress
@@ -10,16 +10,19 @@ import numpy as np
 from profkit.formats.chrome.batch import Label
 from profkit.formats.chrome.dialects.base import Meaning, TrackNames
 from profkit.formats.chrome.dialects.kineto import Kineto
+from profkit.model import intervals
 from profkit.model.arrays import CACHE_SIZE, Mask, append
 from profkit.model.details import Details, Field
 from profkit.model.events import HostEvents
-from profkit.model.kinds import Kind, Role
+from profkit.model.kinds import LEAF_KINDS, Kind, Role
+from profkit.model.repair import MAX_TIME_NS
+from profkit.model.trace import Trace
 
 # PyTorch's emit_nvtx() appends these to the name of every operator and record_function().
 _SUFFIX = re.compile(r", (seq|op_id|sizes|input_op_ids) = ")
 _ADDED: tuple[Field, ...] = ("seq", "op_id", "sizes", "input_op_ids")
 _SERIAL_NUMBER = re.compile(
-    rb" = (?:(?<=, seq = )\d+|(?<=, op_id = )\d+|(?<=, input_op_ids = )[^\0]*)"
+    rb' = (?:(?<=, seq = )\d+|(?<=, op_id = )\d+|(?<=, input_op_ids = )[^\0"]*)'
 )
 _OPERATOR = re.compile(
     r"[a-z_]\w*::[\w:.]+|autograd::engine::.*|\w+Backward\d*|detach_?|record_param_comms"
@@ -67,6 +70,25 @@ def _details(added: dict[str, str]) -> Details:
             details["shapes"] = _SHAPES.decode(details["sizes"])
             del details["sizes"]
     return details
+
+
+def split_off_timers(trace: Trace, may_cross: Mask) -> None:
+    """Move the ranges that do not nest to the timers.
+
+    Start/end ranges, and ranges of different domains, are allowed to overlap.
+    """
+    host = trace.host
+    is_timer = host.is_a(Kind.TIMER)
+    if may_cross.any():
+        loose = intervals.of(host.start, np.minimum(host.end, MAX_TIME_NS // 2)).take(may_cross)
+        near = intervals.covered(loose, host.start, host.end) > 0
+        rows = np.flatnonzero(near & ~host.is_a(Kind.TIMER, *LEAF_KINDS))
+        rows = rows[crossing(host.take(rows)) & may_cross[rows]]
+        is_timer[rows] = host.kind[rows] != Kind.STEP
+    if is_timer.any():
+        host.kind[is_timer] = Kind.TIMER
+        trace.timers = HostEvents.join([trace.timers, host.take(is_timer)])
+        host.reorder(np.flatnonzero(~is_timer))
 
 
 def crossing(ranges: HostEvents) -> Mask:

@@ -1,0 +1,1 @@
+"""The JSON and the rocpd database of AMD's rocprofv3."""
