@@ -51,6 +51,8 @@ class Role(IntEnum):
     DECODE = 14  # one that only generates tokens
     MIXED = 15
     NO_REQUESTS = 16
+    IMPLIED = 17  # a memory event that was not recorded, but follows from what was
+    PARAMETERS = 18  # an allocation made while a model is built, loaded or moved
 
 
 class Repair(IntEnum):
