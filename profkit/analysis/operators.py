@@ -114,7 +114,8 @@ def _with_remainders(trace: Trace, table: Table, owner: Ints) -> Table:
         return {
             f"{side}_{measure}_ns": time
             for side, time in zip(sides, times, strict=False)
-            for measure in ("self", "own")
+            for measure in ("self", "own", "total")
+            if (side, measure) != ("cpu", "total")
         }
 
     remainders = {

@@ -106,8 +106,8 @@ def _notes(trace: Trace, line: Roofline, shares: Array) -> list[str]:
     if (shares > 100).any():
         notes.append(
             "A share above 100% means that less was done than the shapes say: the inputs were "
-            "still in a cache, a convolution used Winograd's method or FFTs, or the roof is that "
-            "of another device or precision."
+            "still in a cache or only partly read, a convolution used Winograd's method or FFTs, "
+            "or the roof is that of another device or precision."
         )
     return notes
 

@@ -21,6 +21,7 @@ from profkit.model.selection import Selection
 )
 @options.view_option(EXPLAIN_VIEWS, listed=True)
 @options.top_option
+@options.roof_option
 @options.report_options
 @options.scheduler_option
 def explain(

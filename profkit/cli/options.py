@@ -90,6 +90,13 @@ top_option = click.option(
 )
 
 
+roof_option = click.option(
+    "--roof",
+    metavar="GPU",
+    help="Use the peaks of this GPU, or rates such as tflops=312,gbps=2039.",
+)
+
+
 def view_option(names: Iterable[str], listed: bool = False) -> Callable[[Command], Command]:
     """With `listed`, the option's own help names the views."""
     which = f": {', '.join(names)}" if listed else ""
@@ -131,6 +138,14 @@ report_options = _all_of(
         "--phase",
         type=click.Choice(PHASE_NAMES),
         help="Use this phase of an inference server, not the one with the most steps.",
+    ),
+    click.option(
+        "--capture",
+        multiple=True,
+        metavar="FILE",
+        type=click.Path(exists=True),
+        help="Take the operators of graph replays from this trace of their capture, or a folder "
+        "of such traces. Repeatable.",
     ),
     click.option(
         "--format",

@@ -29,6 +29,7 @@ _OF_TRACES = options.view_list("Views", {name: view.about for name, view in VIEW
     help="List only events of this kind. Repeatable.",
 )
 @options.row_options
+@options.roof_option
 @options.report_options
 @options.scheduler_option
 def summarize(traces: tuple[str, ...], views: tuple[str, ...], **given: Any) -> None:

@@ -2,12 +2,14 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import NamedTuple
 
 from profkit.driver.caller import Caller
 from profkit.enrich.selection import select
+from profkit.enrich.vocabulary import Call, calls_to
 from profkit.errors import ProfkitError
 from profkit.formats import files, folders
 from profkit.formats.detect import reader_for
@@ -27,9 +29,24 @@ class Loaded(NamedTuple):
     whole: Trace
     parts: tuple[Selection, ...]
     trace: Trace
+    stored: Trace
+    """As the file has it. `whole` also has the operators of graph replays."""
 
     def select(self, selection: Selection) -> "Loaded":
         return self._replace(parts=(*self.parts, selection), trace=select(self.trace, selection))
+
+    def based_on(self, whole: Trace) -> "Loaded":
+        """The same part of another form of the trace."""
+        if whole is self.whole:
+            return self
+        return self._replace(whole=whole, trace=reduce(select, self.parts, whole))
+
+    def with_captures(self, named: Sequence[str]) -> "Loaded":
+        if not named and not len(calls_to(self.stored, Call.GRAPH_LAUNCH)):
+            return self
+        from profkit.driver.captures import tied
+
+        return self.based_on(tied(self.stored, self.path, named))
 
 
 Item = str | Loaded
@@ -105,21 +122,38 @@ def opened(path: str, caller: Caller) -> Iterator[Input]:
 
 
 def fetch(source: Source, keep: Keep, caller: Caller) -> Loaded:
-    """The one trace of a source, with no warning given and no selection made yet."""
+    """The one trace of a source as it is stored, with no warning given and no selection made."""
     (item,) = source.items
     if isinstance(item, Loaded):
-        return item
+        return item.based_on(item.stored)
     with opened(item, caller) as stream:
         trace = reader_for(stream)(stream, keep)
     source.check_unchanged()
-    return Loaded(item, trace, (), trace)
+    return Loaded(item, trace, (), trace, trace)
+
+
+def completed(item: Item, read: Callable[[str], Trace], captures: Sequence[str]) -> Loaded:
+    """With the operators of its graph replays."""
+    if isinstance(item, Loaded):
+        return item.with_captures(captures) if captures else item
+    trace = read(item)
+    return Loaded(item, trace, (), trace, trace).with_captures(captures)
 
 
 def read_whole(source: Source, keep: Keep, caller: Caller) -> Loaded:
     """The one trace of a source, after its warnings, with no selection made yet."""
-    loaded = fetch(source, keep, caller)
-    name = files.display_name(loaded.path)
-    caller.warn(name, loaded.whole.warnings, already_shown=source.was_loaded)
+
+    def read(path: str) -> Trace:
+        trace = fetch(source, keep, caller).stored
+        # Only the details of a capture tell which graph a replay ran.
+        if keep == Keep.TIMES and len(calls_to(trace, Call.BEGIN_CAPTURE)) and os.path.isfile(path):
+            return fetch(source, Keep.DETAILS, caller).stored
+        return trace
+
+    (item,), captures = source.items, source.selection.capture
+    loaded = completed(item, read, captures)
+    already_shown = source.was_loaded and not captures
+    caller.warn(files.display_name(loaded.path), loaded.whole.warnings, already_shown=already_shown)
     return loaded
 
 

@@ -41,7 +41,7 @@ class Timeline:
     def _placed(self) -> Iterator[merge.Placed]:
         outside: dict[int, ProfkitError] = {}
         for rank, one in self._run.items():
-            trace = sources.fetch(self._source.only(one.path), Keep.EVERYTHING, self._caller).trace
+            trace = sources.fetch(self._source.only(one.path), Keep.EVERYTHING, self._caller).stored
             try:
                 trace = select(trace, self._own_part(rank))
             except ProfkitError as error:
@@ -63,5 +63,5 @@ class Timeline:
             return (bounds[0] or 0) - amount, None if bounds[1] is None else bounds[1] - amount
 
         late_by = self._run[rank].value.origin + self._offsets[rank] - self._start
-        steps, window, step_name, _ = self._source.selection
+        steps, window, step_name, *_ = self._source.selection
         return Selection(less(steps, self._step_shifts[rank]), less(window, late_by), step_name)

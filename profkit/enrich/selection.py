@@ -6,6 +6,7 @@ import numpy as np
 
 from profkit.enrich.derived import derived
 from profkit.enrich.launches import launches
+from profkit.enrich.roofs import parse
 from profkit.enrich.steps import steps_of, with_steps_named
 from profkit.enrich.window import cut, restrict
 from profkit.errors import ProfkitError
@@ -17,7 +18,10 @@ from profkit.model.units import time_text
 
 
 def select(trace: Trace, selection: Selection) -> Trace:
-    steps, window, step_name, phase = selection
+    steps, window, step_name, phase, _, roof = selection
+    if roof is not None:
+        parse(roof)  # A mistake is named even if no table needs the roof.
+        trace = replace(trace, roof=roof)
     if step_name is not None:
         trace = with_steps_named(trace, step_name)
     if steps:

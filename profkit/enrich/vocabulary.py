@@ -22,6 +22,8 @@ class Call(Enum):
 
     LAUNCH = r"Launch(?:Cooperative)?Kernel|GraphLaunch|^urEnqueueKernelLaunch"
     GRAPH_LAUNCH = r"GraphLaunch"
+    COPY = r"Memcpy"
+    FILL = r"Memset"
     SYNC = r"Synchronize|^synchronize|^ur(?:EventWait|QueueFinish)$"
     DEVICE_SYNC = r"(?:Device|Ctx|Thread)Synchronize"
     STREAM_SYNC = r"StreamSynchronize"

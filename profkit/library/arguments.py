@@ -33,6 +33,8 @@ class Reading(TypedDict, total=False):
     window_ns: Bounds | None
     step_name: str | None
     phase: str | None
+    capture: StrPath | Iterable[StrPath]
+    roof: str | None
     strict: bool
     scheduler: str | None
 
@@ -114,7 +116,10 @@ def source(traces: Traces, options: Mapping[str, Any]) -> Source:
         found = Source(tuple(map(_item, traces if is_list else [traces])))  # type: ignore[arg-type]
     if not found.items:
         raise ProfkitError("the list of traces is empty")
-    chosen = (options.get(key) for key in ("steps", "window_ns", "step_name", "phase"))
+    named = options.get("capture") or ()
+    captures = tuple(map(os.fsdecode, [named] if isinstance(named, str | os.PathLike) else named))
+    parts = (options.get(key) for key in ("steps", "window_ns", "step_name", "phase"))
+    chosen = (*parts, captures or None, options.get("roof"))
     pairs = zip(chosen, found.selection, strict=True)
     selection = Selection._make(old if new is None else new for new, old in pairs)
     return found._replace(selection=selection)

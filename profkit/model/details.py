@@ -8,6 +8,7 @@ from typing import Any, Literal
 OperatorField = Literal[
     "shapes", "dtypes", "strides", "values", "stack", "module", "op_type", "op_id", "recorded_at"
 ]
+CaptureField = Literal["layers"]  # of a captured operator: the name and class of each
 WorkField = Literal["output_shapes", "output_dtypes", "flops", "moved_bytes"]
 GraphNodeField = Literal[
     "long_name",
@@ -38,6 +39,7 @@ GroupField = Literal["group", "group_size", "group_ranks", "source_rank", "desti
 
 Field = (
     OperatorField
+    | CaptureField
     | WorkField
     | GraphNodeField
     | LaunchField

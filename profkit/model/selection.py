@@ -1,4 +1,7 @@
-"""What a user can say about which part of a trace to use. The command line imports this."""
+"""What a user can say about how to read a trace, and which part of it.
+
+The command line imports this.
+"""
 
 from typing import NamedTuple
 
@@ -12,3 +15,5 @@ class Selection(NamedTuple):
     window: Bounds | None = None  # These are nanoseconds from the trace's start.
     step_name: str | None = None  # Each range of this name is one step.
     phase: str | None = None  # A server's steps of this phase are the typical ones.
+    capture: tuple[str, ...] = ()  # These traces hold the captures of the graphs that it replays.
+    roof: str | None = None  # These are the peak rates of its device.

@@ -116,8 +116,9 @@ def operators_of(trace: Trace) -> Operators:
     is_operator = host.is_a(Kind.OPERATOR)
     used = np.flatnonzero(np.bincount(host.name[is_operator]))
     position = np.full(len(trace.names), -1, np.int16)
-    producer = trace.info.producer
-    position[used] = distinct.numbers(operator_named(n, producer) for n in trace.text(used)) - 1
+    names = trace.text(used)
+    spelling = trace.info.producer, any(name.startswith("aten::") for name in names)
+    position[used] = distinct.numbers(operator_named(name, *spelling) for name in names) - 1
     return Operators(list(filter(None, distinct)), np.where(is_operator, position[host.name], -1))
 
 

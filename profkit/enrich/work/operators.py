@@ -109,7 +109,7 @@ _FRAMEWORKS: dict[Category, dict[str, Rule | None]] = {
         f"{_SDPA}efficientattentionbackward": Attention(1, 11, True),
         f"{_SDPA}fusedattentionoverrideable": Attention(1, 5),
         f"{_SDPA}fusedattentionoverrideablebackward": Attention(1, 13, True),
-        "flashattn(?:func)?": Attention(2, 5, window_at=6),
+        "flashattn": Attention(2, 5),
         r"flashattn(?:grad|unpadded|varlen|qkvpacked)\w*|memoryefficientattention(?:grad)?"
         r"|(?:packed|paged|multihead|groupquery|decodermasked\w*)?attention": None,
     },
@@ -171,7 +171,7 @@ _LIBRARIES: tuple[tuple[str, Category, Rule | None], ...] = (
     (r"^triton_tem_.*convolution", Category.CONVOLUTION, None),
     (r"^triton_tem_", Category.MATMUL, None),
     (
-        r"^flash_attn::_flash_attn_forward$|^aiter::(?:mha|fmha_v3)_fwd$",
+        r"^flash_attn::_flash_attn_forward$|^aiter::(?:mha|fmha_v3)_fwd$|^FlashAttnFunc$",
         Category.ATTENTION,
         Attention(2, 5, window_at=6),
     ),
@@ -189,7 +189,6 @@ _LIBRARIES: tuple[tuple[str, Category, Rule | None], ...] = (
 )
 
 _OWN_NAMESPACE = re.compile(r"(?:aten|prims|mkldnn|mkl|onednn)::")
-_AUTOGRAD_NODE = re.compile(r"[a-z\d]Backward\d*$")  # only holds the operators that do the work
 _HOLDS_ARGUMENTS = re.compile(r"aten::(?:convolution(?:_backward)?|(?:cudnn|miopen)_\w+_backward)")
 _LONGEST_KEY = 200  # all that matters in a name has been said by here
 
@@ -204,8 +203,11 @@ def _entries() -> list[tuple[re.Pattern[str], Category, Rule | None]]:
 
 
 @lru_cache(CACHE_SIZE)
-def operator_named(name: str, producer: str) -> Operator | None:
-    """None for an operator that is not known, which leaves the question to its parent."""
+def operator_named(name: str, producer: str, has_namespaces: bool) -> Operator | None:
+    """None for an operator that is not known, which leaves the question to its parent.
+
+    Where the framework's own operators have a namespace, a bare `Linear` is the user's function.
+    """
     name = name[:_LONGEST_KEY]
     own = _OWN_NAMESPACE.match(name)
     bare = name[own.end() :] if own else name
@@ -213,7 +215,7 @@ def operator_named(name: str, producer: str) -> Operator | None:
         for pattern, category, rule in _LIBRARIES:
             if re.search(pattern, name):
                 return Operator(category, rule)
-    if "::" not in bare and not _AUTOGRAD_NODE.search(bare):
+    if own or not has_namespaces:
         key = spelling_of(producer).of_operator(bare).replace("_", "").lower()
         for entry, category, rule in _entries():
             if entry.fullmatch(key):

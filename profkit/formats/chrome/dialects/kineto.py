@@ -83,6 +83,7 @@ _DETAILS: dict[str, Field] = {
     "Input type": "dtypes",
     "Input Strides": "strides",
     "Concrete Inputs": "values",
+    "kernel": "kernel",
     "kernel_flop": "flops",
     "Module Hierarchy": "module",
     "Collective name": "collective",

@@ -1,0 +1,1 @@
+"""Give the kernels of a graph's replay the operators that launched them when it was captured."""
