@@ -9,7 +9,7 @@ import numpy as np
 from profkit.model import tree
 from profkit.model.arrays import MISSING, Array, Ints, Mask, append, last_not_after, objects
 from profkit.model.notices import Notices
-from profkit.model.timeline import Evidence
+from profkit.model.timeline import Evidence, Scene, Sketch
 from profkit.model.verdict import Verdict
 
 Row = dict[str, Any]
@@ -190,6 +190,10 @@ class Report:
     """For each finding's cause, where a timeline shows it."""
     critical_path: Evidence = Evidence()
     """What the replayed steps waited for."""
+    timeline: list[Scene] = field(default_factory=list)
+    """The steps that a page draws."""
+    sketch: Sketch | None = None
+    """The step that a terminal draws."""
     verdict: Verdict | None = None
     """What a comparison concludes. The first line of the headline says it in words."""
     is_summary: bool = False
@@ -197,3 +201,7 @@ class Report:
     command: str = ""
     subject: str = ""
     """The files that the report is about, without their folders."""
+
+    @property
+    def table_names(self) -> set[str]:
+        return {table.name for table in self.tables + self.figures}

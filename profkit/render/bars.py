@@ -10,7 +10,7 @@ _EIGHTHS = " ▏▎▍▌▋▊▉"
 _HEIGHTS = "▁▂▃▄▅▆▇█"
 
 AS_ASCII = str.maketrans(
-    dict(zip(_HEIGHTS + _EIGHTHS + "µ×…─→", "__.-=+*#" + "    ####" + "ux~->", strict=True))
+    dict(zip(_HEIGHTS + _EIGHTHS + "µ×…─→·├┤│", "__.-=+*#" + "    ####" + "ux~->'|||", strict=True))
 )
 """Replacements for a terminal whose encoding lacks these characters."""
 
@@ -27,5 +27,9 @@ def sparkline(values: Array, width: int) -> str:
     """Heights count from zero. A character that stands for several values shows the largest."""
     starts = np.arange(min(width, len(values))) * len(values) // min(width, len(values))
     peaks = np.maximum(np.maximum.reduceat(values, starts), 0)
-    heights = np.rint(peaks / (peaks.max() or 1) * (len(_HEIGHTS) - 1)).astype(int)
-    return "".join(_HEIGHTS[height] for height in heights)
+    return heights(peaks / (peaks.max() or 1))
+
+
+def heights(shares: Array) -> str:
+    """A character for each share from 0 to 1."""
+    return "".join(_HEIGHTS[n] for n in np.rint(shares * (len(_HEIGHTS) - 1)).astype(int))

@@ -7,8 +7,9 @@ from itertools import count
 
 from profkit.enrich.names import clip, shorten, width_of
 from profkit.model.table import Report, Table, TreeTable, Trend
+from profkit.model.timeline import Sketch
 from profkit.model.units import counted
-from profkit.render import cells
+from profkit.render import cells, sketch
 from profkit.render.bars import bars, sparkline
 
 _BOLD, _DIM, _CYAN = 1, 2, 36
@@ -45,7 +46,10 @@ class Terminal:
 
     def lines(self, report: Report) -> Iterator[str]:
         blocks = [self._wrapped(report.headline) + self._trends(report.trends)]
-        blocks += [list(self._table(table)) for table in report.tables if len(table) or table.notes]
+        for table in report.tables:
+            blocks.append(list(self._table(table)) if len(table) or table.notes else [])
+            if report.sketch and table.name == "findings":
+                blocks.append(self._sketch(report.sketch))
         blocks.append([self._styled(line, _DIM) for line in self._wrapped([report.hint])])
         for position, block in enumerate(filter(None, blocks)):
             if position:
@@ -72,6 +76,12 @@ class Terminal:
             line = self._styled(sparkline(values, max(width, 1)), _CYAN)
             lines.append((" " * _GAP).join([label.ljust(margin), line, extent]))
         return lines
+
+    def _sketch(self, step: Sketch) -> list[str]:
+        drawn = list(sketch.lines(step, self.width))
+        legend = self._wrapped([sketch.legend(step, "".join(drawn))])
+        heading = [self._styled(line, _BOLD) for line in self._wrapped([sketch.title(step)])]
+        return [*heading, *drawn, *(self._styled(line, _DIM) for line in legend)]
 
     def _table(self, table: Table) -> Iterator[str]:
         table = table.top(table.limit)

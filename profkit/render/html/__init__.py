@@ -14,14 +14,18 @@ from profkit.render.html.sections import body
 from profkit.render.html.text import markup, size_of
 
 MAX_BYTES = 4_800_000  # A page stays under 5 MB, so that it opens quickly and can be attached.
-_SCRIPTS = ("tables.js", "charts.js", "series.js", "icicle.js", "page.js")
+_SCRIPTS = (
+    *("page", "names", "zoom", "tables"),
+    *("charts", "series", "icicle", "roofline"),
+    *("strips", "tracks", "timeline"),
+)
 
 
 def lines(report: Report, unit: str | None = None) -> Iterator[str]:
     style, library = _asset("page.css"), _bokeh()
-    script = "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
+    script = "\n".join(['"use strict";', *(_asset(f"{name}.js") for name in _SCRIPTS)])
     content = body(report, unit, MAX_BYTES - size_of(style + script + library))
-    scripts = [script, library] if "<figure" in content else [script]
+    scripts = [script, library] if '<figure class="chart"' in content else [script]
     hashes = (b64encode(sha256(text.encode()).digest()).decode() for text in scripts)
     policy = (
         "default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; "

@@ -7,11 +7,15 @@ const FONT = "system-ui, sans-serif";
 let drawings = Promise.resolve();
 
 class Chart {
-  constructor(figure) {
-    const kinds = { columns: Columns, bars: Bars, curve: Curve, icicle: Icicle };
+  constructor(figure, grids) {
+    const kinds = { columns: Columns, bars: Bars, curve: Curve, icicle: Icicle, points: Points };
     const views = JSON.parse(figure.firstChild.textContent);
     const title = figure.parentElement.querySelector(".title");
     this.figure = figure;
+    this.grid = grids.find((grid) => grid.section === figure.parentElement);
+    for (const { tips: [[heading, full]], labels } of views) {
+      if (heading === "Name") labels?.forEach((label, n) => names.add(full[n], label));
+    }
     this.drawings = views.map((view) => new kinds[view.kind](view, this));
     this.drawing = this.drawings[0];
     this.legend = element("div", { className: "legend" });
@@ -20,7 +24,8 @@ class Chart {
     this.canvas.ariaLabel = `${title.textContent} chart. The arrow keys move through its values.`;
     this.canvas.style.minHeight = `${this.drawing.height}px`;
     this.canvas.onkeydown = (event) => this.press(event);
-    this.canvas.onblur = this.canvas.onmouseleave = () => this.point();
+    this.canvas.onblur = () => this.point();
+    this.canvas.onpointerleave = (event) => event.pointerType === "touch" || this.point();
     figure.replaceChildren(this.legend, this.canvas, this.tip);
 
     const controls = element("div", { className: "controls" });
@@ -28,6 +33,7 @@ class Chart {
       controls.append(searchBox("Highlight", (text) => this.highlight(text)));
     }
     if (views.length > 1) controls.append(this.switcher(views));
+    if (this.drawing.limits) controls.append(this.zoomButtons());
     title.append(controls);
   }
 
@@ -43,8 +49,20 @@ class Chart {
     return element("div", { className: "switcher", role: "group" }, ...buttons);
   }
 
+  /** The chart holds the zoom, so that it outlasts a change of colours or of size. */
+  zoomButtons() {
+    const frame = () => [this.shown.frame.bbox.left, this.shown.frame.bbox.width];
+    const zoom = new Zoom(this.canvas, frame, () => this.shown?.model.x_range.setv({ start: zoom.start, end: zoom.end }));
+    const limits = this.drawings.map((drawing) => drawing.limits);
+    const [low, high] = [Math.min(...limits.map(([low]) => low)), Math.max(...limits.map(([, high]) => high))];
+    zoom.limit(low, high, (high - low) / 1e6);
+    zoom.chosen = () => this.drawing.view.time[this.row];
+    this.canvas.ondblclick = () => zoom.reset();
+    return (this.zoom = zoom).buttons();
+  }
+
   highlight(text) {
-    this.wanted = text;
+    this.matches = text && names.matcher(text);
     this.drawing.update();
   }
 
@@ -60,7 +78,7 @@ class Chart {
   async draw() {
     const { drawing, canvas } = this;
     const plot = drawing.plot(canvas.clientWidth);
-    const rowAt = (event) => drawing.rowAt(event.x, event.y);
+    const rowAt = (event) => drawing.rowAt(event.x, event.y, event);
     plot.on_event("mousemove", (event) => this.point(rowAt(event), event));
     plot.on_event("tap", (event) => (drawing.choose?.(rowAt(event)), this.point(rowAt(event), event)));
     this.point();
@@ -77,9 +95,12 @@ class Chart {
   }
 
   press(event) {
-    const row = event.altKey ? undefined : this.drawing.press(event.key, this.row);
+    if (event.altKey || event.ctrlKey || event.metaKey) return;
+    if (this.zoom?.press(event)) return event.preventDefault();
+    const row = this.drawing.press(event.key, this.row);
     if (row === undefined) return;
     event.preventDefault();
+    this.zoom?.reveal(this.drawing.view.time[row]);
     this.point(row, this.drawing.placeOf(row, this.canvas.clientWidth));
   }
 
@@ -95,9 +116,7 @@ class Chart {
     for (const [name, values] of lines.filter(([, values]) => values[row] !== "-")) {
       tip.append(element("span", {}, name), element("span", {}, values[row]));
     }
-    const fits = at.sx + 14 + tip.offsetWidth < canvas.clientWidth;
-    tip.style.left = `${Math.max(fits ? at.sx + 14 : at.sx - 14 - tip.offsetWidth, 0)}px`;
-    tip.style.top = `${canvas.offsetTop + at.sy + 14}px`;
+    placeTip(tip, at.sx, canvas.offsetTop + at.sy, canvas.clientWidth);
   }
 }
 
@@ -157,10 +176,21 @@ function sourceOf(data) {
 const ruler = document.createElement("canvas").getContext("2d");
 ruler.font = `12px ${FONT}`;
 
+const letterWidths = new Map();
+
+/** Letter by letter, since the timeline fits hundreds of labels for each frame. */
+function widthOf(text) {
+  let width = 0;
+  for (const letter of text) {
+    if (!letterWidths.has(letter)) letterWidths.set(letter, ruler.measureText(letter).width);
+    width += letterWidths.get(letter);
+  }
+  return width;
+}
+
 function fitted(text, width) {
-  const whole = ruler.measureText(text).width;
-  if (whole <= width) return text;
-  const letters = [...text].slice(0, (text.length * width) / whole);
-  while (letters.length && ruler.measureText(`${letters.join("")}…`).width > width) letters.pop();
+  if (widthOf(text) <= width) return text;
+  let room = width - widthOf("…");
+  const letters = [...text].filter((letter) => (room -= widthOf(letter)) >= 0);
   return letters.length > 2 ? `${letters.join("")}…` : "";
 }

@@ -6,13 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from profkit.model.arrays import objects
+from profkit.model.groups import ratio
 from profkit.model.table import Row, Table
 from profkit.render.html.drawings import MAX_BARS, Drawing, Pen, numbers
-from profkit.render.html.text import public, script_data, size_of
+from profkit.render.html.text import NAME_WIDTHS, public, script_data, size_of
 
 Drawings = dict[str, Drawing]
 
-_NAME_WIDTHS = (400, 100, 25)  # Names are cut to each of these in turn, until the chart fits.
+_OWNERS = 6  # The table beneath has the others.
+_MAX_POINTS = 400  # More would hide each other.
 _STAGES = {
     "dataloader_ns": "amber",
     "forward_ns": "blue",
@@ -32,7 +34,7 @@ _KINDS = {
 
 def chart(table: Table, unit: str | None, room: int) -> str:
     """The table's drawings as JSON, with names as long as `room` bytes allow, or nothing."""
-    for width in _NAME_WIDTHS if table.name in _CHARTS and len(table) else ():
+    for width in NAME_WIDTHS if table.name in _CHARTS and len(table) else ():
         made = _CHARTS[table.name](table, Pen(unit, width))
         drawings = [one | {"name": public(name, width)} for name, one in made.items() if one]
         if drawings and size_of(text := script_data(drawings)) <= room:
@@ -49,10 +51,15 @@ def _flame(table: Table, pen: Pen) -> Drawings:
 def _step_times(table: Table, pen: Pen) -> Drawings:
     has_stages = any(numbers(table, key).any() for key in _STAGES)
     host = _STAGES | {"other_ns": "grey"} if has_stages else {"host_ns": "blue"}
-    return {
-        "Host time": pen.stacks(table, "step", host, "host_ns"),
-        "Device time": pen.stacks(table, "step", {"busy_ns": "green"}, "busy_ns", "elapsed_ns"),
-    }
+    by_stage = pen.stacks(table, "step", host, "host_ns")
+    if numbers(table, "busy_ns").any():
+        parts = {"busy_ns": "green", "unrecorded_ns": "grey", "idle_ns": "red"}
+    elif (numbers(table, "host_ns") == numbers(table, "step_ns")).all():
+        return {"": by_stage}
+    else:
+        parts = {"step_ns": "blue"}
+    # The step time comes first, since it is the one that the headline gives.
+    return {"Step time": pen.stacks(table, "step", parts, "step_ns"), "Host time": by_stage}
 
 
 def _compute_and_exposed(table: Table, pen: Pen, x: str, whole: str) -> Drawing:
@@ -88,8 +95,9 @@ def _memory_curve(table: Table, pen: Pen) -> Drawings:
     places = table.columns["place"]
     parts = {place: table.where(places == place) for place in dict.fromkeys(places)}
     lines = {"allocated_bytes": "blue", "reserved_bytes": "grey"}
+    last_ns = numbers(table, "time_ns").max()  # The places share their zoom, and so their unit.
     return {
-        place: pen.curve(parts[place], lines, "name", *lines, "time_ns", "step")
+        place: pen.curve(parts[place], lines, last_ns, "name", *lines, "time_ns", "step")
         for place in sorted(parts, key=lambda p: -parts[p].columns["allocated_bytes"].max())
     }
 
@@ -123,6 +131,43 @@ def _changes(table: Table, pen: Pen) -> Drawings:
     return {"": drawing and drawing | {"tips": drawing["tips"][: len(tips)], "hint": hint}}
 
 
+def _at_peak(table: Table, pen: Pen) -> Drawings:
+    drawings = {}
+    for place in dict.fromkeys(table["place"]):
+        held = table.where(table.columns["place"] == place).top(_OWNERS)
+        labels = pen.labels(held, "name")
+        drawings[place] = pen.bars(held, labels, {"held_bytes": "blue"}, "name", "held_bytes")
+    return drawings
+
+
+def _roofline(table: Table, pen: Pen) -> Drawings:
+    """Only products, convolutions and attention have FLOPs. All that moves bytes has a rate."""
+    time = "device_ns" if numbers(table, "device_ns").any() else "cpu_ns"
+    intensity = ratio(numbers(table, "flops"), numbers(table, "moved_bytes"))
+    table = replace(table, columns=table.columns | {"row": np.arange(len(table)), "x": intensity})
+    tips = ["name", "shape", time, "calls", "tflops", "moved_gbps", "bound", "roof_pct"]
+
+    def points(x: str, y: str) -> Table:
+        known = (numbers(table, x) > 0) & (numbers(table, y) > 0)
+        return table.where(known).sort(time).top(_MAX_POINTS)
+
+    computing, moving = points("x", "tflops"), points("moved_bytes", "moved_gbps")
+    peaks = zip(*(computing[key] for key in ("precision", "peak_tflops", "peak_gbps")), strict=True)
+    ceilings = {(top, gbps): name for name, top, gbps in peaks if top and gbps}
+    roofs = [
+        (f"{name}: {top:,g} TFLOP/s", top, gbps / 1000) for (top, gbps), name in ceilings.items()
+    ]
+    rates = [(f"{gbps:,g} GB/s", gbps, 0) for gbps in set(moving["peak_gbps"]) if gbps]
+    return {
+        "FLOPs": pen.points(
+            computing, ("x", "FLOPs a byte"), ("tflops", "TFLOP/s"), roofs, time, tips
+        ),
+        "Bandwidth": pen.points(
+            moving, ("moved_bytes", "Bytes a call"), ("moved_gbps", "GB/s"), rates, time, tips
+        ),
+    }
+
+
 def _ops(table: Table, pen: Pen) -> Drawings:
     table = table.sort("index", descending=False)
     tips = ["name", "cost_ns", "cost_pct", "cpu_ns", "gpu_ns", "total_bytes"]
@@ -141,6 +186,8 @@ _CHARTS: dict[str, Callable[[Table, Pen], Drawings]] = {
     "step_times": _step_times,
     "distributed": _distributed,
     "memory_curve": _memory_curve,
+    "at_peak": _at_peak,
+    "roofline": _roofline,
     "breakdown": _breakdown,
     "changes": _changes,
     "ranks": _ranks,

@@ -51,11 +51,13 @@ class Pen(NamedTuple):
         across = cells.heading(x) + f" (the highest of every {each:,})" * (each > 1)
         return drawing and drawing | {"labels": self._texts(table, x), "across": across}
 
-    def curve(self, table: Table, lines: Colors, *tips: str) -> Drawing:
-        """Levels over `time_ns`, with the peak of the first line marked."""
+    def curve(self, table: Table, lines: Colors, last_ns: int, *tips: str) -> Drawing:
+        """Levels over `time_ns`, which ends at `last_ns`, with the first line's peak marked."""
         first, time = next(iter(lines)), table.columns["time_ns"]
         drawing = self._series("curve", table, lines, tips)
-        unit, size = self._axis("time_ns", time.max())
+        unit, size = self._axis("time_ns", last_ns)
+        if is_missing(time).any():  # The events are then only known to be in order.
+            time, unit, size = table.columns["index"], "", 1
         peak = int(table.columns[first].argmax())
         return drawing and drawing | {"time": _scaled(time, size), "timeUnit": unit, "peak": peak}
 
@@ -77,6 +79,32 @@ class Pen(NamedTuple):
             "legend": legend,
             "group": [legend.index(group) for group in tree["group"]],
             "tips": self._tips(tree, ["name", key, "of_all_pct", *more]),
+        }
+
+    def points(
+        self,
+        table: Table,
+        x: tuple[str, str],
+        y: tuple[str, str],
+        roofs: Sequence[tuple[str, float, float]],
+        weight: str,
+        tips: Sequence[str],
+    ) -> Drawing:
+        """An axis is a key and its label. A roof is a label, a level, and the slope up to it."""
+        if not len(table):
+            return {}
+        return {
+            "kind": "points",
+            "x": _scaled(table.columns[x[0]], 1),
+            "y": _scaled(table.columns[y[0]], 1),
+            "across": x[1],
+            "up": y[1],
+            "share": _scaled(table.columns[weight], table.columns[weight].max()),
+            "category": table["category"],
+            "row": table["row"],
+            "roofs": roofs,
+            "labels": self.labels(table, "name"),
+            "tips": self._tips(table, tips),
         }
 
     def labels(self, table: Table, key: str) -> list[str]:

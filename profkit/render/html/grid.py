@@ -10,13 +10,15 @@ from profkit.model.arrays import Ints
 from profkit.model.table import Table, TreeTable, is_missing
 from profkit.model.units import counted
 from profkit.render import cells
-from profkit.render.html.text import markup, public, size_of
+from profkit.render.html.text import FULL_NAME_WIDTH, NAME_WIDTH, markup, public, size_of
 
 MAX_ROWS = 2000  # A browser still sorts and filters this many at once.
 _FIRST_ROWS = (10, 50)  # At least and at most this many rows show before anyone asks for more.
-_PHONE_COLUMNS, _FIRST_COLUMNS = 4, 11  # So many columns fit a phone, and a laptop's screen.
+_FIRST_COLUMNS = 11  # So many columns fit a laptop's screen.
+# A phone has room for so many, and for fewer beside a name that is longer than this.
+_PHONE_COLUMNS, _PHONE_COLUMNS_BY_A_NAME, _SHORT_NAME = 5, 3, 12
+_ANSWERS = ("delta_ns", "delta_bytes", "late_ns")  # A table that has one of these is about it.
 _FEW_COLUMNS = 7  # With no more than these, there is room to draw longer bars.
-_NAME_WIDTH, _FULL_NAME_WIDTH = 56, 600  # So many characters fit a cell and its tooltip.
 _AIM = 0.95  # Rows differ in size, so aiming just under the room saves further tries.
 
 
@@ -34,7 +36,8 @@ def _grid(table: Table, unit: str | None) -> str:
     keys = cells.in_reading_order(table, [key for key in every if key != _indent_key(table)])
     keys.sort(key=lambda key: (key not in important[:1], key in cells.PROSE_KEYS))
     table = cells.for_people(table, keys)
-    styles = {key: _style(table, key, important) for key in keys}
+    on_phone = _on_phone(table, [key for key in important if key in keys])
+    styles = {key: _style(table, key, important, on_phone) for key in keys}
     head = "".join(_heading(table, key, unit, styles[key]) for key in keys)
     columns = [_column(table, key, unit, styles[key]) for key in keys]
     limit = int(np.clip(table.limit or len(table), *_FIRST_ROWS))
@@ -54,16 +57,29 @@ def _indent_key(table: Table) -> str | None:
     return "depth" if isinstance(table, TreeTable) else None
 
 
-def _style(table: Table, key: str, important: list[str]) -> str:
+def _on_phone(table: Table, important: list[str]) -> list[str]:
+    """The name, the column that answers the table's question, and others while there is room."""
+    first = [*important[:1], "name", *_ANSWERS, table.bar, table.sorted_by]
+    keys = [key for key in dict.fromkeys([*first, *important]) if key in important]
+    keys = [key for key in keys if key and key not in cells.PROSE_KEYS]
+    texts = (key for key in keys if cells.is_text(table, key))
+    long = [key for key in texts if max(map(len, cells.cells(table, key)), default=0) > _SHORT_NAME]
+    keys = [key for key in keys if key not in long[1:]]
+    return keys[
+        : _PHONE_COLUMNS_BY_A_NAME if {*long} & {*keys[:_PHONE_COLUMNS]} else _PHONE_COLUMNS
+    ]
+
+
+def _style(table: Table, key: str, important: list[str], on_phone: list[str]) -> str:
     """Class names of one letter, since every cell has them. page.css says what they mean."""
     if key in cells.PROSE_KEYS:
-        return ' class="p"'
+        return ' class="p w"'
     is_amount = key.endswith(("_ns", "_bytes", "_pct")) and len(table) > 1
     names = {
         "t": cells.is_text(table, key),
         "b": is_amount and key == (table.bar or table.sorted_by),
-        "w": key in important[_PHONE_COLUMNS:_FIRST_COLUMNS],
-        "x": key not in important[:_FIRST_COLUMNS],
+        "w": key in important[:_FIRST_COLUMNS] and key not in on_phone,
+        "x": key not in important[:_FIRST_COLUMNS] and key not in on_phone,
     }
     chosen = " ".join(name for name, applies in names.items() if applies)
     return f' class="{chosen}"' if chosen else ""
@@ -76,7 +92,8 @@ def _heading(table: Table, key: str, unit: str | None, style: str) -> str:
         ranks = ranks[ranks >= 0]
         if (np.diff(ranks) <= 0).all() or (np.diff(ranks) >= 0).all():
             order = f' aria-sort="{"a" if (np.diff(ranks) > 0).any() else "de"}scending"'
-    return f'<th scope="col"{style}{order}>{markup(cells.heading(key, unit))}'
+    names = " data-names" * (key == "name")
+    return f'<th scope="col"{style}{order}{names}>{markup(cells.heading(key, unit))}'
 
 
 def _row_tags(table: Table, limit: int) -> list[str]:
@@ -105,10 +122,10 @@ def _column(table: Table, key: str, unit: str | None, style: str) -> list[str]:
     if key in cells.PROSE_KEYS:
         return [f"<td{style}>{markup(text)}" for text in texts]
     if cells.is_text(table, key):
-        full = [public(text, _FULL_NAME_WIDTH) for text in texts]
+        full = [public(text, FULL_NAME_WIDTH) for text in texts]
         return [
             f"<td{style}" + f' title="{escape(whole)}"' * (short != whole) + f">{escape(short)}"
-            for short, whole in zip(shorten(full, _NAME_WIDTH), full, strict=True)
+            for short, whole in zip(shorten(full, NAME_WIDTH), full, strict=True)
         ]
     bars = _bars(table[key]) if '"b' in style else [""] * len(table)
     return [

@@ -59,9 +59,9 @@ class Icicle {
 
   update() {
     if (!this.figure) return;
-    const { view } = this, { wanted } = this.chart;
+    const { view } = this, wanted = this.chart.matches;
     const colors = view.legend.map(([, color]) => themed(`${color}-fill`));
-    const matches = (node) => view.tips[0][1][node.row]?.toLowerCase().includes(wanted);
+    const matches = (node) => node !== this.top && wanted(view.tips[0][1][node.row]);
     this.drawn = [this.top, ...this.nodes]
       .map((node) => ({ node, ...this.box(node) }))
       .filter(({ left, right }) => right - left >= 0.5);
@@ -85,11 +85,11 @@ class Icicle {
   label(node, width, matches) {
     const { labels, tips, total } = this.view;
     if (node === this.top) {
-      const found = this.chart.wanted ? `, of which ${this.shareOf(matches)}% highlighted` : "";
+      const found = this.chart.matches ? `, of which ${this.shareOf(matches)}% highlighted` : "";
       return fitted(`All: ${total}${found}`, width);
     }
     const [name, short, value] = [tips[0][1], labels, tips[1][1]].map((texts) => texts[node.row]);
-    const fits = (text) => ruler.measureText(text).width <= width;
+    const fits = (text) => widthOf(text) <= width;
     return [`${name}   ${value}`, `${short}   ${value}`].find(fits) ?? fitted(short, width);
   }
 

@@ -25,6 +25,34 @@ function searchBox(label, changed) {
   return box;
 }
 
+/** A link that scrolls to a section, so that the browser's Back button returns, and then acts. */
+function linkTo(section, text, act) {
+  return element("a", { href: `#${section.id}`, onclick: () => void setTimeout(act) }, text);
+}
+
+function clamp(value, low, high) {
+  return Math.min(Math.max(value, low), high);
+}
+
+/** Beside a point of its figure. On a phone page.css puts it beneath the chart instead. */
+function placeTip(tip, x, y, width) {
+  const fits = x + 14 + tip.offsetWidth < width;
+  tip.style.left = `${Math.max(fits ? x + 14 : x - 14 - tip.offsetWidth, 0)}px`;
+  tip.style.top = `${y + 14}px`;
+}
+
+function linkFindings(timeline, grids) {
+  for (const card of document.querySelectorAll(".findings li")) {
+    const { cause, event } = card.dataset, heading = card.querySelector("h3"), title = heading.textContent;
+    const links = grids.filter((grid) => grid.has(event)).map((grid) => grid.linkTo(event));
+    if (timeline?.sceneOf(cause)) {
+      const link = timeline.link("Show in the timeline", () => timeline.showFinding(cause, title));
+      links.unshift(Object.assign(link, { className: "chip main" }));
+    }
+    if (links.length) card.lastChild.append(element("p", { className: "links" }, ...links));
+  }
+}
+
 function themed(name) {
   return getComputedStyle(root).getPropertyValue(`--${name}`).trim();
 }
@@ -43,9 +71,13 @@ function setUpScheme(changed) {
 }
 
 document.addEventListener("DOMContentLoaded", () => {
-  document.querySelectorAll(".grid").forEach((grid) => new Grid(grid));
-  const charts = [...document.querySelectorAll("figure")].map((figure) => new Chart(figure));
-  const drawAll = () => charts.forEach((chart) => chart.redraw());
+  const all = (selector) => [...document.querySelectorAll(selector)];
+  const grids = all(".grid").map((grid) => new Grid(grid));
+  const [timeline] = all("figure.timeline").map((figure) => new Timeline(figure, grids));
+  const charts = all("figure.chart").map((figure) => new Chart(figure, grids));
+  if (timeline) grids.forEach((grid) => grid.linkNames(timeline));
+  linkFindings(timeline, grids);
+  const drawAll = () => [timeline, ...charts].forEach((chart) => chart?.redraw());
   setUpScheme(drawAll);
   drawAll();
 

@@ -8,13 +8,15 @@ from profkit.render.html.charts import chart
 from profkit.render.html.findings import cards
 from profkit.render.html.grid import grid
 from profkit.render.html.text import markup, public, size_of
+from profkit.render.html.timeline import timeline
 
 _SUMMARY = (
-    *("findings", "breakdown", "step_times", "stages", "flame"),
+    *("findings", "breakdown", "step_times", "stages", "categories", "layers", "lines", "flame"),
     "",  # All other tables go here.
-    *("memory_curve", "peaks", "at_peak"),
+    *("roofline", "memory_curve", "peaks", "at_peak"),
 )
 _CHART_ONLY = ("flame", "memory_curve", "step_times")
+_TIMELINE = Table("timeline", "Timeline", {})
 _VERDICT_STYLES: dict[Verdict | None, str] = {
     **dict.fromkeys([Verdict.PASS, Verdict.FASTER], "verdict good"),
     **dict.fromkeys([Verdict.FAIL, Verdict.SLOWER], "verdict bad"),
@@ -25,11 +27,13 @@ _TITLE_WIDTH = 160  # This is about two lines of the page's heading.
 
 
 def body(report: Report, unit: str | None, room: int) -> str:
-    """At most about `room` bytes: the charts take up to half, and the tables share the rest."""
+    """At most about `room` bytes. The timeline may take half, and the charts half of the rest."""
     tables = _in_order(report)
+    if steps := timeline(report.timeline, unit, room // 2):
+        tables.insert(_place_of_timeline(report, tables), _TIMELINE)
     top = _header(report) + _navigation(tables)
-    room -= size_of(top) + sum(size_of(_section(table, "", "")) for table in tables)
-    charts, grids, chart_room = {}, {}, room // 2
+    room -= size_of(top + steps) + sum(size_of(_section(table, "", "")) for table in tables)
+    charts, grids, chart_room = {_TIMELINE: steps}, {}, room // 2
     for table in tables:  # Each chart leaves a third of the room to those after it.
         if text := chart(table, unit, chart_room * 2 // 3):
             charts[table] = text
@@ -50,6 +54,15 @@ def _in_order(report: Report) -> list[Table]:
         return tables + report.figures
     place = {name: number - _SUMMARY.index("") for number, name in enumerate(_SUMMARY)}
     return sorted(tables + report.figures, key=lambda table: place.get(table.name, 0))
+
+
+def _place_of_timeline(report: Report, tables: list[Table]) -> int:
+    """It follows what the page concludes, or else all the tables that were asked for."""
+    names = [table.name for table in tables]
+    for name in ("findings", "changes"):
+        if name in names:
+            return names.index(name) + 1
+    return 0 if report.headline else sum(table in report.tables for table in tables)
 
 
 def _paragraphs(style: str, texts: Iterable[str]) -> str:
@@ -80,7 +93,8 @@ def _navigation(tables: list[Table]) -> str:
 
 def _section(table: Table, views: str, rows: str) -> str:
     figure = (
-        f'<figure><script type="application/json">{views}</script>'
+        f'<figure class="{"timeline" if table is _TIMELINE else "chart"}">'
+        f'<script type="application/json">{views}</script>'
         '<p class="note">The chart needs JavaScript.</p></figure>'
     )
     return (

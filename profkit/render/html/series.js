@@ -3,8 +3,9 @@
 class Series {
   height = 260;
 
-  constructor(view) {
+  constructor(view, chart) {
     this.view = view;
+    this.chart = chart;
     this.length = view.tips[0][1].length;
     this.legend = view.series;
     this.hint = view.hint;
@@ -67,8 +68,8 @@ class Bars extends Series {
     const { labels, series, tips } = this.view;
     const y = labels.map((_, n) => n);
     const ends = tips[1][1];
-    const widest = (texts) => Math.max(...texts.map((text) => ruler.measureText(text).width));
-    const labelWidth = Math.min(widest(labels), width * 0.4) + 16;
+    const widest = (texts) => Math.max(...texts.map(widthOf));
+    const labelWidth = Math.min(widest(labels), width * 0.5) + 16;
     const levels = stacked(series);
     const [low, high] = [Math.min(...levels.flat()), Math.max(...levels.flat())];
     const scale = (width - labelWidth - widest(ends) - 12) / (high - low || 1);
@@ -111,14 +112,18 @@ function shade() {
 }
 
 class Curve extends Series {
-  hint = "Drag to zoom, and double-click to go back.";
+  hint = "Drag, pinch or press + to zoom, and double-click or press Escape to go back.";
+
+  get limits() {
+    const { time } = this.view, margin = (time.at(-1) - time[0]) / 100 || 1;
+    return [Math.max(time[0] - margin, 0), time.at(-1) + margin];
+  }
 
   plot(width) {
     const { time, series, unit, timeUnit, peak, tips } = this.view;
     const top = Math.max(...series.flatMap(([, , values]) => values)) * 1.12 || 1;
-    const margin = (time.at(-1) - time[0]) / 100 || 1;
-    const whole = { start: Math.max(time[0] - margin, 0), end: time.at(-1) + margin };
-    const plot = blankPlot(width, this.height, [whole.start, whole.end], [0, top]);
+    const { zoom } = this.chart;
+    const plot = blankPlot(width, this.height, [zoom.start, zoom.end], [0, top]);
     const x = time.flatMap((moment, n) => [moment, time[n + 1] ?? moment]);
     for (const [, color, values] of [...series].reverse()) {
       const y = values.flatMap((value) => [value, value]);
@@ -139,9 +144,6 @@ class Curve extends Series {
 
     styleAxes(plot, unit, null);
     plot.xaxes[0].formatter = withUnit(timeUnit);
-    if (matchMedia("(pointer: coarse)").matches) this.hint = ""; // a drag must scroll the page
-    else plot.add_tools(new Bokeh.BoxZoomTool({ dimensions: "width" }));
-    plot.on_event("doubletap", () => plot.x_range.setv(whole));
     return plot;
   }
 
@@ -155,7 +157,7 @@ class Curve extends Series {
   }
 
   share(row) {
-    const { time } = this.view;
-    return (time[row] - time[0]) / (time.at(-1) - time[0] || 1);
+    const { zoom } = this.chart;
+    return (this.view.time[row] - zoom.start) / zoom.span;
   }
 }

@@ -8,6 +8,9 @@ from profkit.model.arrays import CACHE_SIZE
 from profkit.model.privacy import anonymous
 from profkit.render.cells import LONGEST_TEXT, printable
 
+NAME_WIDTH, FULL_NAME_WIDTH = 56, 600  # So many characters fit a cell, and its tooltip.
+NAME_WIDTHS = (FULL_NAME_WIDTH, 100, 25)  # A chart's names are cut to each in turn, until it fits.
+
 
 @lru_cache(CACHE_SIZE)
 def public(text: str, width: int = LONGEST_TEXT) -> str:

@@ -1,0 +1,61 @@
+"""The typical steps of two sides, one above the other, with what changed marked."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from profkit.enrich import identity
+from profkit.model.arrays import Interner, objects
+from profkit.model.table import Row, Table
+from profkit.model.timeline import Look, Scene, Strip
+from profkit.model.units import time_text
+
+_LEAST_SHARE = 0.01  # of the step; marking every smaller doubt would colour nearly all of it
+
+
+def compared(base: Strip | None, new: Strip | None, tables: Sequence[Table]) -> list[Scene]:
+    """A side that was a baseline has no strip."""
+    sides = {side: one for side, one in (("Base", base), ("New", new)) if one and one.lanes}
+    if not sides:
+        return []
+    least = _LEAST_SHARE * min(one.length_ns for one in sides.values())
+    rows = {t.name: list(t)[: len(t) - t.remainders] for t in tables if "delta_ns" in t.columns}
+    changes = {
+        r["name"]: (r, False) for r in rows.get("unproven", ()) if abs(r["delta_ns"]) > least
+    }
+    changes |= {row["name"]: (row, True) for row in reversed(rows.get("changes", []))}
+    strips = [_marked(one, side, changes) for side, one in sides.items()]
+    if len(strips) == 1:
+        strips[0].notes.append("A baseline holds no events, so only one side is drawn.")
+    return [Scene("Typical steps", strips)]
+
+
+def _marked(strip: Strip, side: str, changes: dict[str, tuple[Row, bool]]) -> Strip:
+    boxes, names = strip.boxes, Interner[str]()
+    name = names.numbers(boxes.name)
+    found = [
+        changes.get(text) or changes.get(identity.family(text))
+        for text in map(identity.clean, names)
+    ]
+    is_changed = np.array([one is not None for one in found], bool)[name] & ~boxes.faded
+    looks = objects(one and _look(*one) for one in found)[name]
+    words = objects(one and _in_words(*one) for one in found)[name]
+    marked = replace(
+        boxes,
+        look=np.where(is_changed, looks, boxes.look),
+        faded=~is_changed if changes else boxes.faded,
+        facts={"change": words, **boxes.facts},
+    )
+    return replace(strip, boxes=marked, caption=f"{side}: {strip.caption}", notes=[*strip.notes])
+
+
+def _look(change: Row, is_proven: bool) -> Look:
+    if not is_proven:
+        return Look.UNPROVEN
+    return Look.SLOWER if change["delta_ns"] > 0 else Look.FASTER
+
+
+def _in_words(change: Row, is_proven: bool) -> str:
+    delta = "+" * (change["delta_ns"] > 0) + time_text(change["delta_ns"])
+    return f"{change['kind']}, {delta} a step over all its calls" + ", unproven" * (not is_proven)
