@@ -6,6 +6,7 @@ import numpy as np
 
 from profkit.model import intervals
 from profkit.model.arrays import Floats, runs
+from profkit.model.groups import ratio
 from profkit.model.intervals import Intervals
 from profkit.model.timeline import Sketch
 from profkit.model.units import time_text
@@ -27,7 +28,7 @@ def lines(sketch: Sketch, width: int) -> Iterator[str]:
     end = np.maximum(edges[1:].astype(np.int64), start + 1)
 
     def shares(spans: Intervals) -> Floats:
-        return intervals.covered(spans, start, end) / (end - start)
+        return ratio(intervals.covered(spans, start, end), end - start)
 
     rows = {}
     if sketch.stages:

@@ -30,16 +30,16 @@ def typical(times: StepTimes, path: Evidence) -> int:
 
 
 def worth_drawing(times: StepTimes, path: Evidence) -> dict[int, str]:
-    """By position: the typical step, one of each other phase, and the slowest."""
+    """By position: the typical step, one of each other phase, the slowest, and a warm-up."""
     first, took = typical(times, path), times.step_ns
     chosen = {first: f"Typical {times.phase}" if times.phase else "Typical"}
     for phase in PHASES:
         if (own := (times.steps.phase == phase) & (times.omission == Omission.OTHER_PHASE)).any():
             chosen[nearest_to_median(took, own)] = f"Typical {phase.name.lower()}"
-    alike = (times.steps.phase == times.steps.phase[first]) & (
-        times.omission != Omission.OTHER_LANE
-    )
-    slowest = alike & (took == took[alike].max())
-    if not slowest[first]:
-        chosen[nearest_to_median(took, slowest, on_path(times, path))] = "Slowest"
+    # The headline's range is of the counted steps, so a slower one goes by another name.
+    kinds = {"Slowest": times.counted, "Warm-up": times.omission == Omission.WARM_UP}
+    for name, among in kinds.items():
+        slowest = among & (took == took[among].max(initial=0))
+        if slowest.any() and not slowest[first]:
+            chosen[nearest_to_median(took, slowest, on_path(times, path))] = name
     return chosen

@@ -83,15 +83,15 @@ class Stretch:
         # The threads that call the most come first. One that only waits may have long events.
         calls = np.bincount(host.thread[rows], minlength=self.thread + 1)
         calls[self.thread] += len(rows) * (calls[self.thread] > 0)
-        names, too_deep = keys.thread_names(trace), 0
+        names, too_deep = keys.thread_names(trace), False
         for thread in self._foremost(calls, MAX_THREADS, "thread"):
             own = rows[host.thread[rows] == thread]
             parent = np.searchsorted(own, host.parent[own])
             depth = tree.depths(np.where(own[parent] == host.parent[own], parent, -1))
             yield self._layers(own)
-            too_deep += np.count_nonzero(depth >= MAX_DEPTH)
+            too_deep |= bool(depth.max() >= MAX_DEPTH)
             own, depth = own[depth < MAX_DEPTH], depth[depth < MAX_DEPTH]
-            name = f"thread {names[thread]}" if names[thread].isdigit() else names[thread]
+            name = f"host {names[thread].removeprefix('thread ')}"
             texts, looks = trace.text(host.name[own]), _host_looks(trace, own)
             start, end = host.start[own], host.end[own]
             yield Events(Lane(name, thread=thread), start, end, texts, looks, depth, own)
@@ -125,7 +125,7 @@ class Stretch:
         streams = sorted(self._foremost(time, MAX_STREAMS, "stream"), key=lambda s: -time[s])
         numbers = {trace.streams[stream].device for stream in streams}
         numbers |= {int(self.times.device[self.position])} if trace.has_device_work else set()
-        looks = objects(category.name.lower() for category in Category)
+        looks = objects(category.label for category in Category)
         for number in sorted(numbers):
             for stream in (s for s in streams if trace.streams[s].device == number):
                 own = rows[device.stream[rows] == stream]
@@ -188,4 +188,4 @@ def _host_looks(trace: Trace, rows: Ints) -> Array:
         Look.OPERATOR: trace.is_operator[rows] | (kind == Kind.PHASE),
     }
     first = np.select(list(looks.values()), range(len(looks)), len(looks))
-    return objects([*looks, Look.RANGE])[first]
+    return objects([*looks, Look.RANGE]).take(first)

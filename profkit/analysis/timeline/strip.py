@@ -9,7 +9,7 @@ from profkit.enrich.code import code_of
 from profkit.enrich.shapes import shapes
 from profkit.enrich.step_times import StepTimes, device_shares
 from profkit.model import intervals
-from profkit.model.arrays import Array, Ints, Mask, find, lookup, objects
+from profkit.model.arrays import Array, Ints, Mask, find, lookup, objects, sort_order
 from profkit.model.intervals import Intervals
 from profkit.model.table import Report
 from profkit.model.timeline import Boxes, Curve, Evidence, Lane, Strip
@@ -41,12 +41,12 @@ def strip(
     stretch = Stretch(trace, times, window, position)
     events = stretch.lanes(has_steps)
     lanes = [one.lane for one in events]
-    boxes, below_ns = _boxes(stretch, events, most, has_steps)
-    if hidden := int(boxes.count[boxes.count > 1].sum()):
-        stretch.notes.append(
-            f"{hidden:,} events shorter than {time_text(below_ns)} are merged with their "
-            "neighbours. A merged box has the name of its longest event."
-        )
+    boxes, notes, host_row, device_row = packed(events, window.start, most)
+    notes += stretch.notes
+    launch = lookup(trace.device.launch, device_row, -1)
+    boxes.launch = np.where(launch >= 0, find(host_row, launch), -1)
+    boxes.faded = _of_other_steps(stretch, events, boxes, device_row) & has_steps
+    boxes.facts = _facts(trace, host_row, device_row)
 
     def placed(evidence: Evidence) -> Intervals:
         return bridged(_in_lanes(evidence, lanes, window), int(most * _SPANS_PER_BOX))
@@ -54,7 +54,7 @@ def strip(
     evidence = {cause: placed(one) for cause, one in report.evidence.items()}
     path = placed(report.critical_path)
     if not len(path.start) and any(len(spans.start) for spans in report.critical_path[:2]):
-        stretch.notes.append("This step was not replayed, so its critical path is not marked.")
+        notes.append("This step was not replayed, so its critical path is not marked.")
     return Strip(
         lanes,
         boxes,
@@ -64,7 +64,7 @@ def strip(
         _curves(trace, window),
         path,
         {cause: spans for cause, spans in evidence.items() if len(spans.start)},
-        stretch.notes,
+        notes,
     )
 
 
@@ -78,44 +78,50 @@ def _caption(trace: Trace, times: StepTimes, position: int, has_steps: bool) -> 
     return f"{text}."
 
 
-def _boxes(stretch: Stretch, events: list[Events], most: int, fades: bool) -> tuple[Boxes, int]:
+def packed(events: list[Events], zero: int, most: int) -> tuple[Boxes, list[str], Ints, Ints]:
+    """The boxes, a note if any were merged, and each one's host row and device row."""
+
     def column(key: str, dtype: type = np.int64) -> Array:
-        parts = (np.full(len(one.start), getattr(one, key), dtype) for one in events)
+        parts: list[Array] = [np.full(len(one.start), getattr(one, key), dtype) for one in events]
         return np.concatenate([np.zeros(0, dtype), *parts])
 
     lane = np.repeat(np.arange(len(events)), [len(one.start) for one in events])
     row, start = column("row"), column("start")
-    order = np.lexsort((start, row, lane))
-    line = (lane * (row.max(initial=0) + 1) + row)[order]
-    kept = merged(line, start[order], column("end")[order], most)
-    chosen, zero = order[kept.longest], stretch.window.start
-    host_row, device_row = column("host_row")[chosen], column("device_row")[chosen]
-    launch = lookup(stretch.trace.device.launch, device_row, -1)
-    return Boxes(
+    line = lane * (row.max(initial=0) + 1) + row
+    order = sort_order(line, start)
+    kept = merged(line[order], start[order], column("end")[order], most)
+    chosen = order[kept.longest]
+    boxes = Boxes(
         lane[chosen],
         row[chosen],
         kept.start - zero,
         kept.end - zero,
-        kept.count,
+        kept.events,
         kept.busy,
         column("name", object)[chosen],
         column("look", object)[chosen],
-        _of_other_steps(stretch, events, lane[chosen], kept.start, kept.end, device_row) & fades,
-        np.where(launch >= 0, find(host_row, launch), -1),
-        _facts(stretch.trace, host_row, device_row),
-    ), kept.below_ns
+        faded=np.zeros(len(chosen), bool),
+        launch=np.full(len(chosen), -1),
+        facts={},
+    )
+    hidden = int(kept.events[kept.events > 1].sum())
+    note = (
+        f"{hidden:,} events shorter than {time_text(kept.below_ns)} are merged with their "
+        "neighbours. A merged box has the name of its longest event."
+    )
+    return boxes, [note] * bool(hidden), column("host_row")[chosen], column("device_row")[chosen]
 
 
-def _of_other_steps(
-    stretch: Stretch, events: list[Events], lane: Ints, start: Ints, end: Ints, device_row: Ints
-) -> Mask:
+def _of_other_steps(stretch: Stretch, events: list[Events], boxes: Boxes, device_row: Ints) -> Mask:
     """Lanes of the host go by the step's range, and the others by the step's time."""
-    times, position = stretch.times, stretch.position
-    on_host = np.array([one.on_host for one in events], bool)[lane]
-    first = np.where(on_host, times.steps.start[position], times.begin[position])
-    last = np.where(on_host, times.steps.end[position], times.done[position])
-    is_outside = (start >= last) | ((end <= first) & (start < first))
-    return np.where(device_row >= 0, lookup(times.of_work, device_row, -1) != position, is_outside)
+    times, position, zero = stretch.times, stretch.position, stretch.window.start
+    on_host = np.array([one.on_host for one in events], bool)[boxes.lane]
+    first = np.where(on_host, times.steps.start[position], times.begin[position]) - zero
+    last = np.where(on_host, times.steps.end[position], times.done[position]) - zero
+    is_outside = (boxes.start >= last) | ((boxes.end <= first) & (boxes.start < first))
+    launched_elsewhere = lookup(times.of_work, device_row, -1) != position
+    elsewhere: Mask = np.where(device_row >= 0, launched_elsewhere, is_outside)
+    return elsewhere
 
 
 def _facts(trace: Trace, host_row: Ints, device_row: Ints) -> dict[str, Array]:

@@ -15,16 +15,18 @@ class Merged(NamedTuple):
     longest: Ints  # the position of the longest event in it
     start: Ints
     end: Ints
-    count: Ints
+    events: Ints
     busy: Ints
     below_ns: int  # Events this long or longer all have a box of their own.
 
 
 def merged(row: Ints, start: Ints, end: Ints, most: int) -> Merged:
     """Events in order of row and start as about `most` boxes, and one a row at least."""
+    if not len(row):
+        return Merged(row, start, end, row, row, 0)
     duration, new_row, grain = end - start, run_starts(row), 0
     opens: Mask = np.ones(len(row), bool)
-    whole = int(end.max() - start.min()) if len(row) else 0
+    whole = int(end.max() - start.min())
     while np.count_nonzero(opens) > most and grain <= whole:
         grain = 2 * grain or max(int(np.partition(duration, -most)[-most]) // 4, 1)
         is_long = duration >= grain

@@ -51,15 +51,18 @@ def _flame(table: Table, pen: Pen) -> Drawings:
 def _step_times(table: Table, pen: Pen) -> Drawings:
     has_stages = any(numbers(table, key).any() for key in _STAGES)
     host = _STAGES | {"other_ns": "grey"} if has_stages else {"host_ns": "blue"}
-    by_stage = pen.stacks(table, "step", host, "host_ns")
+    by_stage = pen.stacks(table, "step", host, "host_ns", "phase", "counted")
     if numbers(table, "busy_ns").any():
-        parts = {"busy_ns": "green", "unrecorded_ns": "grey", "idle_ns": "red"}
+        parts = {"busy_ns": "green", "unrecorded_ns": "violet", "idle_ns": "grey"}
     elif (numbers(table, "host_ns") == numbers(table, "step_ns")).all():
         return {"": by_stage}
     else:
         parts = {"step_ns": "blue"}
     # The step time comes first, since it is the one that the headline gives.
-    return {"Step time": pen.stacks(table, "step", parts, "step_ns"), "Host time": by_stage}
+    return {
+        "Step time": pen.stacks(table, "step", parts, "step_ns", "phase", "counted"),
+        "Host time": by_stage,
+    }
 
 
 def _compute_and_exposed(table: Table, pen: Pen, x: str, whole: str) -> Drawing:

@@ -33,6 +33,9 @@ class Pen(NamedTuple):
         if len(table) > MAX_BARS:
             return self.columns(table, x, parts, *more)
         labels = [f"{cells.heading(x)} {text}" for text in self._texts(table, x)]
+        if "counted" in table.columns:
+            pairs = zip(labels, table["counted"], strict=True)
+            labels = [label + ", left out" * (not is_counted) for label, is_counted in pairs]
         return self.bars(table, labels, parts, x, *more)
 
     def bars(self, table: Table, labels: list[str], parts: Colors, *tips: str) -> Drawing:
