@@ -1,6 +1,6 @@
 """Allocations paired with their frees, and those alive at the peak."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -9,38 +9,30 @@ from profkit.analysis.memory import (
     NOT_RECORDED,
     allocated_level,
     nearest_to,
+    nobody,
     owner_of,
+    pair,
+    peak_rows,
     range_of,
     rows_by_place,
+    time_column,
 )
 from profkit.analysis.views import Request
-from profkit.model.arrays import Array, Ints, lookup, objects, run_starts, sort_order
+from profkit.enrich.code import code_of
+from profkit.model.arrays import Array, Ints, lookup, objects
 from profkit.model.groups import Groups, percent
 from profkit.model.kinds import Role
+from profkit.model.pools import EARLIER
 from profkit.model.table import Table, measured
 from profkit.model.trace import Trace
 
 _NO_ADDRESSES = "The file has no addresses, so allocations cannot be paired with their frees."
-
-
-class Blocks(NamedTuple):
-    """Rows of `trace.memory`, in time order."""
-
-    allocation: Ints
-    release: Ints  # its free, or the address's next use if that was missed; -1 if it lives on
-
-
-def pair(trace: Trace) -> Blocks:
-    events = trace.memory
-    rows = np.flatnonzero(
-        (events.role != Role.RESERVE) & (events.address != -1) & (events.change != 0)
-    )
-    rows = rows[sort_order(events.name[rows], events.address[rows])]
-    is_last = np.roll(run_starts(events.name[rows], events.address[rows]), -1)
-    following = np.where(is_last, -1, np.roll(rows, -1))
-    allocates = np.flatnonzero(events.change[rows] > 0)
-    allocates = allocates[np.argsort(rows[allocates])]
-    return Blocks(rows[allocates], following[allocates])
+_PURPOSES = {
+    Role.PARAMETERS: "weights",
+    Role.FORWARD: "forward",
+    Role.BACKWARD: "backward",
+    Role.OPTIMIZATION: "optimizer",
+}
 
 
 def _notes(trace: Trace) -> list[str]:
@@ -49,46 +41,102 @@ def _notes(trace: Trace) -> list[str]:
     return [_NO_ADDRESSES] if (trace.memory.address == -1).all() else []
 
 
-def _outermost_operator(trace: Trace, rows: Ints) -> Ints:
-    """What the program called. The innermost is nearly always an `empty`."""
-    return nearest_to(trace, rows, trace.is_top_operator)
+def _caller(trace: Trace, rows: Ints) -> keys.Key:
+    """What the program called. The innermost operator is nearly always an `empty`."""
+    rows = rows if trace.is_snapshot else nearest_to(trace, rows, trace.is_top_operator)
+    return keys.host_names(trace, rows, nobody(trace))
+
+
+def row_at(trace: Trace, place: str, time: int) -> int:
+    """The last memory event of a place that is not after `time`."""
+    rows = rows_by_place(trace)[place]
+    return int(rows[max(int(np.searchsorted(trace.memory.start[rows], time, "right")) - 1, 0)])
 
 
 def at_peak(trace: Trace, request: Request) -> Table:
-    events, level, blocks = trace.memory, allocated_level(trace), pair(trace)
-    places = rows_by_place(trace)
-    peak_of = np.zeros(len(trace.names), np.int64)  # by the place's name
-    for rows in places.values():
-        peak_of[events.name[rows[0]]] = rows[np.argmax(level[rows])]
-    peak = peak_of[events.name[blocks.allocation]]
-    alive = (blocks.allocation <= peak) & ((blocks.release > peak) | (blocks.release < 0))
-    held = events.take(blocks.allocation[alive])
+    moments = peak_rows(trace)
+    if trace.is_snapshot:  # The whole knows who owns what a part starts with.
+        times = {place: int(trace.memory.start[row]) for place, row in moments.items()}
+        trace = trace.whole
+        moments = {place: row_at(trace, place, time) for place, time in times.items()}
+    return alive_at(trace, moments, "at_peak", "Alive at the peak", "peak_pct")
 
-    parent = held.parent
-    name = keys.host_names(trace, _outermost_operator(trace, parent), "(no operator)")
-    within = keys.host_names(trace, range_of(trace, parent))
-    groups = Groups(held.name, name.number, within.number)
+
+def alive_at(trace: Trace, moments: dict[str, int], name: str, title: str, share: str) -> Table:
+    """Who holds the memory of some places, each after one of its memory events."""
+    events, level, blocks = trace.memory, allocated_level(trace), pair(trace)
+    moment_of = np.full(len(trace.names), -1)  # by the place's name
+    for row in moments.values():
+        moment_of[events.name[row]] = row
+    held = events.take(
+        blocks.allocation[blocks.alive_at(moment_of[events.name[blocks.allocation]])]
+    )
+
+    caller = _caller(trace, held.parent)
+    details = (_in_snapshot if trace.is_snapshot else _in_program)(trace, held.parent)
+    groups = Groups(held.name, caller.number, *(key.number for key in details.values()))
     place, sizes = held.name[groups.example], groups.sum(held.change)
+    unknown = np.full(len(groups), None)
     columns: dict[str, Array] = {
         "place": trace.text(place),
-        "name": name.shown(groups.example),
-        "range": within.shown(groups.example),
+        "name": caller.shown(groups.example),
+        **dict.fromkeys(("range", "layer", "line", "purpose", "library"), unknown),
+        **{key: values.shown(groups.example) for key, values in details.items()},
         "allocations": groups.sizes,
         "held_bytes": sizes,
-        "peak_pct": percent(sizes, level[peak_of[place]]),
+        share: percent(sizes, level[moment_of[place]]),
     }
-    shown = ["name", "held_bytes", "peak_pct", "place", "range", "allocations"]
-    table = Table("at_peak", "Alive at the peak", columns, shown, _notes(trace), bar="peak_pct")
-    table = table.ranked("held_bytes")
-    for text, rows in places.items():
-        top = int(level[rows].max())
+    if len(held) and not trace.is_snapshot:
+        columns["layer"] = _layers(groups, code_of(trace).layer_names(held.parent))
+    shown = ["name", "held_bytes", share, "line", "layer", "purpose", "library", "range"]
+    shown += ["allocations"]
+    shown.insert(3 if len(moments) > 1 else -2, "place")
+    table = Table(name, title, columns, shown, _notes(trace), bar=share).ranked("held_bytes")
+    for text, row in moments.items():
+        top = int(level[row])
         rest = top - int(sizes[columns["place"] == text].sum())
-        if rest and (events.address[rows] != -1).any():
-            label = "(from before the trace)" if rest > 0 else "(freed, but not recorded)"
-            share = 100 * rest / top if top else np.nan
-            row = {"place": text, "name": label, "held_bytes": rest, "peak_pct": share}
-            table = table.with_remainder(row)
+        if rest and (events.address[rows_by_place(trace)[text]] != -1).any():
+            label = EARLIER if rest > 0 else "(freed, but not recorded)"
+            part = 100 * rest / top if top else np.nan
+            remainder = {"place": text, "name": label, "held_bytes": rest, share: part}
+            table = table.with_remainder(remainder)
     return table
+
+
+def _in_snapshot(trace: Trace, marks: Ints) -> dict[str, keys.Key]:
+    library, role = (lookup(column, marks, 0) for column in (trace.host.category, trace.host.role))
+    return {
+        "purpose": keys.by_text(role, lambda number: _PURPOSES.get(Role(number))),
+        "library": keys.by_text(library, lambda number: trace.names[number] or None),
+    }
+
+
+def _in_program(trace: Trace, rows: Ints) -> dict[str, keys.Key]:
+    found = {"range": keys.host_names(trace, range_of(trace, rows))}
+    if len(rows):
+        code = code_of(trace)
+        found["line"] = keys.Key(
+            lookup(code.line, rows, -1) + 1, objects([None, *code.line_labels])
+        )
+    return found
+
+
+def _layers(groups: Groups, names: Array) -> Array:
+    """One line runs in many layers, and a row for each would hide how much the line holds."""
+    by_group: list[set[str]] = [set() for _ in range(len(groups))]
+    for group, name in set(zip(groups.of_row.tolist(), names, strict=True)):
+        by_group[group].add(name or "")
+    return objects(map(_shared_name, by_group))
+
+
+def _shared_name(layers: Iterable[str]) -> str | None:
+    """`encoder.*.mlp` for `encoder.0.mlp.up` and `encoder.1.mlp.down`."""
+    shared = []
+    for parts in map(set, zip(*(name.split(".") for name in layers), strict=False)):
+        if len(parts) > 1 and not all(map(str.isdigit, parts)):
+            break
+        shared.append(parts.pop() if len(parts) == 1 else "*")
+    return ".".join(shared) or None
 
 
 def allocations(trace: Trace, request: Request) -> Table:
@@ -96,16 +144,17 @@ def allocations(trace: Trace, request: Request) -> Table:
     parent, every = events.parent[allocation], np.arange(len(allocation))
     freed = lookup(events.change, release, 0) < 0
     freer = keys.host_names(trace, lookup(owner_of(trace), release, -1), "(no operator)")
-    name = keys.host_names(trace, _outermost_operator(trace, parent), "(no operator)")
+    name, is_seen = _caller(trace, parent), events.role[allocation] != Role.IMPLIED
+    lifetime = events.start[release] - events.start[allocation]
     addresses, position = np.unique(events.address[allocation], return_inverse=True)
     columns: dict[str, Array] = {
         "place": trace.text(events.name[allocation]),
         "name": name.shown(every),
         "range": keys.host_names(trace, range_of(trace, parent)).shown(every),
         "size_bytes": events.change[allocation],
-        "time_ns": events.start[allocation] - trace.origin,
-        "lifetime_ns": measured(events.start[release] - events.start[allocation], freed),
-        "freed_by": np.where(freed, freer.shown(every), objects([None])),
+        "time_ns": measured(time_column(trace, allocation), is_seen),
+        "lifetime_ns": measured(lifetime, freed & is_seen & trace.has_times),
+        "freed_by": np.where(freed & (not trace.is_snapshot), freer.shown(every), objects([None])),
         "address": objects(hex(address % 2**64) for address in addresses.tolist())[position],
     }
     shown = ["name", "size_bytes", "place", "time_ns", "lifetime_ns", "freed_by", "range"]

@@ -1,5 +1,7 @@
 """Allocations and frees by operator, and the peak at each place."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from profkit.analysis import keys
@@ -8,13 +10,25 @@ from profkit.enrich.derived import derived
 from profkit.enrich.device_time import working_devices
 from profkit.enrich.steps import steps_of
 from profkit.model import tree
-from profkit.model.arrays import MISSING, Array, Ints, Mask, lookup, runs, stable_order
+from profkit.model.arrays import (
+    MISSING,
+    Array,
+    Ints,
+    Mask,
+    append,
+    lookup,
+    run_starts,
+    runs,
+    sort_order,
+    stable_order,
+)
 from profkit.model.groups import Groups
-from profkit.model.kinds import Kind, Role
+from profkit.model.kinds import Kind, Role, among
 from profkit.model.table import Table, Trend, measured
 from profkit.model.trace import Trace
 
 NOT_RECORDED = "Memory was not recorded. PyTorch and Paddle need profile_memory=True."
+_UNCOUNTED = (Role.RESERVE, Role.IMPLIED)
 _STRETCHES = 40  # the width of a sparkline
 
 
@@ -37,6 +51,25 @@ def allocated_level(trace: Trace) -> Ints:
     return level
 
 
+@derived
+def peak_rows(trace: Trace) -> dict[str, int]:
+    """The memory event at which each place first reaches its peak."""
+    level, peaks = allocated_level(trace), {}
+    for place, rows in rows_by_place(trace).items():
+        peak = int(np.argmax(level[rows]))
+        if not peak and trace.is_snapshot:  # The blocks that it starts with come one by one.
+            later = np.flatnonzero((level[rows] != level[rows[0]])[1:])
+            is_there = trace.memory.role[rows[1 : later[0] + 1 if len(later) else None]]
+            peak = int(np.flatnonzero(append(True, is_there == Role.IMPLIED))[-1])
+        peaks[place] = int(rows[peak])
+    return peaks
+
+
+def time_column(trace: Trace, rows: Ints) -> Ints:
+    """The times of memory events, as users see them."""
+    return measured(trace.memory.start[rows] - trace.origin, trace.has_times)
+
+
 def peak_levels(trace: Trace) -> dict[str, int]:
     level = allocated_level(trace)
     return {place: int(level[rows].max()) for place, rows in rows_by_place(trace).items()}
@@ -53,7 +86,8 @@ def device_places(trace: Trace) -> dict[int, str]:
 
 def range_of(trace: Trace, rows: Ints) -> Ints:
     """The nearest user range, stage or step around each host row."""
-    is_range = trace.host.is_a(Kind.RANGE, Kind.STAGE, Kind.STEP) & ~trace.is_operator
+    is_range = trace.host.is_a(Kind.RANGE, Kind.STAGE, Kind.STEP)
+    is_range &= ~trace.is_operator | trace.is_snapshot
     return nearest_to(trace, rows, is_range)
 
 
@@ -63,10 +97,44 @@ def nearest_to(trace: Trace, rows: Ints, wanted: Mask) -> Ints:
 
 
 def owner_of(trace: Trace) -> Ints:
-    """The host row charged with each memory event: the nearest operator, else range."""
+    """The host row charged with each memory event: the nearest operator, else range.
+
+    In a snapshot it is the mark of the user's line.
+    """
     parent = trace.memory.parent
+    if trace.is_snapshot:
+        return parent
     operator = lookup(trace.operator_of, parent, -1)
     return np.where(operator >= 0, operator, parent)
+
+
+def nobody(trace: Trace) -> str:
+    """The name for memory events that have no owner."""
+    return "(no line)" if trace.is_snapshot else "(no operator)"
+
+
+class Blocks(NamedTuple):
+    """Rows of `trace.memory`, in time order."""
+
+    allocation: Ints
+    release: Ints  # its free, or the address's next use if that was missed; -1 if it lives on
+
+    def alive_at(self, row: Ints | int) -> Mask:
+        return (self.allocation <= row) & ((self.release > row) | (self.release < 0))
+
+
+@derived
+def pair(trace: Trace) -> Blocks:
+    events = trace.memory
+    rows = np.flatnonzero(
+        (events.role != Role.RESERVE) & (events.address != -1) & (events.change != 0)
+    )
+    rows = rows[sort_order(events.name[rows], events.address[rows])]
+    is_last = np.roll(run_starts(events.name[rows], events.address[rows]), -1)
+    following = np.where(is_last, -1, np.roll(rows, -1))
+    allocates = np.flatnonzero(events.change[rows] > 0)
+    allocates = allocates[np.argsort(rows[allocates])]
+    return Blocks(rows[allocates], following[allocates])
 
 
 def _reserved_change(trace: Trace) -> Ints:
@@ -83,10 +151,15 @@ def _reserved_change(trace: Trace) -> Ints:
 
 def memory(trace: Trace, request: Request) -> Table:
     events = trace.memory
-    name = keys.host_names(trace, owner_of(trace), "(no operator)")
+    owner = owner_of(trace)
+    if trace.is_snapshot:  # A free counts for the line that made the block.
+        allocation, release = pair(trace)
+        owner = owner.copy()
+        owner[release[release >= 0]] = owner[allocation[release >= 0]]
+    name = keys.host_names(trace, owner, nobody(trace))
     extra = {key: keys.BY_TIME[key](trace, events.start, events.thread) for key in request.group_by}
     groups = Groups(events.name, name.number, *(key.number for key in extra.values()))
-    used = np.where(events.role == Role.RESERVE, 0, events.change)
+    used = np.where(among(events.role, _UNCOUNTED), 0, events.change)
     reserved = _reserved_change(trace)
     known = reserved[groups.example] != MISSING
     reserved[reserved == MISSING] = 0
@@ -126,7 +199,7 @@ def peaks(trace: Trace, request: Request) -> Table:
         return int(values.max()) if values.max() >= 0 else None
 
     for place, at in rows_by_place(trace).items():
-        peak = at[np.argmax(level[at])]
+        peak = peak_rows(trace)[place]
         step = steps_of(trace).at(events.start[[peak]], events.thread[[peak]])
         rows.append(
             {
@@ -135,9 +208,11 @@ def peaks(trace: Trace, request: Request) -> Table:
                 "peak_reserved_bytes": largest(events.reserved[at]),
                 "initial_bytes": _initial(trace, level, at[0]),
                 "final_bytes": level[at[-1]],
-                "peak_time_ns": events.start[peak] - trace.origin,
+                "peak_time_ns": events.start[peak] - trace.origin if trace.has_times else None,
                 "step": steps_of(trace).number[step[0]] if step[0] >= 0 else None,
-                "name": keys.host_names(trace, owner[[peak]]).values[0],
+                "name": keys.host_names(trace, owner[[peak]]).values[0]
+                if events.role[peak] != Role.IMPLIED
+                else None,
                 "process_peak_allocated_bytes": largest(events.peak_allocated[at]),
                 "process_peak_reserved_bytes": largest(events.peak_reserved[at]),
             }
@@ -156,7 +231,7 @@ def peaks(trace: Trace, request: Request) -> Table:
     table = Table.of_rows(
         "peaks", "Memory peaks", every, rows, shown=names, notes=notes, limit=None
     )
-    table.trends = level_trends(trace)
+    table.trends = level_trends(trace) if trace.info.options.get("history", True) else []
     return table
 
 
@@ -167,13 +242,17 @@ def level_trends(trace: Trace) -> list[Trend]:
         stretch = ((trace.memory.start[rows] - start) / (end - start + 1) * _STRETCHES).astype(int)
         stretch = np.minimum(stretch, _STRETCHES - 1)
         carried = np.searchsorted(stretch, np.arange(_STRETCHES)) - 1
-        highest = np.where(carried >= 0, level[rows[carried]], _initial(trace, level, rows[0]))
-        np.maximum.at(highest, stretch, level[rows])
-        trends.append(Trend(f"{place} in use_bytes", highest))
+        series = {"in use": (level[rows], _initial(trace, level, rows[0]))}
+        if trace.is_snapshot:
+            series["reserved"] = trace.memory.reserved[rows], trace.memory.reserved[rows[0]]
+        for label, (values, initial) in series.items():
+            highest = np.where(carried >= 0, values[carried], initial)
+            np.maximum.at(highest, stretch, values)
+            trends.append(Trend(f"{place} {label}_bytes", highest))
     return trends
 
 
 def _initial(trace: Trace, level: Ints, first: int) -> int:
     """The level before a place's first event."""
-    change = 0 if trace.memory.role[first] == Role.RESERVE else trace.memory.change[first]
+    change = 0 if trace.memory.role[first] in _UNCOUNTED else trace.memory.change[first]
     return max(int(level[first] - change), 0)

@@ -25,6 +25,7 @@ from profkit.model.details import Details, Field
 from profkit.model.events import CounterSamples, DeviceEvents, HostEvents, MemoryEvents
 from profkit.model.kinds import WORK_KINDS, Kind, Repair, Role
 from profkit.model.notices import Notices
+from profkit.model.pools import Pool
 
 
 class Thread(NamedTuple):
@@ -58,6 +59,7 @@ class Info:
     options: dict[str, bool] = field(default_factory=dict)  # shapes, stacks, memory
     device_properties: list[dict[str, Any]] = field(default_factory=list)
     extra_info: dict[str, str] = field(default_factory=dict)
+    pools: list[Pool] = field(default_factory=list)  # Only a memory snapshot has these.
 
 
 def unnumbered(step_name: str) -> str:
@@ -108,6 +110,16 @@ class Trace:
     def whole(self) -> "Trace":
         """The trace that this one was cut from, or else itself."""
         return self.part.whole if self.part else self
+
+    @property
+    def is_snapshot(self) -> bool:
+        """Whether it records an allocator's blocks, and no work."""
+        return bool(self.info.pools)
+
+    @property
+    def has_times(self) -> bool:
+        """An old snapshot has only the order of its events."""
+        return self.info.options.get("times", True)
 
     def relink(self, moved_to: Ints) -> None:
         """Follow host events to their new rows. `moved_to` ends with -1, for no row."""
