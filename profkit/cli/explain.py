@@ -17,7 +17,7 @@ from profkit.model.selection import Selection
     metavar="NAME=2x",
     help="Predict the step if NAME ran twice as fast, or with NAME=0 if it took no time. NAME is "
     "part of the name of a kernel, operator or range, or it is a stage, communication, host or "
-    "device. Repeatable.",
+    "device. CAUSE=fixed gives the saving of a finding. Repeatable.",
 )
 @options.view_option(EXPLAIN_VIEWS, listed=True)
 @options.top_option

@@ -13,7 +13,7 @@ from profkit.model.trace import Trace
 HABIT = 3
 """Something has to happen this many times before it can be told from an accident."""
 
-_UNLIKE_RATIO = 2  # noise and inputs of varying length seldom make a step twice the median
+UNLIKE_RATIO = 2  # noise and inputs of varying length seldom make a step twice the median
 _COLD_RATIO = 10  # with only one other step to go by, it takes this much to be sure
 _NEARLY_EMPTY_SHARE = 0.25  # of the events; a step without its optimizer's update has more
 
@@ -102,7 +102,7 @@ def _waited_for_requests(
     np.maximum.at(worked_until, of_work, trace.device.end + clock_shift(trace))
     following = steps.at(steps.end, steps.thread)
     has_prompt = (following >= 0) & (steps.phase[following] == Role.PREFILL)
-    waited: Mask = has_prompt & (done - worked_until[:-1] > _UNLIKE_RATIO * median(took[left]))
+    waited: Mask = has_prompt & (done - worked_until[:-1] > UNLIKE_RATIO * median(took[left]))
     return waited
 
 
@@ -110,7 +110,7 @@ def _warm_up(trace: Trace, steps: Steps, took: Ints, left: Mask) -> Mask:
     """Slow steps at the start, but never more than half of the steps."""
     rows, is_warm_up = np.flatnonzero(left), np.zeros(len(steps), bool)
     usual = median(took[rows[len(rows) // 2 :]])
-    is_slow = took[rows] > usual * (_UNLIKE_RATIO if len(rows) > 2 else _COLD_RATIO)
+    is_slow = took[rows] > usual * (UNLIKE_RATIO if len(rows) > 2 else _COLD_RATIO)
     # On a device the recording's first step has none to overlap with. A short recording needs it.
     if trace.has_device_work and len(rows) > HABIT:
         time, thread = steps.start[rows[:1]], steps.thread[rows[:1]]

@@ -74,6 +74,25 @@ _STAYS_LOCAL = re.compile(
 QUEUES_COLLECTIVE = re.compile(r"[nrxh]ccl:|c10d::")
 """Host events that only queue a collective, and end before it does."""
 
+SENDS_OR_RECEIVES = re.compile(r"(?:c10d::|[nrxh]ccl:|gloo:)(?:send|recv)")
+
+COMPILES = re.compile(
+    r"dynamo|entire_(?:frame|backward)_compile|.*\(dynamo_timed\)|backend_compile(?:_and_load)?"
+    r"|lower_sharding_computation|XlaCompile"
+)
+CALLS_COMPILED = re.compile(r"PjitFunction\(")
+COMPILED_REGION = re.compile(
+    r"Torch-Compiled Region(?:: (?P<function>\S{1,20}?)/(?P<version>\d{1,9}))?"
+)
+COLLECTS_GARBAGE = re.compile(r"Python GC|<built-in function collect>")
+HAS_WORKERS = re.compile(r"MultiProcess")
+"""In the name of a loader's range."""
+SEEDS_LOADER = re.compile(r"aten::(?:empty|random_|item|randperm|to|resolve_conj|resolve_neg)")
+
+# vLLM counts the tokens of prompts and of answers. SGLang decodes one for each request.
+_TOKENS = re.compile(r"(?:context|new|generation|cached)_\d+\((?:sq)?(\d{1,9})|toks=(\d{1,9})")
+_DECODED = re.compile(r"DECODE bs=(\d{1,9})|_0_(?:generation|cached)_(\d{1,9})$")
+
 # A is a CUDA array, which lies on the device. Intel's M and S are plain and shared host memory.
 _COPY_DIRECTIONS = {
     Role.HOST_TO_DEVICE: r"H(?:to|To|2)[DA]|\b[MS]2D|(?i:host_?to_?device)",
@@ -174,6 +193,12 @@ def is_pageable(trace: Trace) -> Mask:
 
 def _says_pageable(details: Details) -> bool:
     return any(str(details.get(key)).lower() == "pageable" for key in ("src_kind", "dst_kind"))
+
+
+def tokens_in(step_name: str) -> int:
+    """How many tokens a server's step handles, or 0 if its name does not say."""
+    counts = _TOKENS.findall(step_name) or _DECODED.findall(step_name)
+    return sum(int(count) for found in counts for count in found if count)
 
 
 def copy_direction(name: str) -> Role:

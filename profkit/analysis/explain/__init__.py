@@ -5,8 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from profkit.analysis.explain import breakdown
-from profkit.analysis.explain.findings import Finding, findings, findings_table
+from profkit.analysis.explain.findings import (
+    Finding,
+    all_together,
+    evidence,
+    findings,
+    findings_table,
+)
 from profkit.analysis.explain.limits import headline, limits
+from profkit.analysis.explain.phases import other_phases, time_a_token
 from profkit.analysis.explain.replay import Replay
 from profkit.analysis.explain.what_if import parse, what_if
 from profkit.errors import ProfkitError
@@ -27,8 +34,15 @@ def explain(trace: Trace, what_ifs: Sequence[str] = ()) -> Report:
     questions = [parse(text) for text in what_ifs]
     replay = replayed(trace)
     answers = what_if(replay, questions)
-    found = findings(replay)
-    found.notes += limits(replay)
+    found, others = findings(replay), other_phases(replay)
+    notes = [*all_together(replay, found), *limits(replay)]
+    table = findings_table([*found, *(one for other in others for one in findings(other))], notes)
     shares = (breakdown.breakdown, breakdown.idle, breakdown.operators, breakdown.critical_path)
-    tables = [found, answers, *(table(replay) for table in shares), breakdown.steps(replay)]
-    return Report(tables, headline(replay), trace.warnings)
+    tables = [table, answers, *(share(replay) for share in shares), breakdown.steps(replay)]
+    lines = headline(replay)
+    lines[0] = " ".join(
+        [lines[0], *(line for one in (replay, *others) for line in time_a_token(one))]
+    )
+    report = Report(tables, lines, trace.warnings)
+    report.evidence, report.critical_path = evidence(replay, found), breakdown.path_taken(replay)
+    return report

@@ -18,6 +18,7 @@ from profkit.model.groups import Groups, percent
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import STAGES, Kind, Role
 from profkit.model.table import Table, measured
+from profkit.model.timeline import Evidence
 
 Shares = Counter[tuple[str | None, ...]]
 
@@ -67,6 +68,14 @@ def idle(replay: Replay) -> Table:
 def critical_path(replay: Replay) -> Table:
     shares = _on_path(replay, intervals.of(replay.windows.start, replay.windows.end))
     return _table(replay, "critical_path", "Critical path", ["name", "kind"], _ranked(shares))
+
+
+def path_taken(replay: Replay) -> Evidence:
+    """The critical path, for a timeline."""
+    spans, link, work = replay.path
+    on_device = spans.take(link == Link.WORK)
+    streams = replay.work.events.stream[work[link == Link.WORK]]
+    return Evidence(spans.take(link == Link.HOST), on_device._replace(group=streams))
 
 
 def operators(replay: Replay) -> Table:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from profkit.enrich.derived import derived
+from profkit.enrich.lines import traced_frames
 from profkit.model import intervals
 from profkit.model.arrays import append, running_max, sort_order
 from profkit.model.intervals import Intervals
@@ -34,7 +35,7 @@ def event_cost_ns(trace: Trace) -> int:
 @derived
 def profiler_time(trace: Trace) -> Intervals:
     """By thread. Each event's cost follows its start, or the cost of the event before it."""
-    host, frames, cost = trace.host, trace.frames, event_cost_ns(trace)
+    host, frames, cost = trace.host, trace.frames.take(traced_frames(trace)), event_cost_ns(trace)
     start, thread = append(host.start, frames.start), append(host.thread, frames.thread)
     if not cost:
         return intervals.of(start[:0], start[:0])

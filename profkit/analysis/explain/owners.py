@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from profkit.analysis import keys
+from profkit.enrich.derived import derived
+from profkit.enrich.lines import traced_frames
 from profkit.model import intervals, tree
 from profkit.model.arrays import Ints, lookup, run_starts, sort_order
 from profkit.model.events import HostEvents
@@ -30,6 +32,7 @@ class Owned(NamedTuple):
         return self.spans.end - self.spans.start
 
 
+@derived
 def owners(trace: Trace) -> Ints:
     """For each host event, the loader or outermost operator around it, else itself."""
     host = trace.host
@@ -47,7 +50,7 @@ def charge(trace: Trace, *parts: Intervals) -> Owned:
     """
     host, frames, owner = trace.host, trace.frames, owners(trace)
     is_owner = (owner == np.arange(len(host))) & ~host.is_a(Kind.MARK)
-    is_line = ~trace.name_matches(frames.name, _BUILT_IN.match)
+    is_line = ~trace.name_matches(frames.name, _BUILT_IN.match) & traced_frames(trace)
     spans = intervals.join(*map(intervals.merge, parts))
     pieces = _split(spans, host.take(is_owner), frames.take(is_line))
     row = lookup(owner, _innermost(host, pieces), -1)

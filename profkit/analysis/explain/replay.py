@@ -1,8 +1,9 @@
 """Run the steps again as a dependency graph, as recorded or with a change."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, wraps
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar, cast
 
 import numpy as np
 
@@ -21,6 +22,9 @@ from profkit.model.intervals import Intervals
 from profkit.model.kinds import Kind, among
 from profkit.model.trace import Trace
 
+Arguments = ParamSpec("Arguments")
+Fact = TypeVar("Fact")
+
 
 @dataclass(frozen=True)
 class Change:
@@ -30,7 +34,7 @@ class Change:
     host: Intervals | None = None  # by thread
     work: Mask | None = None  # over Replay.work
     unblocked: Intervals | None = None  # by thread
-    kept: Floats | None = None  # over Replay.work: a further factor for each
+    left: Floats | None = None  # over Replay.work: a factor of each one's own, beside `factor`
 
 
 class Path(NamedTuple):
@@ -54,6 +58,7 @@ class Replay:
     def __init__(self, given: Trace) -> None:
         self.given = given
         """The trace before it was cut down to the scope."""
+        self.facts: dict[Hashable, object] = {}
         self.scope = scope = scope_of(given)
         self.trace = trace = scope.trace
         self.work = work = work_of(scope)
@@ -105,6 +110,15 @@ class Replay:
     def saving_ns(self, *changes: Change) -> int:
         return self.mean_saving(self.savings(*changes), changes)
 
+    def ceiling_ns(self, *changes: Change) -> float:
+        """Quick to tell, and never below the saving: all the time that the changes take away."""
+        if any(change.unblocked is not None for change in changes):
+            return self.step_ns
+        host = sum(int((c.host.end - c.host.start).sum()) for c in changes if c.host is not None)
+        duration = self.work.events.duration
+        work = sum(int(duration[c.work].sum()) for c in changes if c.work is not None)
+        return (host + work) / int(self.steady.sum())
+
     def mean_saving(self, savings: Ints, changes: tuple[Change, ...]) -> int:
         mean = min(int(savings.sum()) // len(savings), self.step_ns)
         # Work can move from the step that leads in to the next, but speed never costs time.
@@ -124,6 +138,10 @@ class Replay:
         own = intervals.of(time[source], time[target], thread[source]).take(link == Link.HOST)
         main = intervals.of(*np.array([[time.min()], [time.max()], [self.scope.main]]))
         return intervals.union(own, main, self.host_spans(self.trace.host.is_a(Kind.RUNTIME)))
+
+    def with_helpers(self, spans: Intervals) -> Intervals:
+        """These times, and what other threads did while the main one waited for them there."""
+        return intervals.union(spans, self.on_all_threads(intervals.intersect(spans, self.joins)))
 
     def host_path(self, within: Intervals) -> Intervals:
         """The host's part of the critical path at these times, by thread."""
@@ -201,7 +219,7 @@ class Replay:
                 lag[on_host] -= np.rint(covered * (1 - change.factor)).astype(np.int64)
                 changed = intervals.union(changed, change.host)
             if change.work is not None:
-                own = change.factor * (1 if change.kept is None else change.kept[change.work])
+                own = change.factor * (1 if change.left is None else change.left[change.work])
                 factor[change.work] = np.minimum(factor[change.work], own)
         factor[np.isinf(factor)] = 1
         lag[on_device] = np.rint(lag[on_device] * factor[work_at(source[on_device])])
@@ -237,3 +255,17 @@ class Replay:
         start[1:] = np.maximum(start[1:], np.maximum.accumulate(end)[:-1])
         start = np.maximum(start, time[ROOT] + self._cut_work_ends)
         return intervals.of(start, np.maximum(start, end))
+
+
+def kept(
+    compute: Callable[Concatenate[Replay, Arguments], Fact],
+) -> Callable[Concatenate[Replay, Arguments], Fact]:
+    """Keep the result with the replay, for the other causes that need it."""
+
+    @wraps(compute)
+    def known(replay: Replay, /, *args: Arguments.args, **named: Arguments.kwargs) -> Fact:
+        if (key := (compute, args, *named.items())) not in replay.facts:
+            replay.facts[key] = compute(replay, *args, **named)
+        return cast(Fact, replay.facts[key])
+
+    return known

@@ -6,6 +6,7 @@ from profkit.analysis.explain.graph import Builder, Link
 from profkit.analysis.explain.scope import Scope
 from profkit.analysis.explain.work import Work
 from profkit.enrich.launches import PAUSE_NS
+from profkit.enrich.lines import traced_frames
 from profkit.enrich.vocabulary import Call, calls_to
 from profkit.model import intervals
 from profkit.model.arrays import INT_MAX, Ints, Mask, append, lookup, run_starts
@@ -47,7 +48,8 @@ def _awake(scope: Scope, is_task: Mask) -> Intervals:
     host, frames = scope.trace.host, scope.trace.frames
     own = host.thread == scope.main
     whole = own & (is_task | host.is_a(Kind.RUNTIME) | (host.role == Role.DATALOADER))
-    others = (host.take(own & ~whole), frames.take(frames.thread == scope.main), scope)
+    is_call = (frames.thread == scope.main) & traced_frames(scope.trace)
+    others = (host.take(own & ~whole), frames.take(is_call), scope)
     borders = np.concatenate([times for one in others for times in (one.start, one.end)])
     return intervals.union(
         intervals.of(host.start[whole], host.end[whole]), intervals.of(borders, borders + 1)

@@ -6,6 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from profkit.analysis.arrange import name_test
+from profkit.analysis.explain.causes import CAUSES, Remedy, saving_ns, suspect
+from profkit.analysis.explain.findings import FIXED
+from profkit.analysis.explain.overhead import profiler_time
 from profkit.analysis.explain.replay import Change, Replay
 from profkit.enrich.stages import stages_of
 from profkit.errors import ProfkitError
@@ -14,12 +17,15 @@ from profkit.model.arrays import Mask, lookup
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import STAGES, Kind, Role
 from profkit.model.table import Row, Table
+from profkit.model.timeline import NOWHERE
 
 ALL_TOGETHER = "(all together)"
+CAUSES_OF_JOBS = ("straggler",)
+_PROFILER = "profiler"
 
 _SYNTAX = re.compile(
     r"\s*(?:(?P<side>host|device):(?!:))?(?P<name>.*?)\s*=\s*"
-    r"(?:(?P<free>0|free)|(?P<speed>\d{1,9}\.?\d*|\.\d+)\s*[x×])\s*",
+    r"(?:(?P<free>0|free)|(?P<fixed>fixed)|(?P<speed>\d{1,9}\.?\d*|\.\d+)\s*[x×])\s*",
     re.IGNORECASE | re.DOTALL,
 )
 _STAGES = {role.name.lower(): role for role in STAGES} | {"optimizer": Role.OPTIMIZATION}
@@ -30,7 +36,7 @@ class Question(NamedTuple):
     text: str
     name: str  # empty for everything
     side: str | None
-    factor: float
+    factor: float | None  # None for the remedy of the cause with that name
 
 
 def parse(text: str) -> Question:
@@ -39,6 +45,13 @@ def parse(text: str) -> Question:
         raise ProfkitError(
             f"--what-if {text!r}: write NAME=2x for twice as fast, or NAME=0 for free"
         )
+    if found["fixed"]:
+        if found["side"] or found["name"].lower() not in (*CAUSES, *CAUSES_OF_JOBS):
+            raise ProfkitError(
+                f"--what-if {text!r}: only the cause of a finding can be {FIXED}; "
+                "for anything else write NAME=2x or NAME=0"
+            )
+        return Question(text, found["name"].lower(), None, None)
     if not found["free"] and float(found["speed"]) < _SLOWEST:
         raise ProfkitError(f"--what-if {text!r}: the least speed is {_SLOWEST}x; NAME=0 is free")
     name, side = found["name"], found["side"] and found["side"].lower()
@@ -48,18 +61,21 @@ def parse(text: str) -> Question:
 
 
 def what_if(replay: Replay, questions: list[Question]) -> Table:
-    changes = [change_for(replay, question) for question in questions]
-    rows = [_row(replay, q.text, change) for q, change in zip(questions, changes, strict=True)]
+    asked = [changes_for(replay, question) for question in questions]
+    rows = [_row(replay, q.text, *one) for q, one in zip(questions, asked, strict=True)]
     if len(rows) > 1:
-        rows.append(_row(replay, ALL_TOGETHER, *changes))
+        changes = tuple(change for one, _ in asked for change in one)
+        # Whoever asks about the profiler too wants its share in the sum.
+        is_inflated = any(one for _, one in asked) and _PROFILER not in [q.name for q in questions]
+        rows.append(_row(replay, ALL_TOGETHER, changes, is_inflated))
     keys = ["change", "matched_host_ns", "matched_device_ns", "step_ns", "saving_ns", "saving_pct"]
     shown = ["change", "saving_ns", "step_ns", "saving_pct", *keys[1:3]]
     return Table.of_rows("what_if", "What if", keys, rows, shown=shown, limit=None)
 
 
-def _row(replay: Replay, name: str, *changes: Change) -> Row:
-    saving = replay.saving_ns(*changes)
-    host = intervals.union(*(change.host for change in changes if change.host is not None))
+def _row(replay: Replay, name: str, changes: Remedy, is_inflated: bool) -> Row:
+    saving = saving_ns(replay, changes, is_inflated)
+    host = intervals.union(NOWHERE, *(change.host for change in changes if change.host is not None))
     steps = replay.scope.start[replay.counted], replay.scope.end[replay.counted]
     work = replay.counted_work & np.any([c.work for c in changes if c.work is not None], axis=0)
     on_device = int(replay.work.events.duration[work].sum()) // replay.count
@@ -73,7 +89,24 @@ def _row(replay: Replay, name: str, *changes: Change) -> Row:
     }
 
 
-def change_for(replay: Replay, question: Question) -> Change:
+def changes_for(replay: Replay, question: Question) -> tuple[Remedy, bool]:
+    """What to replay, and whether the profiler's share of the saving is to be left out."""
+    if question.factor is None:
+        found = suspect(replay, question.name) if question.name in CAUSES else None
+        if not found:
+            raise ProfkitError(f"--what-if {question.text!r}: the trace shows no such cause")
+        return found.remedy, found.is_inflated
+    if question.name == _PROFILER:
+        if not len((spans := profiler_time(replay.trace)).start):
+            raise ProfkitError(
+                f"--what-if {question.text!r}: the trace has too few nested operators to tell "
+                "what the profiler costs"
+            )
+        return (Change(question.factor, spans),), False
+    return (_by_name(replay, question, question.factor),), False
+
+
+def _by_name(replay: Replay, question: Question, factor: float) -> Change:
     host, work = _match(replay, question.name)
     if question.side == "device":
         host = host.take(np.zeros(0, int))
@@ -86,8 +119,8 @@ def change_for(replay: Replay, question: Question) -> Change:
             "`profkit summarize` lists the names of operators and kernels"
         )
     # What is gone no longer waits for anything, but a host that costs nothing still waits.
-    gone = host if question.name and not question.side and not question.factor else None
-    return Change(question.factor, host, work, gone)
+    gone = host if question.name and not question.side and not factor else None
+    return Change(factor, host, work, gone)
 
 
 def _match(replay: Replay, name: str) -> tuple[Intervals, Mask]:
@@ -119,4 +152,4 @@ def _match(replay: Replay, name: str) -> tuple[Intervals, Mask]:
         intervals.covered(joins, work.turn - 1, work.turn) > 0
     )
     named = trace.name_matches(work.events.name, test)
-    return intervals.union(spans, replay.on_all_threads(joins)), launched | named
+    return replay.with_helpers(spans), launched | named

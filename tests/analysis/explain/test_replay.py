@@ -8,14 +8,14 @@ from simulator import Machine
 
 from profkit.analysis.explain import explain, scope
 from profkit.analysis.explain.replay import Replay
-from profkit.analysis.explain.what_if import change_for, parse
+from profkit.analysis.explain.what_if import changes_for, parse
 from support import event, kernel, launch, op, span, step, trace_of
 
 
 def predicted(trace, *questions):
     """Each step's time in microseconds."""
     replay = Replay(trace)
-    changes = [change_for(replay, parse(text)) for text in questions]
+    changes = [changes_for(replay, parse(text))[0][0] for text in questions]
     return (replay.step_times(*changes) / 1000).tolist()
 
 

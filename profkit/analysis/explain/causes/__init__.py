@@ -1,19 +1,18 @@
 """One module a cause, each with `find(replay) -> Suspect | None`."""
 
+from importlib import import_module
 from typing import NamedTuple
 
-import numpy as np
-
-from profkit.analysis.explain.owners import owners
-from profkit.analysis.explain.replay import Change, Replay
-from profkit.enrich.names import in_prose
-from profkit.model.arrays import Ints, Mask, append
-from profkit.model.groups import Groups
-from profkit.model.kinds import Kind
-from profkit.model.units import counted, time_text
+from profkit.analysis.explain.examples import Example
+from profkit.analysis.explain.overhead import profiler_time
+from profkit.analysis.explain.replay import Change, Replay, kept
+from profkit.model.arrays import Ints
 
 CAUSES = (
     "input_pipeline",
+    "recompilation",
+    "cold_start",
+    "periodic_work",
     "launch_bound",
     "host_syncs",
     "host_work",
@@ -24,10 +23,13 @@ CAUSES = (
     "misaligned_gemm",
     "allocator_churn",
     "exposed_communication",
+    "pipeline_bubble",
     "memory_leak",
 )
 LEAST_SHARE = 0.02
 """Of the step. A smaller saving is within the noise of a rerun, so it is no finding."""
+
+Remedy = tuple[Change, ...]
 
 
 class Suspect(NamedTuple):
@@ -35,73 +37,37 @@ class Suspect(NamedTuple):
 
     evidence: str
     advice: str
-    remedy: tuple[Change, ...] = ()
+    remedy: Remedy = ()
+    example: Example | None = None
+    least: Remedy | None = None
+    """Where the remedy rests on an assumption: the poorest outcome, or () for no gain at all."""
+    most: Remedy | None = None
+    is_inflated: bool = False
+    """The profiler adds to this time at every event, which no fix can save."""
 
 
-def quoted(name: str) -> str:
-    return f"'{in_prose(name)}'"
+@kept
+def suspect(replay: Replay, cause: str) -> Suspect | None:
+    found: Suspect | None = import_module(f"{__name__}.{cause}").find(replay)
+    return found
 
 
-def a_step(replay: Replay) -> str:
-    return "a step" if replay.scope.has_steps else "in all"
+@kept
+def no_profiler(replay: Replay) -> Change:
+    return Change(host=profiler_time(replay.trace))
 
 
-def time_a_step(replay: Replay, durations: Ints) -> str:
-    return f"{time_text(int(durations.sum()) / replay.count)} {a_step(replay)}"
+def savings(replay: Replay, remedy: Remedy, is_inflated: bool = False) -> Ints:
+    """In each steady step. Findings and questions both get their figures here."""
+    if not is_inflated or not len(profiler_time(replay.trace).start):
+        return replay.savings(*remedy)
+    return replay.savings(no_profiler(replay), *remedy) - profiler_savings(replay)
 
 
-def number(replay: Replay, total: int, noun: str) -> str:
-    """How many there are in a step."""
-    each = total / replay.count
-    return counted(round(each), noun) if round(each, 1) >= 1 else f"{each:.1f} {noun}s"
+def saving_ns(replay: Replay, remedy: Remedy, is_inflated: bool = False) -> int:
+    return replay.mean_saving(savings(replay, remedy, is_inflated), remedy) if remedy else 0
 
 
-def when(replay: Replay, time: int) -> str:
-    """A time and a step, in the form that `--window` and `--steps` take."""
-    step = int(replay.scope.times.steps.at(np.array([time]))[0])
-    in_step = (
-        f" in step {replay.scope.times.steps.number[step]}"
-        if step >= 0 and replay.scope.has_steps
-        else ""
-    )
-    return f"at {(time - replay.trace.origin) / 1e6:.3f} ms{in_step}"
-
-
-def heaviest(key: Ints, durations: Ints) -> int:
-    """The longest row of the key that has the most time."""
-    groups = Groups(key)
-    return int(np.where(groups.of_row == groups.sum(durations).argmax(), durations, -1).argmax())
-
-
-def host_example(replay: Replay, rows: Ints) -> str:
-    """The host event to look at first, and who called it."""
-    trace, host = replay.trace, replay.trace.host
-    caller = owners(trace)[rows]
-    caller = np.where((caller == rows) & (host.parent[rows] >= 0), host.parent[rows], caller)
-    at = heaviest(
-        np.where(host.kind[caller] == Kind.STEP, 0, host.name[caller]), host.duration[rows]
-    )
-    row, above = rows[at], caller[at]
-    text = quoted(trace.names[host.name[row]])
-    if above != row and host.kind[above] != Kind.STEP:
-        text += f" in {quoted(trace.names[host.name[above]])}"
-    return f"{text}, {time_text(host.duration[row])} {when(replay, host.start[row])}"
-
-
-def work_example(replay: Replay, which: Mask) -> str:
-    events = replay.work.events.take(which)
-    row = heaviest(events.name, events.duration)
-    name, start = replay.trace.names[events.name[row]], events.start[row] - replay.work.clock_shift
-    return f"{quoted(name)}, {time_text(events.duration[row])} {when(replay, start)}"
-
-
-def overhead(replay: Replay) -> str:
-    """For causes that the profiler makes worse, since it slows the host at every event."""
-    trace = replay.trace
-    events = int(replay.in_steps(append(trace.host.start, trace.frames.start)).sum())
-    stacks = ", Python calls among them" if len(trace.frames) else ""
-    return (
-        "The profiler's own overhead may be much of this: it recorded "
-        f"{number(replay, events, 'host event')} {a_step(replay)}{stacks}. "
-        "Time a step without it first."
-    )
+@kept
+def profiler_savings(replay: Replay) -> Ints:
+    return replay.savings(no_profiler(replay))

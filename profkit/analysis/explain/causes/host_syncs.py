@@ -2,28 +2,55 @@
 
 import numpy as np
 
-from profkit.analysis.explain.causes import Suspect, host_example, number, time_a_step
+from profkit.analysis.explain.causes import Suspect
 from profkit.analysis.explain.causes.pageable_copy import blocked_calls, slow_copies
+from profkit.analysis.explain.examples import host_example, number, span_example, time_a_step
+from profkit.analysis.explain.program import program_of
 from profkit.analysis.explain.replay import Change, Replay
 from profkit.enrich.vocabulary import Call, calls_to
+from profkit.model import intervals
+from profkit.model.arrays import Ints, append
+from profkit.model.intervals import Intervals
 
 
 def find(replay: Replay) -> Suspect | None:
-    work, host = replay.work, replay.trace.host
+    work = replay.work
     rows = np.union1d(calls_to(replay.trace, Call.SYNC), work.events.launch[work.blocks])
     rows = np.setdiff1d(rows, blocked_calls(replay, slow_copies(replay)))
+    spans = intervals.join(replay.host_spans(rows), replay.polls)
+    seen = replay.in_steps(spans.start)
     # A wait that ends the recording holds up nothing.
-    rows = rows[host.start[rows] < work.turn.max(initial=replay.trace.span.start)]
-    seen = rows[replay.in_steps(host.start[rows])]
-    if not len(seen):
+    matters = seen & (spans.start < work.turn.max(initial=replay.trace.span.start))
+    if not matters.any():
         return None
-    spans = replay.host_spans(rows)
+    cost = matters * (_idle_after(replay, spans) + 1)
+    if (worst := int(cost.argmax())) < len(rows):
+        example = host_example(replay, rows, cost[: len(rows)])
+    else:
+        example = span_example(replay, spans, worst)
+    program = program_of(replay.trace)
+    metrics = " Add up metrics there, and read them every hundred steps." * program.trains
     return Suspect(
-        f"The host waits for the device in {number(replay, len(seen), 'call')} for "
-        f"{time_a_step(replay, host.duration[seen])}, and cannot queue work meanwhile. "
-        f"See {host_example(replay, seen)}.",
-        "Keep values on the device: avoid .item(), .cpu(), print(tensor), 'if tensor', boolean "
-        "masks, synchronize() and .to(device) without non_blocking=True inside the step. Sum "
-        "metrics in a tensor and read it every hundred steps.",
-        (Change(unblocked=spans._replace(end=np.maximum(spans.end, spans.start + 2))),),
+        f"The host waits for the device in {number(replay, int(seen.sum()), 'pause' if len(replay.polls.start) else 'call')} for "
+        f"{time_a_step(replay, (spans.end - spans.start)[seen])}, and cannot queue work meanwhile. "
+        f"The one that costs most is {example}.",
+        program.advice(
+            f"Keep values on the device, and do not wait for it inside the step.{metrics}",
+            torch="Look for .item(), .cpu(), print(tensor), 'if tensor', boolean masks, "
+            "synchronize(), and .to(device) without non_blocking=True.",
+            jax="Look for block_until_ready(), float(), print() and NumPy calls on device arrays.",
+            server="Prepare the next batch while this one runs: turn on asynchronous scheduling "
+            "(vLLM's --async-scheduling; SGLang without --disable-overlap-schedule).",
+        ),
+        # The same change as `--what-if CALL=0` makes.
+        (Change(host=spans, unblocked=spans._replace(end=np.maximum(spans.end, spans.start + 2))),),
+        example,
+    )
+
+
+def _idle_after(replay: Replay, waits: Intervals) -> Ints:
+    """The device's idle time from the end of each wait to the end of the next."""
+    ends = append(np.sort(waits.end), replay.trace.span.end)
+    return intervals.covered(
+        replay.idle, waits.end, ends[np.searchsorted(ends[:-1], waits.end, "right")]
     )

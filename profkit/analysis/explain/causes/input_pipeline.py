@@ -2,10 +2,18 @@
 
 import numpy as np
 
-from profkit.analysis.explain.causes import Suspect, host_example, time_a_step
-from profkit.analysis.explain.replay import Change, Replay
-from profkit.model.arrays import Ints
-from profkit.model.kinds import Role
+from profkit.analysis.explain.causes import Suspect
+from profkit.analysis.explain.examples import host_example, span_example, time_a_step
+from profkit.analysis.explain.owners import owners
+from profkit.analysis.explain.program import program_of
+from profkit.analysis.explain.replay import Change, Replay, kept
+from profkit.enrich.vocabulary import HAS_WORKERS, SEEDS_LOADER
+from profkit.model import intervals
+from profkit.model.arrays import Ints, append
+from profkit.model.intervals import Intervals
+from profkit.model.kinds import Kind, Role
+from profkit.model.timeline import NOWHERE
+from profkit.model.units import counted
 
 # Taking a batch that a worker has ready costs about a millisecond, and no fix removes that.
 _HAND_OVER_NS = 1_000_000
@@ -13,26 +21,75 @@ _SLOW_NS = 2 * _HAND_OVER_NS  # a hand-over can take twice its usual time
 _MOST_STEPS = 0.75  # a loader that is too slow holds up at least this share of the steps
 # The worker that a hand-over wakes can take the thread's core for a few time slices.
 _DESCHEDULED_NS, _DESCHEDULED_SHARE = 20_000_000, 0.15
+_FORK_NS = 5_000_000  # waking workers that were kept is quicker than this, and starting one is not
+
+
+def _batches(replay: Replay) -> Ints:
+    trace, host = replay.trace, replay.trace.host
+    return trace.outermost(
+        np.flatnonzero((host.role == Role.DATALOADER) & (host.thread == replay.scope.main))
+    )
+
+
+@kept
+def restarts(replay: Replay) -> Intervals:
+    """The times in which a loader starts its workers for a new epoch.
+
+    It draws a seed for them, and no other operator runs until it asks for the first batch.
+    """
+    trace, host, rows = replay.trace, replay.trace.host, _batches(replay)[1:]
+    rows = rows[trace.name_matches(host.name[rows], HAS_WORKERS.search)]
+    if not len(rows):
+        return NOWHERE
+    calls = np.flatnonzero(
+        (owners(trace) == np.arange(len(host))) & (host.thread == replay.scope.main)
+    )
+    calls = calls[host.is_a(Kind.OPERATOR)[calls] | (host.role[calls] == Role.DATALOADER)]
+    others = calls[~trace.name_matches(host.name[calls], SEEDS_LOADER.fullmatch)]
+    first = calls[np.searchsorted(calls, others[np.searchsorted(others, rows) - 1], "right")]
+    spans = intervals.of(host.start[first], host.start[rows], host.thread[rows])
+    draws = np.flatnonzero(trace.name_matches(host.name, "aten::random_".__eq__))
+    has_seed = np.searchsorted(draws, rows) > np.searchsorted(draws, first)
+    return spans.take(has_seed & (spans.end - spans.start > _FORK_NS))
 
 
 def find(replay: Replay) -> Suspect | None:
-    trace, host = replay.trace, replay.trace.host
-    rows = np.flatnonzero((host.role == Role.DATALOADER) & (host.thread == replay.scope.main))
-    rows = trace.outermost(rows)
+    host, rows = replay.trace.host, _batches(replay)
     if not replay.scope.has_steps and len(rows) > 2:
         rows = rows[1:]  # the first batch also starts the loader
-    slow = rows[host.duration[rows] > _SLOW_NS]
-    seen = slow[replay.in_steps(host.start[slow])]
-    if not len(seen) or _is_scheduling(replay, seen):
+    slow, starts = rows[host.duration[rows] > _SLOW_NS], restarts(replay)
+    seen, begun = (
+        slow[replay.in_steps(host.start[slow])],
+        starts.take(replay.in_steps(starts.start)),
+    )
+    if not len(begun.start) and (not len(seen) or _is_scheduling(replay, seen)):
         return None
     spans = replay.host_spans(slow)
-    return Suspect(
-        f"Getting batches takes {time_a_step(replay, host.duration[seen])} on the training "
-        f"thread. See {host_example(replay, seen)}.",
-        "Prepare batches while the step runs: give the loader workers (num_workers=4), or more "
-        "of them. If it has a worker for each core, cache decoded samples or make the "
-        "transforms cheaper.",
-        (Change(host=spans._replace(end=spans.end - _HAND_OVER_NS)),),
+    remedy = (Change(host=intervals.join(spans._replace(end=spans.end - _HAND_OVER_NS), starts)),)
+    starting = begun.end - begun.start
+    took = time_a_step(replay, append(host.duration[seen], starting))
+    evidence, advice = f"Getting batches takes {took} on the main thread.", []
+    if len(starting):
+        example = span_example(replay, begun, int(starting.argmax()))
+        evidence += f" The loader starts its workers anew {counted(len(starting), 'time')}."
+        advice.append("Keep the workers from one epoch to the next: persistent_workers=True.")
+    else:
+        example = host_example(replay, seen)
+    # Each new start also makes the batches before and after it slow.
+    if len(seen) > 2 * len(starting):
+        advice.append(_for_slow_batches(replay, seen))
+    return Suspect(f"{evidence} See {example}.", " ".join(advice), remedy, example)
+
+
+def _for_slow_batches(replay: Replay, rows: Ints) -> str:
+    trace = replay.trace
+    has_workers = trace.name_matches(trace.host.name[rows], HAS_WORKERS.search).any()
+    return program_of(trace).advice(
+        "Give the loader more workers. If it has one for each core, cache decoded samples or "
+        "make the transforms cheaper."
+        if has_workers
+        else "Prepare batches while the step runs, in worker processes.",
+        torch="" if has_workers else "Start with num_workers=4 in the DataLoader.",
     )
 
 

@@ -2,19 +2,32 @@
 
 import numpy as np
 
-from profkit.analysis.explain.causes import Suspect, a_step, number, overhead, time_a_step, when
+from profkit.analysis.explain.causes import Suspect
 from profkit.analysis.explain.causes.allocator_churn import allocator_calls
-from profkit.analysis.explain.replay import Change, Replay
+from profkit.analysis.explain.examples import (
+    Example,
+    a_step,
+    number,
+    time_a_step,
+    when,
+)
+from profkit.analysis.explain.program import program_of
+from profkit.analysis.explain.replay import Change, Replay, kept
+from profkit.enrich.code import code_of
 from profkit.enrich.launches import LONGEST_DISPATCH_NS
+from profkit.enrich.stages import stages_of
+from profkit.enrich.vocabulary import Call, is_call
 from profkit.model import intervals
-from profkit.model.arrays import append
+from profkit.model.arrays import Ints, append, median
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import Role
 from profkit.model.units import time_text
 
 _LEAST_LAUNCHES = 10  # in a step; with fewer there is little to fuse or capture
+_MUCH = 0.1  # of the launches
 
 
+@kept
 def launching(replay: Replay) -> Intervals:
     """The stretches in which launches follow each other closely, on whichever threads."""
     work = replay.work
@@ -35,15 +48,47 @@ def find(replay: Replay) -> Suspect | None:
     spans = intervals.subtract(replay.on_all_threads(starved), replay.host_spans(other_causes))
     if not len(spans.start):
         return None
-    longest = np.argmax(starved.end - starved.start)
+    longest = int(np.argmax(starved.end - starved.start))
+    start, end = int(starved.start[longest]), int(starved.end[longest])
+    example = Example(when(replay, start), start, end, None, code_of(replay.trace).place(launches))
     times = np.sort(host.start[launches])
+    most = f" The most come from {example.source}." if example.source else ""
     return Suspect(
         f"The host makes {number(replay, len(launches), 'launch call')} {a_step(replay)}, "
-        f"typically {time_text(np.median(times[1:] - times[:-1]))} apart, for work of typically "
-        f"{time_text(np.median(work.events.duration[seen]))}. The device is idle between them "
-        f"for {time_a_step(replay, starved.end - starved.start)}, longest "
-        f"{when(replay, starved.start[longest])}. {overhead(replay)}",
-        'Launch less often: capture the step in a CUDA graph (torch.compile(mode="reduce-'
-        'overhead")), use a fused optimizer, or give each kernel more work with a larger batch.',
+        f"typically {time_text(median(np.diff(times)))} apart, for work of typically "
+        f"{time_text(median(work.events.duration[seen]))}. The device is idle between them "
+        f"for {time_a_step(replay, starved.end - starved.start)}, longest {example.text}.{most}",
+        _advice(replay, launches),
         (Change(host=spans),),
+        example,
+        least=(Change(0.5, spans),),
+        is_inflated=True,
+    )
+
+
+def _advice(replay: Replay, launches: Ints) -> str:
+    trace, program = replay.trace, program_of(replay.trace)
+    if is_call(trace, launches, Call.GRAPH_LAUNCH).any():
+        return program.advice(
+            "Part of the step is already replayed as a graph. Move these launches into it too, or "
+            "give each kernel more work with a larger batch.",
+            server="The model already runs as a graph, and these launches lie outside it, as for "
+            "preparing inputs and sampling. Asynchronous scheduling hides them, and larger "
+            "batches make them matter less.",
+        )
+    stage = stages_of(trace).at(trace, launches, trace.host.start[launches])
+    is_looped = (stage == Role.OPTIMIZATION).mean() > _MUCH
+    return program.advice(
+        "Launch less often: replay the step as a graph, or give each kernel more work with a "
+        "larger batch.",
+        torch='torch.compile(mode="reduce-overhead") fuses kernels and makes such graphs.'
+        + " The optimizer makes many of the launches: give it fused=True." * bool(is_looped),
+        jax="Put the whole step under one jit.",
+        server="These steps do not run as graphs. Leave graphs on (no --enforce-eager or "
+        "--disable-cuda-graph), and capture them for batches of this size. "
+        + (
+            "Or read more prompts in one step."
+            if replay.scope.times.phase == Role.PREFILL.name.lower()
+            else "Or serve more requests at once."
+        ),
     )

@@ -3,10 +3,12 @@
 import numpy as np
 
 from profkit.analysis import keys
-from profkit.analysis.explain.causes import Suspect, heaviest, quoted
+from profkit.analysis.explain.causes import Suspect
+from profkit.analysis.explain.examples import heaviest, quoted
 from profkit.analysis.explain.owners import owners
 from profkit.analysis.explain.replay import Replay
 from profkit.analysis.memory import allocated_level, owner_of, rows_by_place
+from profkit.enrich.code import code_of
 from profkit.enrich.steps import steps_of
 from profkit.enrich.typical import HABIT
 from profkit.model.arrays import Ints, last_not_after, lookup, sum_by
@@ -106,7 +108,9 @@ def _source(trace: Trace, kept: Ints) -> str:
     )
     row = heaviest(names.number, trace.memory.change[kept])
     at = (trace.memory.start[kept[row]] - trace.origin) / 1e6
+    place = code_of(trace).place(trace.memory.parent[kept], trace.memory.change[kept])
     return (
-        f" The most that is never freed comes from {quoted(names.values[names.number[row]])}, "
+        f" The most that is never freed comes from {quoted(names.values[names.number[row]])}"
+        f"{f' in {place}' if place else ''}, "
         f"such as {size_text(trace.memory.change[kept[row]])} at {at:.3f} ms."
     )

@@ -2,13 +2,18 @@
 
 import numpy as np
 
-from profkit.analysis.explain.causes import Suspect, number, time_a_step, work_example
+from profkit.analysis.explain.causes import Suspect
+from profkit.analysis.explain.examples import (
+    number,
+    time_a_step,
+    work_example,
+)
 from profkit.analysis.explain.replay import Change, Replay
 from profkit.enrich.shapes import Inputs, shapes
 from profkit.enrich.vocabulary import Kernel, TensorCores, is_kernel, tensor_cores
 from profkit.model.arrays import Ints, Mask, lookup
 
-_SPEED_UP = 2  # an assumption, which the advice states
+_LEAST_SPEED_UP, _SPEED_UP, _MOST_SPEED_UP = 1.2, 2, 4  # an assumption, which the advice states
 _ALIGNMENT = 8  # the half-precision values in one 16-byte load
 
 
@@ -38,11 +43,15 @@ def find(replay: Replay) -> Suspect | None:
     if not (seen := slow & replay.counted_work).any():
         return None
     inputs = str(shapes(replay.trace).of(_details(replay)[seen][duration[seen].argmax()]))
+    example = work_example(replay, seen)
     return Suspect(
         f"Matrix products with unaligned sizes take {time_a_step(replay, duration[seen])}, in "
-        f"{number(replay, int(seen.sum()), 'kernel')}. See {work_example(replay, seen)}."
+        f"{number(replay, int(seen.sum()), 'kernel')}. See {example}."
         + (f" The longest has the inputs {inputs}." if inputs else ""),
         "Pad the vocabulary, hidden sizes and sequence length to multiples of 8, or better 64. "
         f"The saving assumes that these kernels become {_SPEED_UP} times as fast.",
         (Change(1 / _SPEED_UP, work=slow),),
+        example,
+        least=(Change(1 / _LEAST_SPEED_UP, work=slow),),
+        most=(Change(1 / _MOST_SPEED_UP, work=slow),),
     )

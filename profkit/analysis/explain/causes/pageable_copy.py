@@ -2,7 +2,12 @@
 
 import numpy as np
 
-from profkit.analysis.explain.causes import Suspect, time_a_step, work_example
+from profkit.analysis.explain.causes import Suspect
+from profkit.analysis.explain.examples import (
+    time_a_step,
+    work_example,
+)
+from profkit.analysis.explain.program import program_of
 from profkit.analysis.explain.replay import Change, Replay
 from profkit.enrich.launches import SLACK_NS
 from profkit.enrich.vocabulary import Call, calls_to, is_pageable
@@ -47,11 +52,17 @@ def find(replay: Replay) -> Suspect | None:
     # The host needs what it reads back, so it still waits for that.
     uploads = blocked_calls(replay, copies & (events.role == Role.HOST_TO_DEVICE))
     speed = f", moving {size_text(moved / replay.count)} at {rate:.1f} GB/s" if moved else ""
+    example = work_example(replay, seen)
     return Suspect(
         f"Copies with pageable memory take {time_a_step(replay, events.duration[seen])}{speed}, "
         f"and the host waits for them and for all work before them. "
-        f"See {work_example(replay, seen)}.",
-        "Pin the host memory (pin_memory=True in the loader) and copy with non_blocking=True."
+        f"See {example}.",
+        program_of(replay.trace).advice(
+            "Copy from pinned memory, and ahead of time.",
+            torch="Use pin_memory() or the loader's pin_memory=True, and non_blocking=True.",
+            jax="Call jax.device_put() on the next batch while this one runs.",
+            server="Keep the host's side of these copies in pinned memory.",
+        )
         + (f" The saving assumes {max(pinned, rate):.0f} GB/s." if moved else ""),
         (
             Change(
@@ -60,6 +71,7 @@ def find(replay: Replay) -> Suspect | None:
                 unblocked=replay.host_spans(uploads),
             ),
         ),
+        example,
     )
 
 

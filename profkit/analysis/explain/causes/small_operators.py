@@ -2,20 +2,19 @@
 
 import numpy as np
 
-from profkit.analysis.explain.causes import (
-    Suspect,
-    heaviest,
+from profkit.analysis.explain.causes import Suspect
+from profkit.analysis.explain.examples import (
+    host_example,
     number,
-    overhead,
-    quoted,
     time_a_step,
-    when,
 )
 from profkit.analysis.explain.owners import owners
+from profkit.analysis.explain.program import program_of
 from profkit.analysis.explain.replay import Change, Replay
+from profkit.enrich.stages import stages_of
 from profkit.model import intervals
 from profkit.model.arrays import append, run_starts
-from profkit.model.kinds import Kind
+from profkit.model.kinds import Kind, Role
 
 _SMALL_NS = 50_000  # from one operator's start to the next; under a profiler most of it is dispatch
 _SHORTEST_SERIES = 100  # a model's own views and reshapes come in shorter series than this
@@ -40,12 +39,23 @@ def find(replay: Replay) -> Suspect | None:
     if not (seen := small & replay.in_steps(calls.start)).any():
         return None
     duration = (calls.end - calls.start)[seen]
-    example = rows[seen][heaviest(host.name[rows[seen]], duration)]
+    example = host_example(replay, rows[seen], duration)
+    stage = stages_of(trace).at(trace, rows[seen], calls.start[seen])
+    in_optimizer = 2 * duration[stage == Role.OPTIMIZATION].sum() > duration.sum()
+    advice = program_of(trace).advice(
+        "The optimizer updates one small tensor at a time."
+        if in_optimizer
+        else "Replace the Python loop with operators on whole batches, or compile that part.",
+        torch="Give it fused=True." * bool(in_optimizer),
+    )
+    spans = calls.take(small)
     return Suspect(
         f"{number(replay, int(seen.sum()), 'tiny operator')} run one after another and take "
-        f"{time_a_step(replay, duration)}. See {quoted(trace.names[host.name[example]])} "
-        f"{when(replay, host.start[example])}. {overhead(replay)}",
-        "Replace the Python loop with operators on whole batches, use a fused optimizer, or "
-        f"compile that part. The saving assumes that it becomes {_SPEED_UP} times as fast.",
-        (Change(1 / _SPEED_UP, host=calls.take(small)),),
+        f"{time_a_step(replay, duration)}. See {example}.",
+        f"{advice} The saving assumes that it becomes {_SPEED_UP} times as fast.",
+        (Change(1 / _SPEED_UP, spans),),
+        example,
+        least=(Change(0.5, spans),),
+        most=(Change(0, spans),),
+        is_inflated=True,
     )

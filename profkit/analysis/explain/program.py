@@ -1,0 +1,39 @@
+"""What kind of program a trace is of, so that advice fits it."""
+
+import re
+from typing import NamedTuple
+
+from profkit.enrich.derived import derived
+from profkit.enrich.steps import steps_of
+from profkit.model.kinds import Role, among
+from profkit.model.trace import Trace
+
+_SERVER = re.compile(r"(?:.*/)?(?:vllm|sglang|sgl_kernel|tensorrt_llm)(?:/|::)")
+_OF_TORCH, _OF_JAX = ("aten::", "Torch-Compiled Region"), ("PjitFunction(", "jit(", "jit_")
+
+
+class Program(NamedTuple):
+    trains: bool
+    serves: bool  # it is an inference server, which is tuned by its options and not by its code
+    is_torch: bool
+    is_jax: bool
+
+    def advice(self, general: str, *, torch: str = "", jax: str = "", server: str = "") -> str:
+        """What holds for any program, and then how to do that in this one's framework."""
+        if self.serves and server:
+            return server
+        return f"{general} {torch if self.is_torch else jax if self.is_jax else ''}".strip()
+
+
+@derived
+def program_of(trace: Trace) -> Program:
+    if trace.part:
+        return program_of(trace.whole)
+    trains = bool(among(trace.host.role, (Role.BACKWARD, Role.OPTIMIZATION)).any())
+    serves = steps_of(trace).phase.any() or any(map(_SERVER.match, trace.names))
+    is_torch, is_jax = (
+        any(name.startswith(marks) for name in trace.names) for marks in (_OF_TORCH, _OF_JAX)
+    )
+    is_torch |= trace.info.producer == "PyTorch"
+    is_jax |= trace.info.producer == "XLA" and bool(trace.info.version)
+    return Program(trains, bool(serves) and not trains, is_torch, is_jax)
