@@ -19,7 +19,7 @@ class Machine:
 
     def run(self, program, steps=4):
         for number in range(steps):
-            start = self.now
+            start, self.step = self.now, number
             program(self)
             self.now += 5
             self.events.append(step(number, start, self.now - start))
@@ -55,8 +55,8 @@ class Machine:
     def load(self, time):
         self.python("enumerate(DataLoader)#next", time)
 
-    def cpu(self, name, time):
-        with self.inside(name, "cpu_op"):
+    def cpu(self, name, time, **args):
+        with self.inside(name, "cpu_op", **args):
             self.now += time * self.faster.get(name, 1)
 
     def call(self, name, time=CALL, until=0):

@@ -104,14 +104,43 @@ def memory_leak(m, fixed):
         m.allocate(-(2**21), address)
 
 
-@pytest.mark.parametrize("cause", CAUSES)
+def recompilation(m, fixed):
+    if not fixed and m.step % 2:
+        m.cpu("dynamo", 90_000)
+    version, rows = (0, 64) if fixed else ((m.step + 1) // 2, 64 + (m.step + 1) // 2)
+    with m.inside(f"Torch-Compiled Region: 0/{version}", "cpu_op"):
+        m.cpu("CompiledFunction", 9000, **{"Input Dims": [[8, 8], [rows, 8]]})
+
+
+def periodic_work(m, fixed):
+    if not fixed and m.step % 3 == 2:
+        for _ in range(8):
+            m.cpu("aten::linear", 3000)
+    with m.inside("forward"):
+        m.cpu("aten::linear", 3000)
+    m.cpu("MmBackward0", 6000)
+
+
+def pipeline_bubble(m, fixed):
+    m.cpu("c10d::recv_", 5)
+    m.kernel("ncclDevKernel_SendRecv", 10_000 if fixed else 20_000)
+    train(m)
+
+
+@pytest.mark.parametrize("cause", sorted(set(CAUSES) - {"cold_start"}))
 def test_a_cause_is_found_with_the_saving_of_its_fix_and_only_where_it_is(cause):
     slow, fixed = (Machine().run(lambda m, f=f: globals()[cause](m, f), 6) for f in (False, True))
     found = findings(slow)
     assert list(found) == [cause]
-    saved = 1000 * (sum(slow.step_times) - sum(fixed.step_times)) / len(slow.step_times)
+    steps = len(slow.step_times) + (not slow.free_at)  # with no device, the first counts too
+    first = (slow.finished[0] - fixed.finished[0]) * (not slow.free_at)
+    saved = 1000 * (first + sum(slow.step_times) - sum(fixed.step_times)) / steps
     assert found[cause]["saving_ns"] == pytest.approx(saved, rel=0.05, abs=1)
-    assert not findings(fixed)
+    # Half of a bubble is still one.
+    assert not findings(fixed).keys() - {"pipeline_bubble"}
+    if question := found[cause]["what_if"]:
+        (answer,) = explain(slow.trace(deviceProperties=A100), [question]).tables[1]
+        assert answer["saving_ns"] == found[cause]["saving_ns"]
 
 
 def test_a_slow_loader_that_the_device_hides_saves_nothing():
@@ -280,7 +309,9 @@ def test_a_loader_that_stalls_once_is_reported_as_such():
 
 def test_a_slow_first_step_is_warm_up():
     waits = iter([90_000, 100, 100, 100])
-    assert not findings(Machine().run(lambda m: (m.load(next(waits)), m.cpu("aten::mm", 9000))))
+    found = findings(Machine().run(lambda m: (m.load(next(waits)), m.cpu("aten::mm", 9000))))
+    assert [(cause, row["saving_ns"]) for cause, row in found.items()] == [("cold_start", 0)]
+    assert "takes 89.9 ms longer" in found["cold_start"]["evidence"]
 
 
 def test_a_collective_on_the_host_is_exposed_communication():

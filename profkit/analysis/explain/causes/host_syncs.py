@@ -28,10 +28,10 @@ def find(replay: Replay) -> Suspect | None:
         example = host_example(replay, rows, cost[: len(rows)])
     else:
         example = span_example(replay, spans, worst)
-    program = program_of(replay.trace)
+    program, kind = program_of(replay.trace), "pause" if len(replay.polls.start) else "call"
     metrics = " Add up metrics there, and read them every hundred steps." * program.trains
     return Suspect(
-        f"The host waits for the device in {number(replay, int(seen.sum()), 'pause' if len(replay.polls.start) else 'call')} for "
+        f"The host waits for the device in {number(replay, int(seen.sum()), kind)} for "
         f"{time_a_step(replay, (spans.end - spans.start)[seen])}, and cannot queue work meanwhile. "
         f"The one that costs most is {example}.",
         program.advice(
