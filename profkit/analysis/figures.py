@@ -5,48 +5,69 @@ from dataclasses import replace
 
 import numpy as np
 
-from profkit.analysis.blocks import at_peak
 from profkit.analysis.explain import explain
 from profkit.analysis.flame import flame
 from profkit.analysis.levels import levels
 from profkit.analysis.memory import rows_by_place
 from profkit.analysis.steps import steps
+from profkit.analysis.summarize import view
+from profkit.analysis.timeline import scenes
+from profkit.analysis.timeline.thinning import outline
 from profkit.analysis.views import Request
+from profkit.enrich.selection import only_chosen_phase
 from profkit.enrich.stages import host_time_by_step
 from profkit.enrich.steps import steps_of
 from profkit.errors import ProfkitError
-from profkit.model.arrays import Ints, Mask, run_starts
 from profkit.model.kinds import Role
-from profkit.model.table import Report, Table
+from profkit.model.table import Report, Table, is_missing
 from profkit.model.trace import Trace
 
 MAX_POINTS = 4000  # a few for each pixel of a wide chart
 MAX_PLACES = 16  # every GPU of a large machine, and more than a legend can tell apart
+_ROWS_SHOWN = 10
 
 
-def figures(trace: Trace, report: Report) -> list[Table]:
-    """What a page on `trace` adds to `report`."""
-    present = {table.name for table in report.tables + report.figures}
+def round_out(report: Report, trace: Trace) -> None:
+    """Add what a page on `trace` shows beside the report's own tables."""
     makers: dict[str, Callable[[Trace], Table]] = {
         "step_times": step_times,
-        "flame": flame,
+        "flame": lambda trace: flame(_of_phase(trace)),
         "memory_curve": memory_curve,
-        "at_peak": lambda trace: at_peak(trace, Request()),
+        "at_peak": lambda trace: view(trace, "at_peak", Request()),
     }
-    made = (make(trace) for name, make in makers.items() if name not in present)
-    explanation = _explanation(trace) if report.is_summary else []
-    return explanation + [table for table in made if len(table)]
+    if report.is_summary:
+        _explain(report, trace)
+        makers["roofline"] = _roofline
+    made = [make(trace) for name, make in makers.items() if name not in report.table_names]
+    report.figures += filter(len, made)
+    report.timeline = scenes(trace, report)
 
 
-def _explanation(trace: Trace) -> list[Table]:
+def _of_phase(trace: Trace) -> Trace:
+    return only_chosen_phase(trace) if trace.phase else trace
+
+
+def _explain(summary: Report, trace: Trace) -> None:
     try:
         report = explain(trace)
     except ProfkitError:  # there is nothing to explain, and the summary still stands
-        return []
+        return
+    summary.evidence, summary.critical_path = report.evidence, report.critical_path
     tables = {table.name: table for table in report.tables}
-    tables["findings"].notes += report.headline
+    # The summary's headline has the median step, and these tables are of the mean one.
+    tables["findings"].notes[:0] = report.headline
+    summary.figures.append(tables["findings"])
     # With no device the breakdown is by stage, which a summary already has.
-    return [tables["findings"], *[tables["breakdown"]] * trace.has_device_work]
+    if trace.has_device_work:
+        tables["breakdown"].notes[:0] = report.headline[:1]
+        summary.figures.append(tables["breakdown"])
+
+
+def _roofline(trace: Trace) -> Table:
+    """Without shapes it would only repeat the table of operators."""
+    table = view(trace, "roofline", Request())
+    table.limit = _ROWS_SHOWN
+    return table.where(np.full(len(table), not is_missing(table.columns["moved_bytes"]).all()))
 
 
 def step_times(trace: Trace) -> Table:
@@ -67,19 +88,7 @@ def memory_curve(trace: Trace) -> Table:
     notes = [f"Only the {MAX_PLACES} fullest places are drawn."] * (len(places) > MAX_PLACES)
     places, keep = places[:MAX_PLACES], np.zeros(len(table), bool)
     for rows in places:
-        keep[rows] = _outline(time[rows], level[rows], MAX_POINTS // len(places))
+        keep[rows] = outline(time[rows], level[rows], MAX_POINTS // len(places))
     if sum(map(len, places)) > keep.sum():
         notes.append("Each short stretch of time keeps its highest, lowest and last level.")
     return replace(table.where(keep), name="memory_curve", notes=notes)
-
-
-def _outline(time: Ints, level: Ints, count: int) -> Mask:
-    if len(time) <= count:
-        return np.ones(len(time), bool)
-    stretch = ((time - time[0]) / (time[-1] - time[0] + 1) * (count // 3 - 1)).astype(np.int64)
-    first = run_starts(stretch)
-    keep = np.roll(first, -1)
-    keep[0] = True
-    for extreme in (level, -level):
-        keep[np.lexsort((extreme, stretch))[first]] = True
-    return keep

@@ -34,13 +34,17 @@ def check_views(views: Sequence[str], known: Sequence[str]) -> None:
 def deliver(
     report: Report, command: str, names: Sequence[str], caller: Caller, trace: Trace | None = None
 ) -> Report:
-    """Finish a report, and write it if there is an output. A page also draws `trace`."""
+    """Finish a report, and write it if there is an output. It may also draw `trace`."""
     report.command = command
     report.subject = ", ".join(os.path.basename(os.path.abspath(name)) for name in names)
     if caller.format == "html" and trace:
-        from profkit.analysis.figures import figures
+        from profkit.analysis.figures import round_out
 
-        report.figures += figures(trace, report)
+        round_out(report, trace)
+    elif caller.format == "table" and trace and {"findings", "breakdown"} <= report.table_names:
+        from profkit.analysis.timeline.sketch import sketch
+
+        report.sketch = sketch(trace, report.critical_path)
     if caller.output is not None:
         _write(report, caller)
     return report

@@ -52,7 +52,9 @@ class Page(HTMLParser):
         self.tag = ""
 
     def handle_data(self, data):
-        if self.tag == "application/json":
+        if self.tag == "application/json" and self.section == "timeline":
+            self.timeline = json.loads(data)
+        elif self.tag == "application/json":
             self.charts[self.section] = {one["name"]: one for one in json.loads(data)}
         elif self.tag in ("td", "th"):
             self.rows[self.section][-1].append(data.strip())
@@ -170,8 +172,8 @@ def test_of_many_steps_the_slowest_is_drawn(tmp_path):
 
 def test_a_summary_has_each_section_once_and_in_order():
     shown = page("summarize", SAMPLES / "mem_spike.json.gz")
-    sections = ["step_times", "stages", "flame", "operators", "memory_curve", "peaks", "at_peak"]
-    assert list(shown.rows)[-7:] == sections
+    sections = ["findings", "timeline", "step_times", "stages", "flame", "operators", "roofline"]
+    assert list(shown.rows) == [*sections, "memory_curve", "peaks", "at_peak"]
     assert shown.rows["at_peak"][1][0] == "aten::ones"
     curve = shown.charts["memory_curve"]["cpu"]
     assert curve["tips"][1][1][curve["peak"]] == shown.rows["peaks"][1][1] == "76.6 MiB"
@@ -249,7 +251,8 @@ def test_the_worst_names_leave_the_page_under_5_mb(tmp_path):
     views = ["--view=operators", "--view=events", "--view=tree"]
     shown = page("summarize", write_trace(tmp_path / "t", events), *views)
     assert shown.size < 5_000_000
-    assert shown.charts.keys() == {"flame", "memory_curve"}
+    assert shown.charts.keys() == {"flame", "memory_curve", "at_peak"}
+    assert shown.timeline["scenes"]
     assert all(len(shown.rows[name]) > 50 for name in ("operators", "events", "tree", "at_peak"))
 
 
