@@ -58,6 +58,7 @@ def _of_job(
 ) -> Report | Source:
     """The report on the job, or the one trace that was found in place of a job."""
     from profkit.analysis.explain import across_ranks
+    from profkit.driver.job_page import add_timeline
     from profkit.driver.many import Found
 
     found = Found(source, partial(across_ranks.of_rank, what_ifs=what_ifs, views=views), caller)
@@ -66,4 +67,5 @@ def _of_job(
     job = found.latest_job(lambda explained: explained.digest)
     report = across_ranks.explain(job.aligned, job.values, what_ifs, views)
     report.warnings = job.warnings
+    add_timeline(report, job, source, caller)
     return report

@@ -49,6 +49,7 @@ def _needed(views: Sequence[str], request: Request, format: str) -> Keep:
 
 def _of_job(source: Source, views: Sequence[str], request: Request, caller: Caller) -> Report:
     from profkit.analysis.ranks import tables
+    from profkit.driver.job_page import add_timeline
     from profkit.driver.many import Found
 
     own_views = [name for name in views if name in VIEWS]
@@ -66,4 +67,5 @@ def _of_job(source: Source, views: Sequence[str], request: Request, caller: Call
     own_tables = {rank: own for rank, (_, own) in job.values.items()}
     report = tables.report(tables.Analysis(job.aligned), own_tables, views, request)
     report.warnings = job.warnings
+    add_timeline(report, job, source, caller)
     return deliver(report, "summarize", [source.name], caller)
