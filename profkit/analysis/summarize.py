@@ -17,6 +17,7 @@ from profkit.model.units import counted, time_text
 DEFAULT_VIEWS = {
     "stages": None,
     "devices": None,
+    "categories": None,
     "operators": 10,
     "kernels": 6,
     "peaks": None,
@@ -51,7 +52,8 @@ def check(names: Sequence[str], request: Request) -> None:
 
 def summarize(trace: Trace, names: Sequence[str], request: Request) -> Report:
     check(names, request)
-    tables = [view(trace, name, request) for name in dict.fromkeys(names or DEFAULT_VIEWS)]
+    default = [name for name in DEFAULT_VIEWS if name != "categories" or trace.has_device_work]
+    tables = [view(trace, name, request) for name in dict.fromkeys(names or default)]
     if names:
         return Report(arrange(tables, request), warnings=trace.warnings)
     for table in tables:
@@ -73,6 +75,10 @@ def headline(trace: Trace) -> list[str]:
     lines = [", ".join(facts) + "."]
     if has_steps := len(steps_of(trace)):
         lines.append(in_words(step_times(trace)))
+    if trace.has_device_work:
+        from profkit.analysis.roofline import model_flops
+
+        lines += model_flops(trace)
     absent = {
         "steps": has_steps,
         "device work": trace.has_device_work,

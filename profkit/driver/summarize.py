@@ -32,16 +32,14 @@ def described(trace: Trace) -> str:
 def _of_trace(source: Source, views: Sequence[str], request: Request, caller: Caller) -> Report:
     views = chosen_views(views, caller, "operators")
     analysis.check(views, request)
-    trace = sources.read(source, _needed(views, request, caller.format), caller).trace
+    trace = sources.read(source, _needed(views, request), caller).trace
     report = analysis.summarize(trace, views, request)
     report.is_summary = not views
     return deliver(report, "summarize", [source.name], caller, trace)
 
 
-def _needed(views: Sequence[str], request: Request, format: str) -> Keep:
+def _needed(views: Sequence[str], request: Request) -> Keep:
     """Details are slow to read, so they are kept only if a column that is shown needs them."""
-    if not views and format == "table" and not request.sort and not request.group_by:
-        return Keep.TIMES
     by_view = any(VIEWS[name].needs_details for name in views or analysis.DEFAULT_VIEWS)
     by_group = any(key in GROUPINGS_WITH_DETAILS for key in request.group_by)
     return Keep.DETAILS if by_view or by_group else Keep.TIMES
