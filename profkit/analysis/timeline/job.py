@@ -25,7 +25,7 @@ from profkit.model.trace import Trace, Window
 from profkit.model.units import counted
 
 # So many ranks get a lane of collectives, and so many are read again and drawn in full.
-MAX_RANKS, MAX_WHOLE_RANKS = 32, 4
+MAX_RANKS, MAX_WHOLE_RANKS = 32, 3
 _MAX_AT_ONCE = 4  # Further collectives that run at once share the last row.
 _BOXES = ALL_BOXES // 2 // (MAX_WHOLE_RANKS + 1)
 
@@ -38,7 +38,7 @@ class Plan(NamedTuple):
 
     def own_windows(self) -> Iterator[tuple[int, list[Window]]]:
         """For each rank that is drawn in full, the windows from its trace's origin."""
-        for position in sorted(self.positions[:MAX_WHOLE_RANKS]):
+        for position in self.positions[:MAX_WHOLE_RANKS]:
             offset = self.job.clocks[position].offset
             windows = [Window(start - offset, end - offset) for start, end in self.windows.values()]
             yield self.job.ranks[position], windows
@@ -97,7 +97,7 @@ def strips_of_rank(
 def scenes(planned: Plan, by_rank: Mapping[int, list[Strip]]) -> list[Scene]:
     found, notes, job = [], [], planned.job
     if len(by_rank) < len(job.ranks):
-        notes.append(f"Of {len(job.ranks):,} ranks, only {listed([*by_rank])} are drawn in full.")
+        notes.append(f"Of {len(job.ranks):,} ranks, only {listed(sorted(by_rank))} are drawn in full.")
     if not all(clock.by_collectives for clock in job.clocks[1:]):
         notes.append("Some ranks share no collectives, so they are only roughly aligned.")
     for number, (name, window) in enumerate(planned.windows.items()):

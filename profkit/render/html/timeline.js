@@ -24,7 +24,7 @@ class Timeline {
     this.notes = element("div");
     this.tip = element("div", { className: "tip" });
     const frame = element("div", {}, axis, this.surface, this.details);
-    figure.replaceChildren(this.found, frame, this.legend, this.notes, this.tip);
+    figure.replaceChildren(this.legend, this.found, frame, this.notes, this.tip);
     this.addControls(figure.parentElement.querySelector(".title"));
     this.listen();
     this.open(data.scenes[0], false);

@@ -144,8 +144,9 @@ class Tracks {
     let pixel = null;
     const flush = () => {
       if (!pixel) return;
-      const strength = pixel.box.sort.look === "idle" ? Math.min(pixel.full, 0.6) : clamp(pixel.full, 0.55, 0.9);
-      const color = LOOKS[pixel.box.sort.look] ?? "grey";
+      const { look } = pixel.box.sort, color = LOOKS[look] ?? "grey";
+      const standsOut = lane.isStream || STRONG.includes(look) || (pixel.lit && this.timeline.hits.length);
+      const strength = standsOut ? clamp(pixel.full, 0.55, 0.8) : clamp(pixel.full, look === "idle" ? 0 : 0.3, 0.45);
       this.fill(pen, color, strength * (pixel.lit ? 1 : FADED)).fillRect(pixel.x, y, 1, height);
     };
     for (const box of row.between(zoom.start, zoom.end)) {
@@ -159,7 +160,7 @@ class Tracks {
         continue;
       }
       const { look } = box.sort, color = LOOKS[look] ?? "grey", alpha = lit ? 1 : FADED;
-      const isStrong = lane.isStream || STRONG.includes(look) || width < 4;
+      const isStrong = lane.isStream || STRONG.includes(look);
       if (HATCHED.includes(look)) Object.assign(pen, { fillStyle: this.hatching(pen, color), globalAlpha: alpha });
       else if (isStrong) this.fill(pen, color, alpha * 0.66 * clamp(density, 0.4, 1));
       else this.fill(pen, `${color}-fill`, alpha * clamp(density, 0.4, 1));
