@@ -84,6 +84,7 @@ def memory_curve(trace: Trace) -> Table:
     """The highest, lowest and last level in each short stretch of time, highest places first."""
     table = levels(trace, Request())
     time, level = table.columns["time_ns"], table.columns["allocated_bytes"]
+    time = table.columns.get("index", time)  # Some snapshots have no times.
     places = sorted(rows_by_place(trace).values(), key=lambda rows: -level[rows].max())
     notes = [f"Only the {MAX_PLACES} fullest places are drawn."] * (len(places) > MAX_PLACES)
     places, keep = places[:MAX_PLACES], np.zeros(len(table), bool)

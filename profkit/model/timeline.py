@@ -89,8 +89,8 @@ class Scene:
 
     name: str
     strips: list[Strip]
-    examples: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """For each cause whose link leads to this scene, the times to zoom to."""
+    examples: dict[int, tuple[int, int]] = field(default_factory=dict)
+    """For each row of the findings whose link leads to this scene, the times to zoom to."""
 
 
 class Sketch(NamedTuple):

@@ -97,7 +97,9 @@ def strips_of_rank(
 def scenes(planned: Plan, by_rank: Mapping[int, list[Strip]]) -> list[Scene]:
     found, notes, job = [], [], planned.job
     if len(by_rank) < len(job.ranks):
-        notes.append(f"Of {len(job.ranks):,} ranks, only {listed(sorted(by_rank))} are drawn in full.")
+        notes.append(
+            f"Of {len(job.ranks):,} ranks, only {listed(sorted(by_rank))} are drawn in full."
+        )
     if not all(clock.by_collectives for clock in job.clocks[1:]):
         notes.append("Some ranks share no collectives, so they are only roughly aligned.")
     for number, (name, window) in enumerate(planned.windows.items()):

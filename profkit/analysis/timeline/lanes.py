@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profkit.analysis import keys
 from profkit.enrich import device_time
 from profkit.enrich.categories import Category, category_of
 from profkit.enrich.code import code_of
@@ -83,7 +82,7 @@ class Stretch:
         # The threads that call the most come first. One that only waits may have long events.
         calls = np.bincount(host.thread[rows], minlength=self.thread + 1)
         calls[self.thread] += len(rows) * (calls[self.thread] > 0)
-        names, too_deep = keys.thread_names(trace), False
+        too_deep = False
         for thread in self._foremost(calls, MAX_THREADS, "thread"):
             own = rows[host.thread[rows] == thread]
             parent = np.searchsorted(own, host.parent[own])
@@ -91,7 +90,7 @@ class Stretch:
             yield self._layers(own)
             too_deep |= bool(depth.max() >= MAX_DEPTH)
             own, depth = own[depth < MAX_DEPTH], depth[depth < MAX_DEPTH]
-            name = f"host {names[thread].removeprefix('thread ')}"
+            name = f"host {str(trace.threads[thread]).removeprefix('thread ')}"
             texts, looks = trace.text(host.name[own]), _host_looks(trace, own)
             start, end = host.start[own], host.end[own]
             yield Events(Lane(name, thread=thread), start, end, texts, looks, depth, own)

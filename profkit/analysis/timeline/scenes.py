@@ -28,14 +28,18 @@ def scenes(trace: Trace, report: Report) -> list[Scene]:
     for position, name in names.items():
         title = f"{name}: step {numbers[position]}" if has_steps else "Whole trace"
         wanted[position, window_of(times, position)] = Scene(title, [])
-    for cause, evidence in report.evidence.items():
-        if evidence.example:
-            start, end = evidence.example
-            position, window = key = _around(times, start, end, list(wanted))
-            is_step = window == window_of(times, position)
-            title = f"{'Step' if is_step else 'Around step'} {numbers[position]}"
-            scene = wanted.setdefault(key, Scene(title if has_steps else "With its ends", []))
-            scene.examples[cause] = start - window.start, end - window.start
+    findings = (row for t in report.tables + report.figures if t.name == "findings" for row in t)
+    for number, finding in enumerate(findings):
+        if finding.get("start_ns") is None:
+            continue
+        start, end = finding["start_ns"] + trace.origin, finding["end_ns"] + trace.origin
+        position, window = (
+            _around(times, start, end, [*wanted]) if has_steps else next(iter(wanted))
+        )
+        is_step = window == window_of(times, position)
+        title = f"{'Step' if is_step else 'Around step'} {numbers[position]}"
+        scene = wanted.setdefault((position, window), Scene(title, []))
+        scene.examples[number] = start - window.start, end - window.start
     # The typical step is the one that most people look at, so it keeps the most detail.
     others = min((ALL_BOXES - MAX_BOXES) // max(len(wanted) - 1, 1), MAX_BOXES)
     for number, ((position, window), scene) in enumerate(wanted.items()):

@@ -14,7 +14,7 @@ from profkit.render.html.text import NAME_WIDTHS, public, script_data, size_of
 Drawings = dict[str, Drawing]
 
 _OWNERS = 6  # The table beneath has the others.
-_MAX_POINTS = 400  # More would hide each other.
+_LEAST_SHARE = 0.001  # of the time; smaller points would only stretch a roofline's axes
 _STAGES = {
     "dataloader_ns": "amber",
     "forward_ns": "blue",
@@ -151,8 +151,9 @@ def _roofline(table: Table, pen: Pen) -> Drawings:
     tips = ["name", "shape", time, "calls", "tflops", "moved_gbps", "bound", "roof_pct"]
 
     def points(x: str, y: str) -> Table:
-        known = (numbers(table, x) > 0) & (numbers(table, y) > 0)
-        return table.where(known).sort(time).top(_MAX_POINTS)
+        known = table.where((numbers(table, x) > 0) & (numbers(table, y) > 0)).sort(time)
+        times = known.columns[time]
+        return known.top(int(np.count_nonzero(times >= _LEAST_SHARE * times.sum())))
 
     computing, moving = points("x", "tflops"), points("moved_bytes", "moved_gbps")
     peaks = zip(*(computing[key] for key in ("precision", "peak_tflops", "peak_gbps")), strict=True)

@@ -106,6 +106,7 @@ class Pen(NamedTuple):
             "category": table["category"],
             "row": table["row"],
             "roofs": roofs,
+            "leftOut": table.hidden,
             "labels": self.labels(table, "name"),
             "tips": self._tips(table, tips),
         }

@@ -5,7 +5,7 @@ from profkit.model.units import counted
 from profkit.render import cells
 from profkit.render.html.text import FULL_NAME_WIDTH, markup, public
 
-_IN_THE_HEAD = ("cause", "rank", "saving_ns", "saving_bytes", "saving_pct")
+_IN_THE_HEAD = ("cause", "rank", "phase", "saving_ns", "saving_bytes", "saving_pct")
 
 
 def cards(table: Table, unit: str | None) -> str:
@@ -23,6 +23,7 @@ def _card(finding: Row, keys: list[str], unit: str | None) -> str:
 
     title = cells.heading(finding["cause"])
     title += "" if finding["rank"] is None else f", rank {finding['rank']}"
+    title += f", in {finding['phase']} steps" if finding.get("phase") else ""
     head = f"<h3>{markup(title)}</h3>"
     if finding["saving_ns"]:
         share = f" ({text('saving_pct')}%)" if finding["saving_pct"] else ""

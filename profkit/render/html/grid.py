@@ -59,7 +59,13 @@ def _indent_key(table: Table) -> str | None:
 
 def _on_phone(table: Table, important: list[str]) -> list[str]:
     """The name, the column that answers the table's question, and others while there is room."""
-    first = [*important[:1], "name", *_ANSWERS, table.bar, table.sorted_by]
+    first = [
+        *important[:1],
+        *{"name"} & {*important[:_PHONE_COLUMNS]},
+        *_ANSWERS,
+        table.bar,
+        table.sorted_by,
+    ]
     keys = [key for key in dict.fromkeys([*first, *important]) if key in important]
     keys = [key for key in keys if key and key not in cells.PROSE_KEYS]
     texts = (key for key in keys if cells.is_text(table, key))

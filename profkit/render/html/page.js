@@ -42,11 +42,11 @@ function placeTip(tip, x, y, width) {
 }
 
 function linkFindings(timeline, grids) {
-  for (const card of document.querySelectorAll(".findings li")) {
+  for (const [row, card] of document.querySelectorAll(".findings li").entries()) {
     const { cause, event } = card.dataset, heading = card.querySelector("h3"), title = heading.textContent;
     const links = grids.filter((grid) => grid.has(event)).map((grid) => grid.linkTo(event));
-    if (timeline?.sceneOf(cause)) {
-      const link = timeline.link("Show in the timeline", () => timeline.showFinding(cause, title));
+    if (timeline?.sceneOf(row, cause)) {
+      const link = timeline.link("Show in the timeline", () => timeline.showFinding(row, cause, title));
       links.unshift(Object.assign(link, { className: "chip main" }));
     }
     if (links.length) card.lastChild.append(element("p", { className: "links" }, ...links));

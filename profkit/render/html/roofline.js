@@ -2,10 +2,11 @@
 
 class Points {
   height = 340;
-  hint = "A larger point took more time. Click one, or press Enter, for its row.";
 
   constructor(view, chart) {
     Object.assign(this, { view, chart });
+    this.hint = "A larger point took more time. Click one, or press Enter, for its row.";
+    if (view.leftOut) this.hint += ` Too small to draw: ${view.leftOut.toLocaleString("en")}.`;
     this.colors = view.category.map((category) => LOOKS[category] ?? "grey");
     const legend = new Map(view.category.map((category, n) => [category, this.colors[n]]));
     this.legend = [...legend].map(([name, color]) => [name[0].toUpperCase() + name.slice(1), color]);

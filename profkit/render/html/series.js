@@ -144,6 +144,7 @@ class Curve extends Series {
 
     styleAxes(plot, unit, null);
     plot.xaxes[0].formatter = withUnit(timeUnit);
+    plot.xaxes[0].ticker.desired_num_ticks = Math.min(Math.floor(width / 110), 6);
     return plot;
   }
 

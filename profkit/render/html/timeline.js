@@ -43,7 +43,11 @@ class Timeline {
     const { surface, tracks, zoom } = this;
     const pointOf = (event) => [zoom.pixelOf(event), event.clientY - surface.getBoundingClientRect().top];
     const boxOf = (event) => tracks.boxAt(...pointOf(event), event.pointerType === "touch" ? 14 : 3);
-    surface.onclick = (event) => zoom.dragged || event.target.closest("button") || this.choose(boxOf(event));
+    surface.onclick = (event) => {
+      if (zoom.dragged || event.detail > 1 || event.target.closest("button")) return;
+      this.choose(boxOf(event));
+      if (this.chosen) this.uncover(this.chosen);
+    };
     surface.ondblclick = () => this.chosen && zoom.around(this.chosen.start, this.chosen.end);
     surface.onpointerleave = () => this.tip.replaceChildren();
     surface.onpointermove = (event) => {
@@ -138,7 +142,7 @@ class Timeline {
     const goTo = (other, text) => element("button", { className: "link", onclick: () => this.go(other) }, text);
     const facts = [
       ["Time", this.extent(box)],
-      ["At", `${((strip.zero + box.start) / 1e6).toFixed(3)} ms`],
+      ["In the trace at", `${((strip.zero + box.start) / 1e6).toFixed(3)} ms`],
       ["Kind", sort.look + (strip.path.get(lane).cover(box) ? ", on the critical path" : "")],
       ...sort.facts.map(([heading, text, short = text]) => {
         if (heading === "Operator") return [heading, short, ...this.rowsOf(text)];
@@ -171,8 +175,13 @@ class Timeline {
     this.zoom.reveal(box.start, box.end);
     this.choose(box);
     if (focuses) this.surface.focus({ preventScroll: true });
+    this.uncover(box);
+  }
+
+  /** Scroll the page if the box lies under the axis or the details. */
+  uncover(box) {
     const y = this.surface.getBoundingClientRect().top + box.row.y;
-    const [top, bottom] = [90, innerHeight - this.details.offsetHeight - 2 * ROW];
+    const [top, bottom] = [70, innerHeight - this.details.offsetHeight - 2 * ROW];
     scrollBy(0, y - clamp(y, top, Math.max(bottom, top)));
   }
 
@@ -218,7 +227,7 @@ class Timeline {
       const sorts = new Set(strips.flatMap((strip) => strip.sorts).filter(holds));
       const byName = new Set([...sorts].filter((sort) => matches(sort.name)));
       lit = boxes.filter((box) => (byName.size ? byName : sorts).has(box.sort));
-    } else if (cause) {
+    } else if (strips.some((strip) => strip.evidence.has(cause))) {
       lit = boxes.filter((box) => box.row.lane.strip.evidence.get(cause)?.get(box.row.lane).cover(box));
     }
     this.hits = lit?.sort((a, b) => a.start - b.start) ?? [];
@@ -233,9 +242,10 @@ class Timeline {
     const { hits, matches, cause } = this;
     const button = (text, onclick) => element("button", { className: "link", onclick }, text);
     const count = `${hits.length.toLocaleString("en")} ${hits.length === 1 ? "box matches" : "boxes match"}`;
-    const text = cause ? `Marked: the evidence for “${this.causeTitle}”.` : `${count} in this step.`;
+    const isMarked = this.strips.some((strip) => strip.evidence.has(cause));
+    const text = isMarked ? `Marked in blue: the evidence for “${this.causeTitle}”.` : `${count} in this step.`;
     const moves = hits.length ? [button("Previous", () => this.next(-1)), button("Next", () => this.next(1))] : [];
-    this.found.replaceChildren(...(matches || cause ? [text, ...moves, button("Clear", () => this.clear())] : []));
+    this.found.replaceChildren(...(matches || isMarked ? [text, ...moves, button("Clear", () => this.clear())] : []));
   }
 
   next(direction) {
@@ -261,19 +271,19 @@ class Timeline {
     this.go(this.hits.reduce((a, b) => (b.busy - b.sort.faded * 1e18 > a.busy - a.sort.faded * 1e18 ? b : a)));
   }
 
-  sceneOf(cause) {
+  sceneOf(row, cause) {
     const { scenes } = this.data;
     const marks = (scene) => scene.strips.some((strip) => cause in strip.evidence);
-    return scenes.find((scene) => cause in scene.examples) ?? scenes.find(marks);
+    return scenes.find((scene) => row in scene.examples) ?? scenes.find(marks);
   }
 
-  showFinding(cause, title) {
+  showFinding(row, cause, title) {
     this.box.value = "";
     Object.assign(this, { cause, causeTitle: title, matches: undefined });
-    this.open(this.sceneOf(cause));
+    this.open(this.sceneOf(row, cause));
     const spans = this.strips.flatMap((strip) => [...(strip.evidence.get(cause)?.values() ?? [])]).flatMap((row) => row.boxes);
     const longest = spans.reduce((a, b) => (b.end - b.start > a.end - a.start ? b : a), spans[0]);
-    const [start, end] = this.scene.examples[cause] ?? [longest.start, longest.end];
+    const [start, end] = this.scene.examples[row] ?? [longest.start, longest.end];
     // A short example means little without its neighbours.
     this.zoom.around(start, end, clamp((0.02 * this.zoom.high) / (end - start || 1), 0.3, 8));
     const misfit = (box) => Math.abs(box.start - start) + Math.abs(box.end - end);

@@ -39,7 +39,7 @@ def timeline(scenes: Sequence[Scene], unit: str | None, room: int) -> str:
 def _scene(scene: Scene, texts: Interner[str | None]) -> dict[str, Any]:
     return {
         "name": public(scene.name),
-        "examples": {cause: list(map(int, span)) for cause, span in scene.examples.items()},
+        "examples": {row: list(map(int, span)) for row, span in scene.examples.items()},
         "notes": list(dict.fromkeys(public(note) for one in scene.strips for note in one.notes)),
         "strips": [_strip(strip, texts) for strip in scene.strips],
     }

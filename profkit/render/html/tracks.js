@@ -191,16 +191,18 @@ class Tracks {
 
   paintCurve(pen, { time, level, top, bottom }) {
     const peak = Math.max(...level), y = (bytes) => bottom - 1 - (bytes / (peak || 1)) * (CURVE - 17);
+    const { start, end } = this.timeline.zoom, peakTime = time[level.indexOf(peak)];
     pen.beginPath();
-    time.forEach((moment, n) => {
-      pen.lineTo(this.x(moment), y(level[n]));
-      pen.lineTo(this.x(time[n + 1] ?? Infinity), y(level[n]));
-    });
+    for (let n = Math.max(firstAtLeast(time, start) - 1, 0); time[n] <= end; n++) {
+      pen.lineTo(this.x(time[n]), y(level[n]));
+      pen.lineTo(this.x(time[n + 1] ?? end), y(level[n]));
+    }
     Object.assign(pen, { strokeStyle: this.color("blue"), globalAlpha: 1, lineWidth: 1 }).stroke();
     pen.lineTo(this.width, bottom - 1);
     pen.lineTo(this.x(time[0]), bottom - 1);
     this.fill(pen, "blue", 0.16).fill();
-    const text = `Peak ${amountText(peak, SIZE_UNITS)}`, x = this.x(time[level.indexOf(peak)]);
+    if (peakTime < start || peakTime > end) return;
+    const text = `Peak ${amountText(peak, SIZE_UNITS)}`, x = this.x(peakTime);
     this.fill(pen, "soft", 1).fillText(text, clamp(x - widthOf(text) / 2, 4, this.width - widthOf(text) - 4), top + 9);
   }
 
