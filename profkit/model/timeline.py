@@ -20,6 +20,11 @@ class Evidence(NamedTuple):
     device: Intervals = NOWHERE  # by stream
     example: tuple[int, int] | None = None  # the start and end of the one that the words name
 
+    def joined(self, other: "Evidence") -> "Evidence":
+        return Evidence(
+            intervals.join(self.host, other.host), intervals.join(self.device, other.device)
+        )
+
 
 class Look(StrEnum):
     """What a box is. A stage goes by its own name, and device work by that of its category."""

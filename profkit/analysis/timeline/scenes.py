@@ -1,5 +1,7 @@
 """The steps of one trace that a page offers, and the one that each finding's link leads to."""
 
+import numpy as np
+
 from profkit.analysis.timeline.choice import typical, worth_drawing
 from profkit.analysis.timeline.strip import MAX_BOXES, strip, window_of
 from profkit.enrich.step_times import StepTimes, step_times
@@ -33,9 +35,7 @@ def scenes(trace: Trace, report: Report) -> list[Scene]:
         if finding.get("start_ns") is None:
             continue
         start, end = finding["start_ns"] + trace.origin, finding["end_ns"] + trace.origin
-        position, window = (
-            _around(times, start, end, [*wanted]) if has_steps else next(iter(wanted))
-        )
+        position, window = _around(times, start, end) if has_steps else next(iter(wanted))
         is_step = window == window_of(times, position)
         title = f"{'Step' if is_step else 'Around step'} {numbers[position]}"
         scene = wanted.setdefault((position, window), Scene(title, []))
@@ -52,13 +52,10 @@ def _has_events(trace: Trace) -> bool:
     return bool(trace.host.duration.any() or trace.work_ns.any())
 
 
-def _around(
-    times: StepTimes, start: int, end: int, drawn: list[tuple[int, Window]]
-) -> tuple[int, Window]:
-    """A stretch that holds these times: one that is drawn anyway, else their step, widened."""
-    for position, window in drawn:
-        if window.start <= start and end <= window.end:
-            return position, window
-    position = min(int(times.done.searchsorted(start, "right")), len(times.done) - 1)
+def _around(times: StepTimes, start: int, end: int) -> tuple[int, Window]:
+    """The step in which these times start, or else the nearest, widened to hold them."""
+    position = int(times.steps.at(np.array([start]))[0])
+    if position < 0:
+        position = int((np.minimum(times.done, end) - np.maximum(times.begin, start)).argmax())
     window = window_of(times, position)
     return position, Window(min(window.start, start), max(window.end, end))

@@ -45,6 +45,7 @@ function linkFindings(timeline, grids) {
   for (const [row, card] of document.querySelectorAll(".findings li").entries()) {
     const { cause, event } = card.dataset, heading = card.querySelector("h3"), title = heading.textContent;
     const links = grids.filter((grid) => grid.has(event)).map((grid) => grid.linkTo(event));
+    if (links.length) links.unshift(element("span", {}, "Rows of its example:"));
     if (timeline?.sceneOf(row, cause)) {
       const link = timeline.link("Show in the timeline", () => timeline.showFinding(row, cause, title));
       links.unshift(Object.assign(link, { className: "chip main" }));
