@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import sys
 from _thread import allocate_lock, start_new_thread
 from contextlib import suppress
@@ -11,6 +10,7 @@ from typing import Any
 
 from profkit.agent import gpu_driver
 from profkit.agent import torch_hazards as hazards
+from profkit.agent.libc import libc
 from profkit.agent.options import Options
 
 NAME, SUFFIX, IS_BOUND = "PyTorch", ".json", True
@@ -252,7 +252,7 @@ def after_fork() -> None:
 def _leave_before_kineto_hangs() -> None:
     """Kineto's static destructor waits for a thread that a forked child does not have. Exit
     handlers run last first, so these flush C's files and end the process ahead of it."""
-    libc = ctypes.CDLL(None)
+
     if hasattr(libc, "on_exit"):  # which gives its handler the exit status
         libc.on_exit(libc._exit, None)
         getattr(libc, "__cxa_atexit")(libc.fflush, None, None)

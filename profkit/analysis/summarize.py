@@ -6,6 +6,7 @@ from importlib import import_module
 from profkit.analysis.arrange import arrange
 from profkit.analysis.steps import in_words, step_trend
 from profkit.analysis.views import VIEWS, Request
+from profkit.enrich.recorded import remarks
 from profkit.enrich.selection import only_chosen_phase
 from profkit.enrich.step_times import step_times
 from profkit.enrich.steps import steps_of
@@ -74,7 +75,7 @@ def headline(trace: Trace) -> list[str]:
         facts.append(f"rank {info.rank}" + (f" of {info.world_size}" if info.world_size else ""))
     lines = [", ".join(facts) + "."]
     if has_steps := len(steps_of(trace)):
-        lines.append(in_words(step_times(trace)))
+        lines += [in_words(step_times(trace)), *remarks(trace)]
     if trace.has_device_work:
         from profkit.analysis.roofline import model_flops
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from profkit import agent
 from profkit.agent.profilers import OBSTACLES, TICK
+from profkit.collector import saved
 from profkit.enrich.identity import spelling_of
 from profkit.errors import ProfkitError
-from profkit.formats import files
 from profkit.formats.chrome import generate, times
 from profkit.formats.chrome.batch import Batch, Label
 from profkit.formats.chrome.chunks import pack, unpack
@@ -37,6 +37,7 @@ class Segment(NamedTuple):
     start: int  # on the journal's clock
     end: int
     reason: str  # why it ended
+    framework: str
 
 
 def read(log: Log, folder: Path, warnings: Notices) -> list[Segment]:
@@ -51,7 +52,8 @@ def read(log: Log, folder: Path, warnings: Notices) -> list[Segment]:
         if reason == "dropped":
             continue
         try:
-            segments.append(Segment(files.read(folder / name, Keep.EVERYTHING), start, end, reason))
+            traces = saved.traces(framework, folder / name, log)
+            segments += [Segment(trace, start, end, reason, framework) for trace in traces]
         except ProfkitError:
             cause = (
                 "could not save its trace" if reason else "was still running when its process ended"

@@ -5,26 +5,40 @@ from dataclasses import replace
 import numpy as np
 
 from profkit.enrich.launches import launches
-from profkit.model import tree
-from profkit.model.arrays import Ints, Mask, inverse, lookup
+from profkit.model import intervals, tree
+from profkit.model.arrays import INT_MIN, Ints, Mask, inverse, lookup
 from profkit.model.events import HostEvents, Slices
+from profkit.model.intervals import Intervals
 from profkit.model.trace import Part, Trace, Window
 
 
-def cut(trace: Trace, window: Window, *, by_launch: bool) -> Trace:
+def cut(trace: Trace, window: Window, *, by_launch: bool, also: Intervals | None = None) -> Trace:
     """The events that overlap `window`, clipped to it.
 
     With `by_launch`, device events are those launched in the window, and stay whole.
+    Host events and frames that lie inside the earlier spans of `also` are kept as they are.
     """
+
+    def is_extra(events: Slices) -> Mask:
+        if also is None:
+            return np.zeros(len(events), bool)
+        return intervals.covered(also, events.start, events.end + 1) > events.duration
+
     work = _holds(window, launches(trace).time) if by_launch else _overlaps(window, trace.device)
     memory = _holds(window, trace.memory.start)
-    part = restrict(trace, _overlaps(window, trace.host), work, memory, clips_work=not by_launch)
+    host = _overlaps(window, trace.host) | is_extra(trace.host)
+    part = restrict(trace, host, work, memory, clips_work=not by_launch)
     part.window = window
-    part.frames = _subtree(trace.frames, _overlaps(window, trace.frames))[0]
+    if also is not None:
+        part.window = Window(int(also.start.min(initial=window.start)), window.end)
+    part.frames = _subtree(trace.frames, _overlaps(window, trace.frames) | is_extra(trace.frames))[
+        0
+    ]
     part.timers = trace.timers.take(_overlaps(window, trace.timers))
     part.counters = trace.counters.take(_holds(window, trace.counters.start))
     for events in (part.host, part.frames, part.timers, *[part.device] * (not by_launch)):
-        events.start, events.end = np.clip(events.start, *window), np.clip(events.end, *window)
+        low = window.start if also is None else np.where(is_extra(events), INT_MIN, window.start)
+        events.start, events.end = (np.clip(t, low, window.end) for t in (events.start, events.end))
     return part
 
 
