@@ -1,10 +1,11 @@
-"""What to change so that the program needs less memory, and how much that would free."""
+"""What to change so that the program of a snapshot needs less memory, and what that frees."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from profkit.analysis.explain.findings import Finding
 from profkit.analysis.memory import allocated_level, peak_rows, rows_by_place
 from profkit.analysis.snapshot import summary
 from profkit.analysis.snapshot.holdings import Holdings
@@ -21,7 +22,7 @@ LEAST_SHARE = 0.05
 """Of the memory in use. A smaller saving is not worth a change to the program."""
 _LEAST_LEAK_BYTES = 2**14  # A turn; a leak counts however small it still is, since it grows.
 _LARGE_SHARE = 0.1  # of the memory in use, for one block
-_KEYS = ("cause", "saving_ns", "evidence", "advice", "rank", "saving_pct", "saving_bytes", "place")
+_KEYS = ("cause", "place", "saving_bytes", *Finding._fields[1:])
 
 
 class _Found(NamedTuple):
@@ -54,7 +55,7 @@ def explain(trace: Trace, what_ifs: Sequence[str] = ()) -> Report:
         notes.insert(0, f"Nothing large: no known cause holds {LEAST_SHARE:.0%} of the memory.")
     elif len(rows) > 1:
         notes.insert(0, "Each saving is the most for that fix alone, and they do not add up.")
-    shown = ["cause", "place", "saving_bytes", "saving_pct", "evidence", "advice"]
+    shown = ["cause", "saving_bytes", "place", "saving_pct", "evidence", "advice"]
     table = Table.of_rows("findings", "Findings", _KEYS, rows, shown=shown, notes=notes, limit=None)
     return Report([table], summary.headline(trace), trace.warnings)
 
