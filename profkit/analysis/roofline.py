@@ -4,21 +4,16 @@ import numpy as np
 
 from profkit.analysis.keys import NO_SHAPES
 from profkit.analysis.views import Request
-from profkit.enrich.categories import Category, category_of
+from profkit.enrich.categories import Category
 from profkit.enrich.roofline import SHORTEST_KERNEL_NS, Bound, Roofline, roofline_of
 from profkit.enrich.roofs import roofs_of
 from profkit.enrich.shapes import Inputs, shapes
-from profkit.enrich.step_times import step_times
-from profkit.enrich.steps import steps_of
 from profkit.enrich.vocabulary import Call, is_call
 from profkit.enrich.work import PRECISIONS, Assumed, work_of
-from profkit.enrich.work.operators import WITH_FLOPS
-from profkit.model.arrays import MISSING, Array, Interner, Mask, lookup, objects
+from profkit.model.arrays import MISSING, Array, Interner, Mask, objects
 from profkit.model.groups import Groups, ratio
-from profkit.model.kinds import among
 from profkit.model.table import Table, measured
 from profkit.model.trace import Trace
-from profkit.model.units import flops_text
 
 _ASSUMPTIONS = {
     Assumed.DTYPE: "Types were not recorded for {} of the time, so float32 is assumed.",
@@ -94,7 +89,7 @@ def _notes(trace: Trace, line: Roofline, shares: Array) -> list[str]:
     what = "device time" if trace.has_device_work else "the operators' time"
     notes = [f"Work is modelled for {share(is_modelled)} of {what}."]
     if len(calls.shape) and not calls.shape.any() and not is_modelled.any():
-        notes.append(NO_SHAPES)
+        notes.append(f"{NO_SHAPES} XLA states the work only of operators on a TPU.")
     notes += _unowned_notes(trace)
     if is_modelled.any():
         notes += _roof_notes(trace, line)
@@ -145,30 +140,3 @@ def _roof_notes(trace: Trace, line: Roofline) -> list[str]:
             "Give them with --roof, as in --roof A100 or --roof tflops=2,gbps=80."
         )
     return notes
-
-
-def model_flops(trace: Trace) -> list[str]:
-    """A line on the FLOPs of a typical step and their share of the peak, if any are known."""
-    line, times = roofline_of(trace), step_times(trace)
-    calls, counted = line.work.calls, times.counted
-    in_steps = np.zeros(len(calls.host) + 1, bool)
-    in_steps[line.work.of_device[lookup(counted, times.of_work, False)]] = True
-    known = in_steps[:-1] & (calls.flops > 0)
-    if not known.any() or not (elapsed := int(times.step_ns[counted].sum())):
-        return []
-    flops = calls.flops[known].sum(dtype=np.float64)
-    unknown = among(category_of(trace), WITH_FLOPS) & lookup(counted, times.of_work, False)
-    unknown &= ~lookup(calls.flops >= 0, line.work.of_device, False)
-    missing = trace.work_ns[unknown].sum()
-    missing_share = missing / max(missing + calls.time_ns[known].sum(), 1)
-    each = " a step" if len(steps_of(trace)) else ""
-    text = f"Model FLOPs: {flops_text(flops / counted.sum())}{each}"
-    devices = len(np.unique(calls.device[known]))
-    at_peak_ns = (calls.flops[known] / (1000 * line.peak_tflops[known])).sum()
-    if np.isfinite(at_peak_ns):
-        text += f", which is {at_peak_ns / elapsed / devices:.1%} of the peak"
-    else:
-        text += f", at {flops_text(flops / elapsed / devices * 1e9)}/s"
-    if missing_share >= 0.01:
-        text += f"; those of {missing_share:.0%} of the time in products and attention are unknown"
-    return [text + "."]

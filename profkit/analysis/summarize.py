@@ -77,7 +77,7 @@ def headline(trace: Trace) -> list[str]:
     if has_steps := len(steps_of(trace)):
         lines += [in_words(step_times(trace)), *remarks(trace)]
     if trace.has_device_work:
-        from profkit.analysis.roofline import model_flops
+        from profkit.analysis.model_flops import model_flops
 
         lines += model_flops(trace)
     absent = {

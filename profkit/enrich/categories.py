@@ -11,6 +11,7 @@ from profkit.enrich.work.calls import operators_of
 from profkit.enrich.work.operators import Category as Category
 from profkit.model import tree
 from profkit.model.arrays import CACHE_SIZE, Ints, lookup
+from profkit.model.details import Details
 from profkit.model.kinds import Kind, Role
 from profkit.model.trace import Trace
 
@@ -43,9 +44,11 @@ _BY_NAME = (
     (
         Category.ELEMENTWISE,
         r"elementwise|multi_tensor_apply|eigenmetakernel|and_mul|rotary|rope|quant|dropout|gelu"
-        r"|silu|swiglu|broadcastkernel|^loop_\w*fusion|^wrapped_",
+        r"|silu|swiglu|broadcastkernel|^loop_\w*fusion|^wrapped_"
+        r"|(?:add|subtract|multiply|divide|exponential|tanh|select|convert|maximum)_fusion",
     ),
 )
+_XLA_WORDS = {"loop fusion": Category.ELEMENTWISE, "data formatting": Category.COPY}
 _COPIES_BY_ELEMENT = re.compile(r"direct_copy|FillFunctor|copy_kernel")
 
 
@@ -60,6 +63,17 @@ def category_named(kernel: str) -> Category:
             if re.search(pattern, text):
                 return category
     return Category.OTHER
+
+
+def _stated(details: Details) -> Category:
+    """XLA's word for an operator on a TPU, where a product runs as a convolution."""
+    word = details.get("hlo_category")
+    if not isinstance(word, str):
+        return Category.OTHER
+    if word.startswith("convolution"):
+        made_by = str(details.get("tf_op")).rpartition("/")[2].lower()
+        return Category.CONVOLUTION if made_by.startswith("conv") else Category.MATMUL
+    return _XLA_WORDS.get(word) or category_named(word)
 
 
 def _by_name(trace: Trace, names: Ints) -> Ints:
@@ -95,6 +109,8 @@ def category_of(trace: Trace) -> Ints:
     found[is_kernel & (found == Category.COMMUNICATION)] = Category.OTHER
     found[is_kernel & exchanges] = Category.COMMUNICATION
     found[~is_kernel & (found == Category.OTHER)] = Category.COPY
+    stated = np.array(list(map(_stated, trace.details)), np.int8)[device.details]
+    found = np.where((found == Category.OTHER) & is_kernel, stated, found)
     rows = np.flatnonzero(found == Category.OTHER)
     found[rows] = _by_name(trace, device.name[rows])
     return found

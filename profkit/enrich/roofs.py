@@ -60,11 +60,11 @@ def _named(name: str) -> Roof | None:
 
 
 def _of_device(properties: Mapping[str, Any]) -> Roof | None:
-    name, memory = str(properties.get("name") or ""), properties.get("total_global_memory")
-    memory = memory if isinstance(memory, int) else 0
+    name, memory = properties.get("name"), properties.get("total_global_memory")
+    name, memory = name if isinstance(name, str) else "", memory if isinstance(memory, int) else 0
     if re.search(r"\bA100\b", name) and memory > _LARGE_A100:
         name = name.replace("A100", "A100 80GB")
-    if name in ("", "AMD", "AMD Radeon Graphics"):
+    if name in ("", "AMD", "AMD Radeon Graphics") or "MI250X/MI250" in name.replace(" ", ""):
         model = tuple(properties.get(k) for k in ("compute_major", "compute_minor", "sm_count"))
         name = next((n for of, least, n in _UNNAMED if of == model and memory >= least), "")
     return _named(name)

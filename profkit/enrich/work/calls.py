@@ -29,6 +29,7 @@ from profkit.model.arrays import (
     Floats,
     Interner,
     Ints,
+    Mask,
     append,
     inverse,
     last_not_after,
@@ -60,7 +61,7 @@ class Calls(NamedTuple):
     time_ns: Ints  # on the device, or on the host in a trace that has no device work
     kernels: Ints
     device: Ints  # -1 for the host
-    crosses_bus: Array  # it copies to or from another memory, so no roof applies
+    crosses_bus: Mask  # it copies to or from another memory, so no roof applies
     flops: Ints  # MISSING where shapes cannot tell
     moved_bytes: Ints
     precision: Ints  # into PRECISIONS: what its arithmetic is done in
@@ -124,8 +125,12 @@ def operators_of(trace: Trace) -> Operators:
 
 @derived
 def work_of(trace: Trace) -> Work:
-    find = _on_device if trace.has_device_work else _on_host
-    rows, time, of_device = find(trace)
+    operator = operators_of(trace).of_host
+    if trace.has_device_work:
+        rows, time, of_device = _on_device(trace)
+    else:
+        operator = np.where(_is_wrapper(trace), -1, operator)
+        (rows, time), of_device = _on_host(trace, operator), np.full(len(trace.device), -1)
     events = np.flatnonzero(of_device >= 0)
     kernel = np.full(len(rows), -1)  # the longest of each call
     events = events[np.argsort(trace.work_ns[events], kind="stable")]
@@ -140,7 +145,7 @@ def work_of(trace: Trace) -> Work:
         sum_by(of_device, trace.is_work, len(rows)),
         lookup(trace.device_number, kernel, -1),
         2 * sum_by(of_device, trace.work_ns * far, len(rows)) > time,
-        *_modelled(trace, rows, lookup(trace.device.name, kernel, 0)),
+        *_modelled(trace, rows, operator[rows], lookup(trace.device.name, kernel, 0)),
     )
     _take_stated(trace, calls, trace.host.details[rows])
     calls, of_device = _with_device_operators(trace, calls, of_device)
@@ -164,30 +169,38 @@ def _on_device(trace: Trace) -> tuple[Ints, Ints, Ints]:
     return rows, sum_by(of_device, trace.work_ns, len(rows)), of_device
 
 
-def _on_host(trace: Trace) -> tuple[Ints, Ints, Ints]:
-    """An operator's own time belongs to the innermost known one, else to the outermost."""
-    host, known = trace.host, operators_of(trace)
-    has_rule = known.column([one.rule is not None for one in known.distinct], False) > 0
-    rows = np.flatnonzero(has_rule)
-    # `relu` only calls `clamp_min`, and `matmul` only calls `mm`.
-    category = np.where(among(known.category, WITH_FLOPS), Category.MATMUL, known.category)[rows]
+def _has_rule(trace: Trace, operator: Ints) -> Mask:
+    rules = [one.rule is not None for one in operators_of(trace).distinct]
+    return np.array([*rules, False])[operator]
+
+
+def _is_wrapper(trace: Trace) -> Mask:
+    """It leaves its work to an operator of its kind, as `relu` does to `clamp_min`."""
+    known = operators_of(trace)
+    rows = np.flatnonzero(_has_rule(trace, known.of_host))
+    category = known.category[rows]
+    category[among(category, WITH_FLOPS)] = Category.MATMUL
     later = last_not_after(category, -rows, category, -rows - 1)
-    has_rule[rows[lookup(rows, later, len(host)) < trace.stop[rows]]] = False
-    inside = np.flatnonzero((trace.operator_of >= 0) & (trace.collective_of < 0))
-    owner = tree.nearest(host.parent, has_rule)[inside]
+    found = np.zeros(len(trace.host), bool)
+    found[rows] = lookup(rows, later, len(trace.host)) < trace.stop[rows]
+    return found
+
+
+def _on_host(trace: Trace, operator: Ints) -> tuple[Ints, Ints]:
+    """A modelled call also has the time of the operators inside it that are not modelled."""
+    has_rule = _has_rule(trace, operator)
+    inside = np.flatnonzero(trace.operator_of >= 0)
+    owner = tree.nearest(trace.host.parent, has_rule)[inside]
     owner = np.where(owner >= 0, owner, trace.operator_of[inside])
-    time = sum_by(owner, trace.cpu_self_ns[inside], len(host))
-    is_wrapper = np.zeros(len(host), bool)
-    is_wrapper[rows] = ~has_rule[rows]
-    rows = np.flatnonzero((has_rule | (time > 0)) & ~is_wrapper)
-    return rows, time[rows], np.full(len(trace.device), -1)
+    time = sum_by(owner, trace.cpu_self_ns[inside], len(trace.host))
+    rows = np.flatnonzero(has_rule | (time > 0))
+    return rows, time[rows]
 
 
-def _modelled(trace: Trace, rows: Ints, kernel_name: Ints) -> tuple[Ints, ...]:
+def _modelled(trace: Trace, rows: Ints, operator: Ints, kernel_name: Ints) -> tuple[Ints, ...]:
     host, known, (distinct, of_details) = trace.host, operators_of(trace), shapes(trace)
     category, shape = known.category[rows], of_details[host.details[rows]]
     has_flops = among(category, WITH_FLOPS)
-    operator = known.of_host[rows].copy()
     # Of two nested calls that both have FLOPs, the outer one only prepares the inner one.
     nested = rows[has_flops]
     operator[np.flatnonzero(has_flops)[:-1][nested[1:] < trace.stop[nested[:-1]]]] = -1

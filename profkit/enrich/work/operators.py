@@ -81,7 +81,7 @@ _FRAMEWORKS: dict[Category, dict[str, Rule | None]] = {
         "intmm": arithmetic.integer_product,
         "(?:matmul|linear)grad": arithmetic.product_gradients,
         r"(?:scaled)?groupedmm.*|weightint\dpackmm.*|(?:\w*quantize|qlinear)?matmul\w+"
-        "|einsum": None,
+        r"|einsum|(?:cudnn|miopen|mkldnn)rnn\w*|lstm|gru": None,
     },
     Category.CONVOLUTION: {
         r"(?:cudnn|miopen)\w*convolution\w*backward(?:input|weight)": (
@@ -121,8 +121,9 @@ _FRAMEWORKS: dict[Category, dict[str, Rule | None]] = {
         "(?:log|safe)?softmax|cum(?:sum|prod)": Passes(2),
         "(?:log)?softmax(?:backwarddata|grad)": Passes(3),
         "(?:reduce)?(?:(?:nan)?sum|mean|prod|a?max|a?min|aminmax|arg(?:max|min)|all|any|logsumexp)"
-        r"|(?:var|std)(?:mean)?|(?:adaptive|global)(?:avg|average|max)pool(?:\dd)?|pool\dd"
+        r"|(?:var|std)(?:mean)?|global(?:average|max)pool|pool\dd"
         "|batchnormstats|squaredl2norm|biasaddgrad": Reduction(),
+        r"adaptive(?:avg|max)pool\dd": traffic.resized,
         "(?:linalgvector)?norm": Reduction(axes_at=2),
         r"(?:avg|average)pool(?:\dd)?": traffic.average_pooling,
         r"maxpool(?:\dd(?:withindices)?)?": traffic.max_pooling,
@@ -157,6 +158,7 @@ _FRAMEWORKS: dict[Category, dict[str, Rule | None]] = {
         rf"(?:{_BINARY}|{_TERNARY})grad|gaussian|randomuniform|apply\w+|glu(?:backward)?": None,
     },
     Category.INDEXING: {
+        r"upsample\w+\dd(?:aa)?": traffic.resized,
         r"index\w*|\w*gather\w*|scatter\w*|embedding\w*|(?:arg)?sort|topk|kthvalue|nonzero|take"
         r"|put|masked(?:select|scatter)|unique\w*|searchsorted|bucketize|bincount|multinomial"
         r"|onehot|nllloss\w*|upsample\w+|gridsampler\w+|repeatinterleave|randperm": None,
@@ -182,6 +184,8 @@ _LIBRARIES: tuple[tuple[str, Category, Rule | None], ...] = (
         Category.ATTENTION,
         None,
     ),
+    (r"^cudnn-fmha", Category.ATTENTION, None),
+    (r"^cudnn-conv", Category.CONVOLUTION, None),
     (r"^\w+::fused_add_rms_?norm$", Category.NORMALIZATION, Arguments(rewritten=2)),
     (r"^(?:_C|aiter|sgl_kernel)::\w*(?:rms|layer)_?norm", Category.NORMALIZATION, Arguments()),
     (r"^(?:_C|aiter|sgl_kernel)::\w*(?:_and_mul|_quant)$", Category.ELEMENTWISE, Arguments()),

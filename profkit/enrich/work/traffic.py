@@ -129,6 +129,15 @@ def _pooled(call: Call, dilation: Value) -> Tensor | None:
     return source._replace(dims=(*source.dims[:-count], *sides))
 
 
+def resized(call: Call) -> Cost:
+    """Its second argument is the size of the output."""
+    source, size = _first(call), call.value(1)
+    if not isinstance(size, tuple) or not size:
+        return Cost(None, call.read([source]))
+    output = source._replace(dims=(*source.dims[: -len(size)], *for_each_side(size, len(size))))
+    return Cost(None, call.read([source]) + call.size(output))
+
+
 def average_pooling(call: Call) -> Cost:
     output = _pooled(call, 1)
     return Cost(None, call.read([_first(call)]) + (call.size(output) if output else 0))
