@@ -36,6 +36,7 @@ class Batch:
     dur: Ints
     args: Sequence[Raw]
     rest: Sequence[Raw] | None  # All other keys as a JSON object, or None if not needed.
+    _last_read: tuple[Ints, type, list[Any]] | None = None
 
     @classmethod
     def empty(cls) -> "Batch":
@@ -58,10 +59,23 @@ class Batch:
 
     def read_args(self, rows: Ints, shape: type[Args]) -> list[Args]:
         """The args of ascending `rows` as dicts or structs. Args that do not fit count as empty."""
+        if self._last_read and rows is self._last_read[0] and _is_a(self._last_read[1], shape):
+            return self._last_read[2]
         args = self.args
         picked: Any = args if len(rows) == len(args) else [args[row] for row in rows.tolist()]
-        is_read = picked and type(picked[0]) is shape and set(map(type, picked)) == {shape}
-        return picked if is_read else read_objects(picked, shape)
+        types = set(map(type, picked))
+        unread = {one for one in types if not _is_a(one, shape)}
+        if unread == types:
+            picked = read_objects(picked, shape)
+        elif unread:
+            others = iter(read_objects([one for one in picked if type(one) in unread], shape))
+            picked = [next(others) if type(one) in unread else one for one in picked]
+        self._last_read = rows, shape, picked
+        return cast(list[Args], picked)
+
+
+def _is_a(one: type, shape: type) -> bool:
+    return one == shape or shape in getattr(one, "__mro__", ())
 
 
 @cache

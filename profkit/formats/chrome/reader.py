@@ -14,7 +14,7 @@ from profkit.formats.chrome.decode import decode
 from profkit.formats.chrome.dialects.base import Dialect
 from profkit.formats.chrome.document import MAX_EVENT_BYTES, Document, Header
 from profkit.formats.chrome.mend import TOO_DEEP
-from profkit.formats.chrome.rows import Rows, extract
+from profkit.formats.chrome.rows import Rows, args_struct, extract
 from profkit.formats.chrome.skim import Buffer, skim
 from profkit.formats.inputs import Input
 from profkit.formats.keep import Keep
@@ -114,7 +114,8 @@ def _parse(
     keep: Keep,
     is_last: bool = False,
 ) -> _Parsed:
-    if skims and (batch := skim(piece, dialect.slice_args if keep == Keep.TIMES else None)):
+    shape = dialect.slice_args and args_struct(type(dialect), keep)
+    if skims and (batch := skim(piece, shape)):
         return _Parsed(extract(batch, dialect, keep), None, len(piece), False)
     keep_rest = keep == Keep.EVERYTHING
     decoded = decode(bytes(piece), bracketed=bracketed, keep_rest=keep_rest, is_last=is_last)

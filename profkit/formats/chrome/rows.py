@@ -1,17 +1,20 @@
 """The columns that the model needs from one batch. Workers do this in parallel."""
 
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
+from itertools import repeat
 from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec import UNSET, Raw
+from msgspec import Raw
 
 from profkit.formats.chrome import times
 from profkit.formats.chrome.batch import Batch, Label, read_objects
-from profkit.formats.chrome.dialects.base import MEMORY_COLUMNS, Dialect
+from profkit.formats.chrome.dialects.base import MEMORY_COLUMNS, Dialect, detail_attribute
 from profkit.formats.keep import Keep
 from profkit.model.arrays import Array, Interner, Ints
 from profkit.model.notices import Notices
@@ -86,6 +89,8 @@ def extract(batch: Batch, dialect: Dialect, keep: Keep) -> Rows:
         return {"source_row": source_row, "label": batch.label[rows], "start": batch.ts[rows]}
 
     rows = where(Phase.SLICE, Phase.ASYNC_END)
+    shape = args_struct(type(dialect), keep)
+    recorded = batch.read_args(rows, shape) if keep >= Keep.DETAILS else []
     links = dialect.links(batch, rows)
     events = basics(rows) | {"dur": batch.dur[rows]} | links
     if batch.rest is not None and len(paired := where(Phase.ASYNC_BEGIN, Phase.ASYNC_END)):
@@ -96,8 +101,10 @@ def extract(batch: Batch, dialect: Dialect, keep: Keep) -> Rows:
         )
     details = Interner[bytes]()
     if keep >= Keep.DETAILS:
-        recorded = batch.read_args(rows, _details_struct(dialect.detail_keys))
-        events["details"] = details.numbers(map(msgspec.json.encode, recorded))
+        events["details"] = np.full(len(rows), details[b"{}"], np.int32)
+        chosen = np.flatnonzero(dialect.may_have_details(batch, rows, recorded))
+        texts_of_details = _without_ids([recorded[n] for n in chosen.tolist()], dialect)
+        events["details"][chosen] = details.numbers(texts_of_details)
 
     rows = where(Phase.MEMORY)
     found = [dialect.memory_event(label, args) for label, args in _with_args(batch, rows)]
@@ -127,9 +134,26 @@ def _with_args(batch: Batch, rows: Ints) -> list[tuple[Label, dict[str, Any]]]:
 
 
 @cache
-def _details_struct(keys: tuple[str, ...]) -> type[msgspec.Struct]:
-    """Picks `keys` out of args. Without the ids beside them, most events' details are equal."""
+def args_struct(dialect: type[Dialect], keep: Keep) -> type[msgspec.Struct]:
+    """What is read of a slice's args. One parse gives both its ids and its details."""
+    ids = dialect.slice_args or msgspec.Struct
+    keys = dialect.detail_keys if keep >= Keep.DETAILS else ()
     fields = [
-        (f"key{n}", Raw, msgspec.field(default=UNSET, name=key)) for n, key in enumerate(keys)
+        (detail_attribute(key), Raw, msgspec.field(default=None, name=key))
+        for key in keys
+        if key not in ids.__struct_encode_fields__
     ]
-    return msgspec.defstruct("Details", fields, gc=False)
+    return msgspec.defstruct("Args", fields, bases=(ids,), gc=False, omit_defaults=True)
+
+
+def _without_ids(recorded: list[Any], dialect: Dialect) -> Iterator[bytes]:
+    """The details as JSON. Without the ids beside them, most events' details are equal."""
+    for name, default in _ids(type(dialect)):
+        deque(map(setattr, recorded, repeat(name), repeat(default)), 0)
+    return map(msgspec.json.encode, recorded)
+
+
+@cache
+def _ids(dialect: type[Dialect]) -> list[tuple[str, object]]:
+    fields = msgspec.structs.fields(dialect.slice_args) if dialect.slice_args else ()
+    return [(one.name, one.default) for one in fields if one.encode_name not in dialect.detail_keys]

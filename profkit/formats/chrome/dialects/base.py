@@ -1,6 +1,7 @@
 """The plain meaning of Chrome events, and the places where a producer can differ from it."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
@@ -17,7 +18,7 @@ from profkit.formats.chrome.batch import (
     text_of,
     track_id,
 )
-from profkit.model.arrays import Array, Interner, Ints, Key
+from profkit.model.arrays import Array, Interner, Ints, Key, Mask
 from profkit.model.details import Details, Field
 from profkit.model.kinds import Kind, Role
 from profkit.model.trace import Thread, Trace
@@ -90,6 +91,10 @@ class Dialect:
     def links(self, batch: Batch, rows: Ints) -> dict[str, Array]:
         """More columns for slices and instants, such as `correlation`. May relabel `batch`."""
         return {}
+
+    def may_have_details(self, batch: Batch, rows: Ints, args: list[Any]) -> Mask:
+        """Which of these slices are worth a look. Each of `args` has the `detail_attribute`s."""
+        return np.ones(len(rows), bool)
 
     def is_memory(self, label: Label) -> bool:
         return False
@@ -190,6 +195,10 @@ LAUNCH_KEYS: dict[str, Field] = {
     "context": "context",
 }
 """The args of device work that PyTorch and Paddle spell alike, with their keys in the model."""
+
+
+def detail_attribute(key: str) -> str:
+    return re.sub(r"\W", "_", key)
 
 
 def renamed(args: dict[str, Any], keys: dict[str, Field]) -> Details:

@@ -24,7 +24,7 @@ from profkit.formats.chrome.dialects.base import (
 )
 from profkit.formats.chrome.dialects.native import Ids, Native
 from profkit.formats.chrome.source import NPU_FLOW
-from profkit.model.arrays import Array, Ints
+from profkit.model.arrays import Array, Ints, Mask
 from profkit.model.details import Details, Field
 from profkit.model.kinds import DEVICE_KINDS, Kind, Role, among
 from profkit.model.trace import Trace
@@ -122,6 +122,11 @@ def _with_args(label: Label, fact: tuple[bool, str]) -> Label:
     )
 
 
+def _kinds(batch: Batch) -> Ints:
+    """For each label."""
+    return np.array([_KINDS.get(one.cat) or -1 for one in batch.labels])
+
+
 def _role(name: str, patterns: dict[Role, re.Pattern[str]]) -> Role:
     return next((role for role, pattern in patterns.items() if pattern.fullmatch(name)), Role.NONE)
 
@@ -134,21 +139,20 @@ class Kineto(Native):
         flows_as_slices(batch, NPU_FLOW)
 
     def foreign_links(self, batch: Batch, rows: Ints) -> dict[str, Array]:
-        label = batch.label[rows]
-        kind = np.array([_KINDS.get(one.cat) or -1 for one in batch.labels])
-        correlation, external = np.full((2, len(rows)), -1)
-        sequence = np.full(len(rows), -1, np.int32)
-        # Each kind of event is asked only for the ids that it can have, which saves much time.
+        label, ids = batch.label[rows], batch.read_args(rows, _Ids)
         is_span, is_call, is_work = (
-            among(kind, kinds)[label]
+            among(_kinds(batch), kinds)[label]
             for kinds in ((Kind.OPERATOR, Kind.RANGE), (Kind.RUNTIME,), DEVICE_KINDS)
         )
-        spans, calls, work = (batch.read_args(rows[m], _Ids) for m in (is_span, is_call, is_work))
-        for which, ids in ((is_span, spans), (is_call, calls)):
-            external[which] = integers([one.external or one.old_external for one in ids])
-        for which, ids in ((is_call, calls), (is_work, work)):
-            correlation[which] = integers([one.correlation for one in ids])
-        sequence[is_span] = integers([one.sequence for one in spans])
+        correlation = external = sequence = np.full(len(rows), -1)
+        # PyTorch writes all operators first, so most batches lack one kind of id or another.
+        if (wanted := is_span | is_call).any():
+            external = np.where(wanted, integers([a.external or a.old_external for a in ids]), -1)
+        if (wanted := is_call | is_work).any():
+            correlation = np.where(wanted, integers([one.correlation for one in ids]), -1)
+        if is_span.any():
+            sequence = np.where(is_span, integers([one.sequence for one in ids]), -1)
+        work = [ids[n] for n in np.flatnonzero(is_work).tolist()]
         offsets = np.array([servers.id_offset(one.pid) for one in batch.labels], np.int64)
         if offsets.any():
             correlation, external = (
@@ -157,7 +161,32 @@ class Kineto(Native):
         if told := [n for n, one in enumerate(work) if one.collective or one.direction]:
             facts = ((bool(work[n].collective), text_of(work[n].direction)) for n in told)
             relabel(batch, rows[is_work][told], facts, _with_args)
-        return {"correlation": correlation, "external": external, "sequence": sequence}
+        return {
+            "correlation": correlation,
+            "external": external,
+            "sequence": sequence.astype(np.int32),
+        }
+
+    def may_have_details(self, batch: Batch, rows: Ints, args: list[Any]) -> Mask:
+        """A host event's other details come only together with one of these."""
+        found = among(_kinds(batch), DEVICE_KINDS)[batch.label[rows]]
+        found[
+            [
+                n
+                for n, a in enumerate(args)
+                if a.Input_Dims
+                or a.Input_dims
+                or a.Call_stack
+                or a.Module_Hierarchy
+                or a.collective
+                or a.grid
+                or a.bytes
+                or a.kernel
+                or a.kernel_flop
+                or a.details
+            ]
+        ] = True
+        return found
 
     def is_memory(self, label: Label) -> bool:
         return (label.name == "[memory]" and label.ph in ("i", "I")) or super().is_memory(label)
