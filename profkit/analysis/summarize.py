@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from profkit.analysis.arrange import arrange
+from profkit.analysis.snapshot import summary as of_snapshot
 from profkit.analysis.steps import in_words, step_trend
 from profkit.analysis.views import VIEWS, Request
 from profkit.enrich.recorded import remarks
@@ -53,12 +54,13 @@ def check(names: Sequence[str], request: Request) -> None:
 
 def summarize(trace: Trace, names: Sequence[str], request: Request) -> Report:
     check(names, request)
-    default = [name for name in DEFAULT_VIEWS if name != "categories" or trace.has_device_work]
+    limits = of_snapshot.default_views(trace) if trace.is_snapshot else DEFAULT_VIEWS
+    default = [name for name in limits if name != "categories" or trace.has_device_work]
     tables = [view(trace, name, request) for name in dict.fromkeys(names or default)]
     if names:
         return Report(arrange(tables, request), warnings=trace.warnings)
     for table in tables:
-        table.limit, table.upright = DEFAULT_VIEWS[table.name], False
+        table.limit, table.upright = limits[table.name], False
         if not len(table):
             table.notes = []  # so it is not printed; the headline says what is missing
     return Report(
@@ -67,6 +69,8 @@ def summarize(trace: Trace, names: Sequence[str], request: Request) -> Report:
 
 
 def headline(trace: Trace) -> list[str]:
+    if trace.is_snapshot:
+        return of_snapshot.headline(trace)
     info, (start, end) = trace.info, trace.span
     events = len(trace.host) + len(trace.device) + len(trace.memory) + len(trace.frames)
     facts = [f"{info.producer} trace of {time_text(end - start)}", counted(events, "event")]

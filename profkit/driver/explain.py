@@ -39,15 +39,17 @@ def explain(
         source, trace = found, sources.read(found, Keep.DETAILS, caller).trace
         report = _with_views(analysis.explain(trace, what_ifs), views, caller.format)
     report.tables = arrange(report.tables, Request(top=top))
-    report.hint = "" if what_ifs else _HINT
+    report.hint = "" if what_ifs or (trace and trace.is_snapshot) else _HINT
     return deliver(report, "explain", [source.name], caller, trace)
 
 
 def _with_views(report: Report, views: Sequence[str], format: str) -> Report:
     tables = {table.name: table for table in report.tables}
+    if absent := [name for name in views if name not in tables]:
+        raise ProfkitError(f"a memory snapshot has findings, but no {absent[0]} view")
     if not views and format != "json":
         # With no device, the critical path only repeats the table of operators.
-        spare = ("steps", "critical_path" if len(tables["operators"]) else "")
+        spare = ("steps", "critical_path" if len(tables.get("operators", ())) else "")
         views = [name for name in tables if name not in spare]
     report.tables = [tables[name] for name in views or tables]
     return report

@@ -30,9 +30,10 @@ def described(trace: Trace) -> str:
 
 
 def _of_trace(source: Source, views: Sequence[str], request: Request, caller: Caller) -> Report:
-    views = chosen_views(views, caller, "operators")
+    asked, views = views, chosen_views(views, caller, "operators")
     analysis.check(views, request)
     trace = sources.read(source, _needed(views, request), caller).trace
+    views = chosen_views(asked, caller, "at_peak") if trace.is_snapshot else views
     report = analysis.summarize(trace, views, request)
     report.is_summary = not views
     return deliver(report, "summarize", [source.name], caller, trace)

@@ -15,6 +15,7 @@ class Reader(Protocol):
 
 
 _VARINT = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
+_SNAPSHOT_KEY = rb".*?(?:segments|device_traces|total_size)"
 
 # The first match wins. A protobuf file starts with a line feed, so JSON comes last.
 _READERS = (
@@ -28,6 +29,7 @@ _READERS = (
     ),
     (rb"SQLite format 3\x00", "databases"),
     (rb'(?:\xef\xbb\xbf)?\s*+\{\s*+"rocprofiler-sdk-tool"', "rocprof.results"),
+    (rb"\x80[\x02-\x05]", "snapshot.reader"),
     (rb"profkit journal\n", "journal.reader"),
     (rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff|[\s\x00])*+[\[{]", "chrome.reader"),
 )
@@ -61,9 +63,8 @@ _NOT_READ = (
         "an ONNX model; run it with SessionOptions.enable_profiling and read the JSON it writes",
     ),
     (
-        rb"\x80[\x02-\x05]",
-        "a Python pickle, such as a PyTorch memory snapshot, which profkit never loads; "
-        "record with profile_memory=True and save with export_chrome_trace()",
+        rb"\x80[\x02-\x05](?!%b)" % _SNAPSHOT_KEY,
+        "a Python pickle, but no PyTorch memory snapshot",
     ),
     (rb"PK\x03\x04", "a zip archive or a PyTorch checkpoint; unpack it and name the trace inside"),
     (rb".{257}ustar", "a tar archive; unpack it and name the trace inside"),
@@ -86,6 +87,10 @@ _BASELINE = re.compile(
 def is_baseline(source: Input) -> bool:
     text = source.head_text
     return bool(_BASELINE.search(text)) and not re.search(rb'"(?:traceEvents|ph)"\s*:', text)
+
+
+def is_snapshot(source: Input) -> bool:
+    return bool(re.match(rb"\x80[\x02-\x05]%b" % _SNAPSHOT_KEY, source.head, re.DOTALL))
 
 
 def reader_for(source: Input) -> Reader:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from profkit.errors import ProfkitError
 from profkit.formats import files
-from profkit.formats.detect import reader_for
+from profkit.formats.detect import is_snapshot, reader_for
 
 Value = TypeVar("Value")
 
@@ -117,7 +117,7 @@ def is_merged(path: str) -> bool:
 
 def _sift(paths: Sequence[str]) -> tuple[list[str], list[Failure]]:
     """The files that start as a trace does, and why the others do not."""
-    likely, failures = [], []
+    likely, failures, snapshots = [], [], set[str]()
     for path in paths:
         if path.lower().endswith(_NEVER_TRACES) or (os.path.isfile(path) and is_merged(path)):
             continue
@@ -125,9 +125,11 @@ def _sift(paths: Sequence[str]) -> tuple[list[str], list[Failure]]:
             if os.path.isfile(path):  # a pipe can be read only once
                 with files.opened(path) as source:
                     reader_for(source)
+                    snapshots |= {path} if is_snapshot(source) else set()
             likely.append(path)
         except ProfkitError as error:
             failures.append(Failure.of(path, error))
+    likely = [path for path in likely if path not in snapshots] or likely
     likely = [path for path in likely if not _NO_RANK.search(os.path.basename(path))] or likely
     # JAX writes each run twice: HOST.xplane.pb, and a part of it for viewers.
     runs = {_XPLANE.sub("", path) for path in likely if _XPLANE.search(path)}

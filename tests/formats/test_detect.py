@@ -14,7 +14,7 @@ NOT_READ = {
     "plugins/profile": b"H" + bytes(11) + field(1, 1.7e9) + field(3, "brain.Event:2"),
     "pprof": b"".join(field(1, field(1, n) + field(2, n + 1)) for n in (1, 3)) + field(2, "x"),
     "enable_profiling": field(1, 9) + field(2, "pytorch"),
-    "never loads": pickle.dumps({"segments": [], "device_traces": []}),
+    "no PyTorch memory snapshot": pickle.dumps({"weights": []}),
     "execution trace": b'{\n "schema": "1.1.1-chakra.0.0.4", "pid": 1,\n "nodes": [{"id": 2}]}',
     "git lfs pull": b"version https://git-lfs.github.com/spec/v1\n",
     "profkit diff": b'{\n "profkit_baseline": 1}',

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from profkit.analysis import blocks
 from profkit.analysis.cost.runs import Runs
-from profkit.analysis.memory import allocated_level, rows_by_place
+from profkit.analysis.memory import allocated_level, pair, rows_by_place
 from profkit.enrich.launches import launches
 from profkit.model import intervals, tree
 from profkit.model.arrays import MISSING, Array, Ints, append, inverse, lookup, sum_by
@@ -47,7 +46,7 @@ class Meter:
 
     def _lives(self) -> Ints:
         """For each memory event that allocates, how long its block lives."""
-        allocation, release = blocks.pair(self._trace)
+        allocation, release = pair(self._trace)
         call, freed = self._memory_call[allocation], release >= 0
         time = self._trace.memory.start[release]
         # A coarse clock can stamp a free inside an operator with the time at which that ends.

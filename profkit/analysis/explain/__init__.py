@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from profkit.analysis.explain import breakdown
+from profkit.analysis.explain import breakdown, snapshot
 from profkit.analysis.explain.findings import (
     Finding,
     all_together,
@@ -31,6 +31,8 @@ def replayed(trace: Trace) -> Replay:
 
 def explain(trace: Trace, what_ifs: Sequence[str] = ()) -> Report:
     """Every table, the findings first. The result holds nothing of the trace, and pickles."""
+    if trace.is_snapshot:
+        return snapshot.explain(trace, what_ifs)
     questions = [parse(text) for text in what_ifs]
     replay = replayed(trace)
     answers = what_if(replay, questions)
