@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from html.parser import HTMLParser
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -14,7 +15,8 @@ from profkit.model.arrays import objects
 from profkit.model.table import Report, Table
 from profkit.model.units import time_text
 from profkit.model.verdict import Verdict
-from profkit.render import html
+from profkit.render import choose, html
+from profkit.render.cells import PROSE_KEYS, cells, worth_showing
 from profkit.render.html.text import public
 from support import (
     SAMPLES,
@@ -308,3 +310,74 @@ def test_no_part_of_a_page_names_a_home_or_host(tmp_path):
 def test_the_verdict_colours_the_headline_whatever_its_words(verdict, style):
     page = "".join(html.lines(Report([], ["PASS: or so it says."], verdict=verdict)))
     assert f'<p class="{style}">PASS: or so' in page
+
+
+def words(text):
+    return " ".join(text.split())
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["explain", "run.pb", "--what-if=matmul=2x"],
+        ["explain", "input_pipeline_slow.json.gz", "--steps=14:17", "--top=1"],
+        ["explain", "late_rank"],
+        ["summarize", "run.pb"],
+        ["summarize", "balanced_ranks"],
+        ["diff", "step_before.json.gz", "step_after.json.gz", "--top=4"],
+    ],
+    ids=" ".join,
+)
+def test_a_page_says_all_that_the_terminal_does(command, monkeypatch):
+    """Each is rendered from a report of its own, as a user would get them."""
+    monkeypatch.chdir(SAMPLES)
+    seen, render = [], choose.lines
+    monkeypatch.setattr(choose, "lines", lambda one, *a: seen.append(one) or render(one, *a))
+    printed, shown = words(run(*command).out), page(*command)
+    said = [*seen[0].headline, *(note for table in seen[0].tables for note in table.notes)]
+    for table in seen[0].tables:
+        said += [text for key in PROSE_KEYS if key in table.columns for text in table[key] if text]
+    on_page = words(" ".join([shown.text, *chain(*chain(*shown.rows.values()))]))
+    for sentence in map(words, said):
+        assert sentence in printed
+        assert sentence in on_page
+    for table in seen[0].tables:
+        first = table.top(table.limit)
+        for key in (k for k in worth_showing(first) if k.endswith(("_ns", "_bytes"))):
+            assert all(text in on_page for text in cells(first, key) if f" {text} " in printed)
+        assert not table.hidden or "--top 0" in on_page
+
+
+def test_the_steps_of_a_page_are_those_of_its_headline(tmp_path):
+    """The host runs ahead here, so its ranges are far shorter than the steps."""
+    events = [step(n, 10 * n, 10) for n in range(1, 6)]
+    events += [launch(n, 10 * n + 1) for n in range(1, 6)]
+    events += [kernel("k", n, 12 + 100 * (n - 1), 100) for n in range(1, 6)]
+    shown = page("summarize", write_trace(tmp_path / "t", events))
+    assert "median 100 µs" in shown.text
+    first = next(iter(shown.charts["step_times"].values()))
+    assert first["tips"][1] == ["Step time", ["102 µs", *["100 µs"] * 4]]
+    assert first["labels"][:2] == ["Step 1, left out", "Step 2"]
+    assert "takes 100 µs" in shown.timeline["scenes"][0]["strips"][0]["caption"]
+
+
+def test_a_job_says_that_its_table_has_means_and_its_headline_a_median():
+    answer = report("summarize", SAMPLES / "late_rank")
+    mean = np.mean([row["step_ns"] for row in answer["tables"]["ranks"]])
+    assert answer["headline"][0].endswith(f"median 382 ms, mean {time_text(mean)}.")
+
+
+def test_the_roofline_has_a_point_for_each_row_under_the_roof_of_its_gpu(tmp_path):
+    def product(n, side, time):
+        inputs = {"Input Dims": [[side, side]] * 2, "Input type": ["c10::BFloat16"] * 2}
+        return [op("aten::mm", n, 5, **inputs), launch(n, n + 1), kernel("gemm", n, 99 * n, time)]
+
+    gpu = {"deviceProperties": [{"id": 0, "name": "NVIDIA H100 80GB HBM3"}]}
+    path = write_trace(tmp_path / "t", product(10, 3000, 90) + product(20, 1500, 50), **gpu)
+    shown = page("summarize", path)
+    points = shown.charts["roofline"]["FLOPs"]
+    assert points["x"] == [1000, 500]  # 2 n^3 FLOPs for 3 matrices of 2 n^2 bytes
+    assert points["y"] == [600, 135]
+    assert points["roofs"] == [["bfloat16: 989 TFLOP/s", 989, 3.35]]
+    shapes = [shown.rows["roofline"][1 + row][1] for row in points["row"]]
+    assert shapes == ["[3000,3000] [3000,3000]", "[1500,1500] [1500,1500]"]

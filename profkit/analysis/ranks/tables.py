@@ -54,7 +54,10 @@ class Analysis:
             steps = counted(
                 self.late.excess.shape[1], f"{job.digests[0].phase or ''} step".lstrip()
             )
-            return f"{job}, {steps}: median {time_text(self.late.step_ns)}."
+            # The table of ranks has means, and must not seem to contradict this line.
+            median = time_text(self.late.step_ns)
+            mean = time_text(np.mean([np.mean(one.end - one.start) for one in job.digests]))
+            return f"{job}, {steps}: median {median}{f', mean {mean}' * (mean != median)}."
         return f"{job}. Steps were not recorded, so times are for the whole recording."
 
     def no_straggler(self) -> str:
