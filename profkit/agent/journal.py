@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     Label = str | tuple[str, str]  # the name of a range, or a name and its kind
     Page = tuple[mmap.mmap | bytearray, Iterator[int]]  # and the offsets that are still free
 
-MAGIC, VERSION = b"profkit journal\n", 1
+MAGIC, VERSION = b"profkit journal\n", 2
 JOURNAL_SUFFIX = ".journal"
 HEADER = Struct("<16sQQ")  # the magic, the version, and whether the disk filled
 RECORD = Struct("<IIq")
@@ -39,6 +39,11 @@ PEAK, LEVEL = 14, 15  # host memory: the highest since the last sample, and at t
 
 MODEL_KIND = "model"
 """Of the spans that stand for the forward pass, should model calls turn out to be the steps."""
+LAYER_KIND = "layer"
+"""Of a CALL and its RETURN. The name has three lines: the layer, the program's line that called
+it, and its `forward` if that is the program's own. The last two may be empty."""
+SAMPLE_KIND = "sample"
+"""Of a CALL without a RETURN: the line that was running at that moment."""
 
 _TEXT_HEAD = TEXT.to_bytes(4, "little")
 _CACHED_LABELS = 2**14

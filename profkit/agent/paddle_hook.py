@@ -9,7 +9,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from profkit.agent import paddle_profiler, session, wrappers
+from profkit.agent import layer_hook, paddle_graph, paddle_profiler, session, wrappers
 
 paddle: Any = sys.modules["paddle"]
 _api: Any = import_module("paddle.profiler.profiler")
@@ -24,12 +24,21 @@ def attach() -> ModuleType:
         for name in vars(scaler).keys() & {"step", "minimize"}:
             setattr(scaler, name, wrappers.as_optimizer_step(vars(scaler)[name], 1))
     layer, executor = paddle.nn.Layer, paddle.static.Executor
+    _follow_layers(layer)
     layer.__call__ = _as_model(layer.__call__, _layer_key, _is_step)
     executor.run = _as_model(executor.run, _program_key, lambda *_: True)
     for name in ("paddle.io.dataloader.worker", "paddle.io.dataloader.dataloader_iter"):
         _follow_workers(sys.modules.get(name))
     wrappers.before(_api.Profiler, "__init__", _step_aside)
     return paddle_profiler
+
+
+def _follow_layers(layer: Any) -> None:
+    """Every call takes this way while the profiler runs."""
+    is_compiling = import_module("paddle.base.dygraph.base").in_to_static_mode
+    call = paddle_graph.with_nodes(layer._dygraph_call_func, is_compiling)
+    layer._dygraph_call_func = layer_hook.followed(layer, call, is_compiling)
+    wrappers.before(paddle.base.core.eager, "run_backward", paddle_graph.before_backward)
 
 
 def _follow_workers(module: Any) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from profkit.enrich.frames import innermost, nested, traced_frames
 from profkit.enrich.launches import launches
 from profkit.enrich.names import without_address
 from profkit.enrich.shapes import shapes
@@ -120,13 +121,14 @@ def by_stack(trace: Trace, rows: Ints) -> Key:
         lines = (str(line).strip() for line in reversed(stack)) if isinstance(stack, list) else ()
         return " < ".join(filter(None, lines))
 
-    note = "Call stacks were not recorded. PyTorch needs with_stack=True."
+    note = "Call stacks were not recorded. Give `record` --stacks, or PyTorch with_stack=True."
     stored = by_details(trace, trace.host.details[rows], recorded, note)
-    frames = trace.frames
+    is_traced = traced_frames(trace)
+    frames = trace.frames if is_traced.all() else nested(trace.frames, is_traced)
     if not len(frames) or not stored.note:
         return stored
     path = tree.paths(frames.parent, frames.depth, frames.name)
-    frame = trace.frame_of[rows]
+    frame = innermost(frames, trace.host.thread[rows], trace.host.start[rows])
     _, example, number = np.unique(lookup(path, frame, -1), True, True)
 
     def text(row: int) -> str | None:

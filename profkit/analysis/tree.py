@@ -7,6 +7,7 @@ import numpy as np
 from profkit.analysis import keys
 from profkit.analysis.views import Request
 from profkit.enrich import build
+from profkit.enrich.layers import module_frames
 from profkit.model import tree as trees
 from profkit.model.arrays import Array, Ints, append, inverse, lookup, objects, pack
 from profkit.model.events import HostEvents, MemoryEvents
@@ -19,8 +20,10 @@ from profkit.model.trace import Trace
 
 def with_modules(trace: Trace) -> Trace:
     """The same trace with its module frames nested among the host events."""
-    modules = trace.frames.take(trace.frames.role == Role.MODULE)
-    if not len(modules):
+    host, modules = trace.host, trace.frames.take(module_frames(trace))
+    # Paddle's profiler makes a stage of every layer's call.
+    is_forward = host.is_a(Kind.STAGE) & (host.role == Role.FORWARD)
+    if not len(modules) or lookup(is_forward, host.parent[is_forward], False).any():
         return trace
     modules.kind[:] = Kind.INTERNAL
     device = trace.device.take(np.arange(len(trace.device)))

@@ -21,6 +21,7 @@ from profkit.formats.chrome.batch import Batch, Label
 from profkit.formats.chrome.chunks import pack, unpack
 from profkit.formats.chrome.reader import read_chunks
 from profkit.formats.chrome.source import Source
+from profkit.formats.journal.code import with_gradients
 from profkit.formats.journal.log import Log
 from profkit.formats.keep import Keep
 from profkit.model.arrays import Ints
@@ -59,7 +60,7 @@ def read(log: Log, folder: Path, warnings: Notices) -> list[Segment]:
                 "could not save its trace" if reason else "was still running when its process ended"
             )
             warnings.add("events_lost", f"{framework}'s profiler {cause}: operators are missing")
-    return segments
+    return [one._replace(trace=with_gradients(log, one.trace)) for one in segments]
 
 
 def obstacles(log: Log) -> list[str]:

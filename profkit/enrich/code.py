@@ -1,6 +1,6 @@
 """Where in the user's program each host event comes from: its layer and its line."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -8,10 +8,11 @@ import numpy as np
 from profkit.enrich import own_code
 from profkit.enrich.backward import backward_of
 from profkit.enrich.derived import derived
+from profkit.enrich.frames import traced_frames
 from profkit.enrich.layers import Layer, layers_of
-from profkit.enrich.lines import lines_of, traced_frames
+from profkit.enrich.lines import lines_of
 from profkit.enrich.own_code import Line
-from profkit.model.arrays import Array, Ints, Mask, lookup, objects, sum_by
+from profkit.model.arrays import INT_MIN, Array, Ints, Mask, lookup, objects, sum_by
 from profkit.model.intervals import Intervals
 from profkit.model.trace import Trace
 
@@ -29,6 +30,10 @@ class Code:
     layer: Ints  # for each host row, into `layers`, or -1
     line: Ints  # for each host row, into `lines`, or -1
     is_backward: Mask
+    is_guess: Mask  # no sample saw it, so its line is a neighbour's
+    work_layer: Ints  # for each device event
+    work_line: Ints
+    work_is_backward: Mask
 
     @cached_property
     def line_labels(self) -> list[str]:
@@ -69,19 +74,37 @@ def _heaviest(number: Ints, weights: Ints, count: int) -> int:
 @derived
 def code_of(trace: Trace) -> Code:
     if trace.part:
-        whole, rows = code_of(trace.whole), trace.part.host_rows
-        return replace(
-            whole,
-            layer=whole.layer[rows],
-            line=whole.line[rows],
-            is_backward=whole.is_backward[rows],
-        )
+        whole, (_, rows, work, _) = code_of(trace.whole), trace.part
+        of_host = (whole.layer, whole.line, whole.is_backward, whole.is_guess)
+        of_work = (whole.work_layer, whole.work_line, whole.work_is_backward)
+        columns: list[Array] = [*(one[rows] for one in of_host), *(one[work] for one in of_work)]
+        return Code(whole.layers, whole.lines, *columns)
     layers, lines, (node, forward) = layers_of(trace), lines_of(trace), backward_of(trace)
+    called = lookup(layers.calls.name, layers.call, -1)
     # A checkpointed layer runs again inside the backward pass, and is then its own source.
-    runs_again = (layers.of_row >= 0) & (layers.since >= lookup(trace.host.start, node, 0))
-    source = np.where((forward >= 0) & ~runs_again, forward, np.arange(len(node)))
+    runs_again = lookup(layers.calls.start, layers.call, INT_MIN) > lookup(
+        trace.host.start, node, 0
+    )
+    source = np.where((forward >= 0) & ~runs_again, forward, np.arange(len(node), dtype=np.int32))
     source = source[source]  # the gradient of a gradient
-    return Code(layers.all, lines.all, layers.of_row[source], lines.of_row[source], node >= 0)
+    layer = _or_else(layers.host.layer, _or_else(layers.host.layer, called)[source])
+    line, is_backward = lines.of_row[source], (node >= 0) | layers.host.is_backward
+    owner = trace.charged_to
+    return Code(
+        layers.all,
+        lines.all,
+        layer,
+        line,
+        is_backward,
+        lines.is_guess[source],
+        _or_else(layers.device.layer, lookup(layer, owner, -1)),
+        _or_else(lines.of_work, lookup(line, owner, -1)),
+        layers.device.is_backward | lookup(is_backward, owner, False),
+    )
+
+
+def _or_else(number: Ints, other: Ints) -> Ints:
+    return np.where(number >= 0, number, other)
 
 
 def has_stacks(trace: Trace) -> bool:

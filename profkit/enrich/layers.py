@@ -1,12 +1,16 @@
-"""The model's layers, and the one that each host event ran in."""
+"""The model's layers, and the one that each event ran in."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
 from profkit.enrich.derived import derived
+from profkit.enrich.frames import GRADIENT, LAYER, innermost, is_noted, nested
+from profkit.enrich.scopes import Chain, dotted, scope_of
 from profkit.model import tree
-from profkit.model.arrays import Ints, lookup
+from profkit.model.arrays import Ints, Mask, lookup
+from profkit.model.events import HostEvents
 from profkit.model.kinds import Role
 from profkit.model.trace import Trace
 
@@ -17,25 +21,97 @@ class Layer(NamedTuple):
     parent: int  # an earlier layer, or -1
 
 
+class Stated(NamedTuple):
+    """What the events of one table say of themselves."""
+
+    layer: Ints
+    is_backward: Mask
+
+
 class Layers(NamedTuple):
     all: list[Layer]
-    of_row: Ints  # for each host row, the innermost layer that was running, or -1
-    since: Ints  # when that call of it began
+    calls: HostEvents  # a tree, whose names are numbers into `all`
+    call: Ints  # for each host row, the innermost that was running, or -1
+    host: Stated
+    device: Stated
+
+
+class _Tree:
+    def __init__(self) -> None:
+        self.layers: list[Layer] = []
+        self._numbers: dict[tuple[int, str], int] = {}
+
+    def add(self, chain: Chain, parent: int = -1) -> int:
+        for name, kind in chain:
+            number = self._numbers.setdefault((parent, name), len(self.layers))
+            if number == len(self.layers):
+                self.layers.append(Layer(name, kind, parent))
+            elif kind and not self.layers[number].kind:
+                self.layers[number] = Layer(name, kind, parent)
+            parent = number
+        return parent
+
+
+def module_frames(trace: Trace) -> Mask:
+    """The calls of layers. Where both sorts are there, the recorder's have the better names."""
+    noted = is_noted(trace, LAYER)
+    return noted if noted.any() else trace.frames.role == Role.MODULE
 
 
 @derived
 def layers_of(trace: Trace) -> Layers:
-    frames = trace.frames
-    is_call = frames.role == Role.MODULE
-    calls = np.flatnonzero(is_call)
-    around = tree.nearest(frames.parent, is_call)
-    position = np.cumsum(is_call) - 1
-    parent = lookup(position, lookup(around, frames.parent[calls], -1), -1)
-    path = tree.paths(parent, tree.depths(parent), frames.name[calls])
-    layers = []
+    found, host, frames = _Tree(), trace.host, trace.frames
+    calls = nested(frames, module_frames(trace))
+    gradients = nested(frames, is_noted(trace, GRADIENT))
+    if is_noted(trace, LAYER).any():
+        _name_as_noted(trace, found, calls, gradients)
+    else:
+        _name_by_nesting(trace, found, calls)
+        gradients.name[:] = -1
+
+    used = np.zeros(len(trace.details), bool)
+    used[host.details], used[trace.device.details] = True, True
+    layer, is_backward = np.full(len(used), -1, np.int32), np.zeros(len(used), bool)
+    for number in np.flatnonzero(used).tolist():
+        chain, is_backward[number] = scope_of(trace.details[number])
+        layer[number] = found.add(chain)
+    in_host = Stated(layer[host.details], is_backward[host.details])
+    if (states := (in_host.layer >= 0) | in_host.is_backward).any():
+        around = tree.nearest(host.parent, states)
+        in_host = Stated(lookup(in_host.layer, around, -1), lookup(in_host[1], around, False))
+    if len(gradients):
+        marked = lookup(gradients.name, innermost(gradients, host.thread, host.start), -1)
+        in_host = in_host._replace(layer=np.where(marked >= 0, marked, in_host.layer))
+    in_device = Stated(layer[trace.device.details], is_backward[trace.device.details])
+    return Layers(
+        found.layers, calls, innermost(calls, host.thread, host.start), in_host, in_device
+    )
+
+
+def _name_as_noted(trace: Trace, found: _Tree, *tables: HostEvents) -> None:
+    """`Net.encoder.up (Linear)` is `encoder.up`, unless another model has an `encoder` too."""
+    names = np.unique(np.concatenate([table.name for table in tables])).tolist()
+    spelt = [trace.names[name].removesuffix(")").rpartition(" (") for name in names]
+    paths = [(path or kind).split(".") for path, _, kind in spelt]
+    tops = {(path[0], path[1]) for path in paths if len(path) > 1}
+    holders = Counter([*(child for _, child in tops), *{path[0] for path in paths}])
+    unclear = {root for root, child in tops if holders[child] > 1 or child.isdecimal()}
+    is_alone = len({root for root, _ in tops}) == 1
+    number = np.full(len(trace.names), -1, np.int32)
+    for name, (root, *rest), (_, _, kind) in zip(names, paths, spelt, strict=True):
+        is_qualified = root in unclear and not is_alone
+        *outer, last = dotted([root, *rest]) if is_qualified else dotted([root]) + dotted(rest)
+        number[name] = found.add((*outer, (last[0], kind)))
+    for table in tables:
+        table.name = number[table.name]
+
+
+def _name_by_nesting(trace: Trace, found: _Tree, calls: HostEvents) -> None:
+    """PyTorch's own profiler knows only a class and a count: `nn.Module: Linear_3`."""
+    path = tree.paths(calls.parent, calls.depth, calls.name)
+    numbers: list[int] = []
     for call in np.unique(path, return_index=True)[1].tolist():
-        name = trace.names[frames.name[calls[call]]].removeprefix("nn.Module: ")
-        above = int(path[parent[call]]) if parent[call] >= 0 else -1
-        layers.append(Layer(name, name.rpartition("_")[0] or name, above))
-    call = lookup(position, lookup(around, trace.frame_of, -1), -1)
-    return Layers(layers, lookup(path, call, -1), lookup(frames.start[calls], call, 0))
+        name = trace.names[calls.name[call]].removeprefix("nn.Module: ")
+        above = numbers[path[calls.parent[call]]] if calls.parent[call] >= 0 else -1
+        numbers.append(found.add(((name, name.rpartition("_")[0] or name),), above))
+    calls.name = np.array(numbers, np.int32)[path]

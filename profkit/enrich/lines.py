@@ -1,31 +1,31 @@
-"""The user's own line that each thread was on, at each host event and between them."""
+"""The user's own line that each thread was on, at each event and between them."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from profkit.enrich import own_code
+from profkit.enrich import own_code, samples
 from profkit.enrich.derived import derived
+from profkit.enrich.frames import FUNCTION, LINE, SAMPLE, innermost, is_noted, nested, traced_frames
 from profkit.enrich.own_code import Line
 from profkit.model import intervals, tree
-from profkit.model.arrays import Interner, Ints, Mask, lookup, sort_order, sum_by
+from profkit.model.arrays import Interner, Ints, Mask, last_not_after, lookup, sum_by
 from profkit.model.intervals import Intervals
 from profkit.model.trace import Trace
 
-NOTED = LAYER, LINE, FUNCTION, SAMPLE = "layer", "calling line", "forward function", "sampled line"
-"""The categories of the frames that `record` makes without tracing every call."""
-
-
-def traced_frames(trace: Trace) -> Mask:
-    """Which frames are Python calls, and not the recorder's notes of lines and layers."""
-    return ~trace.name_matches(trace.frames.category, NOTED.__contains__)
+__all__ = ["Lines", "lines_of", "traced_frames"]
 
 
 class Lines(NamedTuple):
     all: list[Line]
     of_row: Ints  # for each host row, or -1
+    is_guess: Mask
+    is_stated: Mask  # the event has a stack of its own, and need not have run on that line
+    of_work: Ints  # for each device event that has a stack of its own, or -1
     pieces: Intervals  # of each thread's time
     of_piece: Ints
+    piece_is_guess: Mask
+    sample_count: int
 
     def time_in(self, spans: Intervals) -> Ints:
         """For each line, its time within spans whose groups are threads."""
@@ -33,27 +33,66 @@ class Lines(NamedTuple):
         return sum_by(self.of_piece, inside, len(self.all))
 
 
+class _Known:
+    def __init__(self) -> None:
+        self.lines: list[Line] = []
+        self._numbers = Interner[tuple[str, int]]()
+
+    def number(self, line: Line | None) -> int:
+        """A comprehension or a lambda is a function of its own, on a line of another."""
+        if line is None:
+            return -1
+        number = self._numbers[line.file, line.number]
+        if number == len(self.lines):
+            self.lines.append(line)
+        elif line.function.isidentifier() and not self.lines[number].function.isidentifier():
+            self.lines[number] = line
+        return number
+
+
 @derived
 def lines_of(trace: Trace) -> Lines:
-    frames, known = trace.frames, Interner[Line]()
+    host, known = trace.host, _Known()
+    # The recorder has seen whole paths and running lines, and a tracer only where functions begin.
+    is_ours = is_noted(trace, LINE, FUNCTION, SAMPLE)
+    usable = is_ours if is_ours.any() else traced_frames(trace)
+    names = np.flatnonzero(np.bincount(trace.frames.name[usable]))
+    of_name = np.full(len(trace.names), -1, np.int32)
+    of_name[names] = [
+        known.number(line)
+        for line in map(own_code.parsed if is_ours.any() else _own, trace.text(names))
+    ]
+    usable &= of_name[trace.frames.name] >= 0
+    is_sample = is_noted(trace, SAMPLE)
+    frames, seen = nested(trace.frames, usable & ~is_sample), trace.frames.take(usable & is_sample)
+    frames.name, seen.name = of_name[frames.name], of_name[seen.name]
+    if is_ours.any():
+        pieces, of_piece, piece_is_guess = samples.place(trace, frames, seen)
+    else:
+        pieces = samples.pieces_between(frames)
+        of_piece = lookup(frames.name, innermost(frames, pieces.group, pieces.start), -1)
+        piece_is_guess = np.zeros(len(of_piece), bool)
+    piece = last_not_after(pieces.group, pieces.start, host.thread, host.start)
+    piece[lookup(pieces.end, piece, 0) <= host.start] = -1
 
-    def number(stack: object) -> int:
-        line = own_code.innermost_own(stack) if isinstance(stack, list) else None
-        return known[line] if line else -1
-
-    names, position = np.unique(frames.name, return_inverse=True)
-    own = np.array([number([name]) for name in trace.text(names)], np.int32)[position]
-    of_frame = lookup(own, tree.nearest(frames.parent, own >= 0), -1)
-    stored = np.array([number(details.get("stack")) for details in trace.details], np.int32)
-    stored = stored[trace.host.details]
-    stored = lookup(stored, tree.nearest(trace.host.parent, stored >= 0), -1)
-    of_row = np.where(stored >= 0, stored, lookup(of_frame, trace.frame_of, -1))
-    mine = frames.take(own >= 0)
-    time, thread = np.concatenate([mine.start, mine.end]), np.tile(mine.thread, 2)
-    order = sort_order(thread, time)
-    time, thread = time[order], thread[order]
-    pieces = Intervals(time[:-1], time[1:], thread[1:]).take(thread[:-1] == thread[1:])
-    frame = tree.enclosing(
-        frames.parent, frames.thread, frames.start, frames.end - 1, pieces.group, pieces.start
+    stacks = (details.get("stack") for details in trace.details)
+    lines = (own_code.innermost_own(one) if isinstance(one, list) else None for one in stacks)
+    of_details = np.array(list(map(known.number, lines)), np.int32)
+    stated = of_details[host.details]
+    if (stated >= 0).any():
+        stated = lookup(stated, tree.nearest(host.parent, stated >= 0), -1)
+    return Lines(
+        known.lines,
+        np.where(stated >= 0, stated, lookup(of_piece, piece, -1)),
+        (stated < 0) & lookup(piece_is_guess, piece, False),
+        stated >= 0,
+        of_details[trace.device.details],
+        pieces,
+        of_piece,
+        piece_is_guess,
+        len(seen),
     )
-    return Lines(list(known), of_row, pieces, lookup(of_frame, frame, -1))
+
+
+def _own(frame: str) -> Line | None:
+    return own_code.innermost_own([frame])

@@ -8,7 +8,8 @@ import numpy as np
 
 from profkit.agent import journal
 from profkit.formats.chrome.pairs import pair
-from profkit.formats.journal.log import Log
+from profkit.formats.journal import code
+from profkit.formats.journal.log import LAYER_CALL, LAYER_END, SAMPLE, Log
 from profkit.model.arrays import (
     Interner,
     Ints,
@@ -43,7 +44,7 @@ def tables(logs: Sequence[Log], forward_spans: bool) -> Trace:
     trace = Trace()
     parts = [_Part(log, trace, names, threads, forward_spans and log is logs[0]) for log in logs]
     trace.host = HostEvents.join([part.host() for part in parts])
-    trace.frames = HostEvents.join([part.frames() for part in parts])
+    trace.frames = HostEvents.join([part.frames() for part in parts] + [parts[0].noted(trace)])
     trace.timers = HostEvents.join([part.timers() for part in parts])
     trace.memory = MemoryEvents.join([part.memory() for part in parts])
     trace.names, trace.threads = list(names), list(threads.values())
@@ -58,6 +59,8 @@ def thread_of(trace: Trace, log: Log, track: int) -> int:
 def _meaning(name: str, kind: str, forward_spans: bool) -> tuple[int, int]:
     if kind == journal.MODEL_KIND:
         return Kind.STAGE if forward_spans else _LEFT_OUT, Role.FORWARD
+    if kind in (journal.LAYER_KIND, journal.SAMPLE_KIND):
+        return Kind.FRAME, Role.NONE
     if kind == "stage":
         roles = (role for role, pattern in _STAGES.items() if pattern.search(name))
         return Kind.STAGE, max(roles, default=Role.NONE)
@@ -78,7 +81,9 @@ class _Part:
         self._log, self._warnings, self._names, self._threads = log, trace.warnings, names, threads
         labels = log.facts["label"]
         self._label_numbers = np.array([label[0] for label in labels], np.int64)
-        self._label_names = names.numbers(label[1] for label in labels)
+        self._label_names = names.numbers(
+            "" if kind == journal.LAYER_KIND else name for _, name, kind in labels
+        )
         meanings = [_meaning(name, kind, forward_spans) for _, name, kind in labels]
         self._kinds, self._roles = np.array(meanings, np.int8).reshape(-1, 2).T
 
@@ -168,6 +173,17 @@ class _Part:
         frames = self._closed(rows[is_call], end, end, kind=Kind.FRAME)
         frames.repair[:] = Repair.NONE  # Some call is always running when a recording stops.
         return frames
+
+    def noted(self, trace: Trace) -> HostEvents:
+        """Calls of layers and sampled lines, as the frames that `enrich/frames.py` describes."""
+        log = self._log
+        rows = log.rows(LAYER_CALL, LAYER_END)
+        is_call = log.operation[rows] == LAYER_CALL
+        end = lookup(rows, _pair(log, rows, is_call, log.number[rows])[0], -1)[is_call]
+        calls = self._closed(rows[is_call], end, end)
+        calls.repair[:] = Repair.NONE
+        samples = self._events(log.rows(SAMPLE))
+        return code.frames(log, trace, self._names, calls, log.number[rows[is_call]], samples)
 
     def timers(self) -> HostEvents:
         log = self._log

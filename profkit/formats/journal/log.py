@@ -15,6 +15,8 @@ _RECORD = np.dtype([("code", "<u4"), ("track", "<u4"), ("value", "<i8")])
 _OPERATIONS = 2**journal.OPERATION_BITS
 # A larger value is damage: it would be nine years, or more bytes than a machine has.
 _MAX_DISTANCE = 2**58
+LAYER_CALL, LAYER_END, SAMPLE = range(-3, 0)
+"""Operations that the file writes as CALL and RETURN, and that only their labels tell apart."""
 
 
 class Log:
@@ -43,6 +45,7 @@ class Log:
         self.value: Ints = records["value"][events]
         self.process: dict[str, int] = self.last("process")
         self._check_ranges(count)
+        self._set_notes_apart()
         self.options = Options(**self.last("options"))
         self.rank: int | None = (self.last("rank") or [None])[0]
         self.step_source = int(self.number[self.rows(journal.STEP)].max(initial=AUTO))
@@ -53,6 +56,12 @@ class Log:
         is_wild = (self.value < start - _MAX_DISTANCE) | (self.value > start + _MAX_DISTANCE)
         if (is_wild | (self.track < 0) | (self.track > records)).any():
             raise ProfkitError("the journal is corrupt")
+
+    def _set_notes_apart(self) -> None:
+        rows, labels = self.rows(journal.CALL, journal.RETURN), self.facts["label"]
+        for kind, call in ((journal.LAYER_KIND, LAYER_CALL), (journal.SAMPLE_KIND, SAMPLE)):
+            noted = rows[np.isin(self.number[rows], [one[0] for one in labels if one[2] == kind])]
+            self.operation[noted] = np.where(self.operation[noted] == journal.CALL, call, LAYER_END)
 
     def last(self, key: str) -> Any:
         return self.facts[key][-1] if self.facts[key] else None

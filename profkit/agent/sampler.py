@@ -1,0 +1,113 @@
+"""A thread that notes, every few milliseconds, which line of the program's own is running."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from _thread import allocate_lock, get_ident, start_new_thread
+from contextlib import suppress
+from time import monotonic_ns
+
+from profkit.agent import own_files
+from profkit.agent.journal import CALL, RECORD, SAMPLE_KIND
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+
+    from profkit.agent.journal import Journal
+
+PERIOD_SECONDS = 0.002
+# Python lets a thread wait 5 ms for its turn, or until the next operator, whose line would then
+# be blamed for the Python code before it.
+_SWITCH_SECONDS = 0.000244
+_QUIET_SAMPLES = 50  # a thread that has not moved for so long is waiting
+
+
+class Sampler:
+    def __init__(self, journal: Journal, names: own_files.Names) -> None:
+        self.tracks: dict[int, int] = {}
+        """The threads to look at, by their ids."""
+        self._journal, self._names = journal, names
+        self._is_own: dict[str, bool] = {}
+        self._labels: dict[tuple[str, int, str], int] = {}
+        self._places: dict[int, tuple[int, int, int]] = {}  # frame, instruction, last move
+        self._count = 0
+        self._their_switch: float | None = None
+        self._their_threshold = 0
+        self._busy = allocate_lock()
+        self._asleep = allocate_lock()
+        self._asleep.acquire()
+        self._is_on = True
+        start_new_thread(self._run, ())
+
+    def stop(self) -> None:
+        self._is_on = False
+        self._asleep.release()
+        if self._busy.acquire(timeout=0.1):  # a finalizer on that very thread may have got here
+            self._busy.release()
+        self.restore()
+
+    def restore(self) -> None:
+        """Give the interpreter its settings back. All that a forked child has to do."""
+        self._resume_collecting()
+        self._shorten_turns(False)
+
+    def _run(self) -> None:
+        with suppress(Exception):  # such as from an audit hook of the program's
+            while not self._asleep.acquire(timeout=PERIOD_SECONDS):
+                with self._busy:
+                    if self._is_on:
+                        self._sample()
+
+    def _sample(self) -> None:
+        # Before Python 3.12, a collection in the midst of reading another thread's frames can
+        # deadlock or crash. It would also run the program's finalizers on this thread.
+        self._their_threshold = gc.get_threshold()[0]
+        gc.set_threshold(0)
+        try:
+            self._look(sys._current_frames(), monotonic_ns())
+        finally:
+            self._resume_collecting()
+
+    def _resume_collecting(self) -> None:
+        if self._their_threshold and not gc.get_threshold()[0]:
+            gc.set_threshold(self._their_threshold)
+        self._their_threshold = 0
+
+    def _look(self, frames: dict[int, FrameType], time: int) -> None:
+        del frames[get_ident()]
+        self._count += 1
+        running, before, self._places = 0, self._places, {}
+        for thread, frame in frames.items():
+            place = before.get(thread, (id(frame), frame.f_lasti, -_QUIET_SAMPLES))
+            if place[0] != id(frame) or place[1] != frame.f_lasti:
+                place = id(frame), frame.f_lasti, self._count
+            self._places[thread] = place
+            running += self._count - place[2] < _QUIET_SAMPLES
+            if thread in self.tracks and (label := self._own_line(frame)):
+                self._journal.put(RECORD.pack(label | CALL, self.tracks[thread], time))
+        # Shorter turns would hide how the program's own threads hold each other up.
+        self._shorten_turns(running < 2)
+
+    def _own_line(self, frame: FrameType | None) -> int:
+        while frame:
+            path = frame.f_code.co_filename
+            if path not in self._is_own:
+                self._is_own[path] = own_files.is_own(path)
+            if self._is_own[path]:
+                line = path, frame.f_lineno or frame.f_code.co_firstlineno, frame.f_code.co_name
+                if line not in self._labels:
+                    self._labels[line] = self._journal.labels[self._names.of(*line), SAMPLE_KIND]
+                return self._labels[line]
+            frame = frame.f_back
+        return 0
+
+    def _shorten_turns(self, is_wanted: bool) -> None:
+        now = sys.getswitchinterval()
+        if abs(now - _SWITCH_SECONDS) > 2e-6:  # Python rounds it to microseconds
+            self._their_switch = now
+            if is_wanted and now > _SWITCH_SECONDS:
+                sys.setswitchinterval(_SWITCH_SECONDS)
+        elif self._their_switch and not is_wanted:
+            sys.setswitchinterval(self._their_switch + 5e-7)

@@ -1,0 +1,133 @@
+"""From a few sampled lines to the line of every operator, and of the time between them.
+
+A program repeats itself. The third operator after one call of a layer is the same in every step
+and in every block, so a sample that met it once speaks for all of its calls.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from profkit.agent.sampler import PERIOD_SECONDS
+from profkit.enrich.frames import LINE, innermost, nested
+from profkit.model import tree
+from profkit.model.arrays import Ints, Mask, last_not_after, lookup, run_starts, sort_order
+from profkit.model.events import HostEvents
+from profkit.model.groups import Groups
+from profkit.model.intervals import Intervals
+from profkit.model.kinds import Kind, Role, among
+from profkit.model.trace import Trace
+
+_REACH_NS = round(PERIOD_SECONDS * 1e9 / 2)
+_ONE_CALL = (Role.DATALOADER, Role.BACKWARD, Role.OPTIMIZATION)
+
+
+class Placed(NamedTuple):
+    pieces: Intervals  # by thread
+    line: Ints
+    is_guess: Mask
+
+
+def pieces_between(*tables: HostEvents) -> Intervals:
+    """Each thread's time, cut wherever one of these events starts or ends."""
+    time = np.concatenate([*(one.start for one in tables), *(one.end for one in tables)])
+    thread = np.concatenate([one.thread for one in tables * 2])
+    order = sort_order(thread, time)
+    time, thread = time[order], thread[order]
+    pieces = Intervals(time[:-1], time[1:], thread[1:])
+    return pieces.take((thread[:-1] == thread[1:]) & (time[:-1] < time[1:]))
+
+
+def place(trace: Trace, frames: HostEvents, seen: HostEvents) -> Placed:
+    """The names of the LINE and FUNCTION `frames`, and of the samples `seen`, are lines."""
+    host = trace.host
+    noted = np.isin(host.thread, np.concatenate([frames.thread, seen.thread]))
+    operators = nested(host, noted & trace.is_top_operator)
+    outside = noted & (trace.operator_of < 0)
+    ranges = nested(host, outside & among(host.role, _ONE_CALL))
+    steps = host.take(outside & host.is_a(Kind.STEP))
+    is_first = run_starts(seen.thread)
+    ends = seen.take(is_first | np.roll(is_first, -1))
+    ends.start, ends.end = ends.start - 1, ends.end + 1
+    pieces = pieces_between(operators, frames, ranges, steps, ends)
+    frame, operator, within = (
+        innermost(table, pieces.group, pieces.start) for table in (frames, operators, ranges)
+    )
+    is_line = trace.name_matches(frames.category, LINE.__eq__)
+    piece = last_not_after(pieces.group, pieces.start, seen.thread, seen.start)
+    seen, piece = seen.take(piece >= 0), piece[piece >= 0]
+
+    line = np.where(lookup(is_line, frame, False), lookup(frames.name, frame, -1), -1)
+    is_open = line < 0
+    # All of a backward pass, an optimizer's step or a batch's loading comes from one call.
+    is_inner = lookup(ranges.start, within, 0) >= lookup(frames.start, frame, 0)
+    call = np.where(is_inner & (within >= 0), lookup(ranges.name, within, 0), -1)
+    call[(lookup(operators.role, operator, 0) == Role.BACKWARD) & (frame < 0)] = len(trace.names)
+    position = _positions(
+        pieces, lookup(operators.name, operator, -1), frames, frame, ranges, steps
+    )
+    for key in (position, call):
+        line = np.where(line < 0, _commonest(np.where(is_open, key, -1), piece, seen.name), line)
+    is_guess = line < 0
+    line[piece], is_guess[piece] = seen.name, False
+    function = lookup(tree.nearest(frames.parent, ~is_line), frame, -1)
+    # On the way into a layer, a sample still sees the line that called it.
+    caller = lookup(frames.name, lookup(tree.nearest(frames.parent, is_line), function, -1), -1)
+    calls = Groups(pieces.group, function + 1).of_row
+    near, is_between = _from_neighbours(np.where(line == caller, -1, line), calls)
+    near = np.where(near < 0, lookup(frames.name, function, -1), near)
+    line = np.where(line < 0, near, line)
+    return _split(Placed(pieces, line, is_guess & ~is_between & (line >= 0)), piece, seen)
+
+
+def _positions(
+    pieces: Intervals, name: Ints, frames: HostEvents, frame: Ints, *others: HostEvents
+) -> Ints:
+    """A number that pieces share if they come at the same point of the same function."""
+    marks = [(frames, frames.name), *((one, -1 - one.role.astype(np.int32)) for one in others)]
+    thread = np.concatenate([one.thread for one, _ in marks * 2])
+    time = np.concatenate([*(one.start for one, _ in marks), *(one.end for one, _ in marks)])
+    kind = np.concatenate([2 * kind + is_end for is_end in (0, 1) for _, kind in marks])
+    mark = last_not_after(thread, time, pieces.group, pieces.start)
+    index = np.arange(len(name))
+    since = index - np.maximum.accumulate(np.where(run_starts(mark, pieces.group), index, 0))
+    context = lookup(frames.name, frame, -1), lookup(kind, mark, 0), since
+    before, after = (np.where(name < 0, np.roll(name, by), name) for by in (1, -1))
+    return Groups(*context, name, before, after).of_row
+
+
+def _commonest(key: Ints, piece: Ints, line: Ints) -> Ints:
+    """For each piece, the line that most samples saw in the pieces of its key, or -1."""
+    has_key = key[piece] >= 0
+    keys, lines = key[piece][has_key], line[has_key]
+    pairs, best = Groups(keys, lines), np.full(int(key.max(initial=0)) + 2, -1)
+    by_count = pairs.example[np.argsort(pairs.sizes, kind="stable")]
+    best[keys[by_count]] = lines[by_count]
+    return best[key]
+
+
+def _from_neighbours(line: Ints, group: Ints) -> tuple[Ints, Mask]:
+    """Fill in the nearest known line of the same group, and say where both sides agree on it."""
+    index, known = np.arange(len(line)), np.flatnonzero(line >= 0)
+    before = lookup(known, last_not_after(group[known], known, group, index), -1)
+    after = lookup(known, last_not_after(group[known], -known, group, -index), -1)
+    is_before = (after < 0) | (before >= 0) & (index - before <= after - index)
+    agree = lookup(line, before, -1) == lookup(line, after, -2)
+    return lookup(line, np.where(is_before, before, after), -1), agree
+
+
+def _split(placed: Placed, piece: Ints, seen: HostEvents) -> Placed:
+    """Share a piece out among its samples. One that came late had waited for its own line to end,
+    so it gets all of that wait."""
+    pieces, is_first = placed.pieces, run_starts(piece)
+    previous = np.roll(seen.start, 1)
+    since = previous + np.minimum((seen.start - previous) // 2, _REACH_NS)
+    unseen = np.ones(len(placed.line), bool)
+    unseen[piece] = False
+    whole = np.concatenate([np.flatnonzero(unseen), piece])
+    start = np.concatenate([pieces.start[unseen], np.where(is_first, pieces.start[piece], since)])
+    order = np.argsort(whole, kind="stable")
+    whole, start = whole[order], start[order]
+    end = np.where(np.roll(run_starts(whole), -1), pieces.end[whole], np.roll(start, -1))
+    line = np.concatenate([placed.line[unseen], seen.name])[order]
+    return Placed(Intervals(start, end, pieces.group[whole]), line, placed.is_guess[whole])
