@@ -21,6 +21,7 @@ from profkit.model.units import counted, size_text
 LEAST_SHARE = 0.05
 """Of the memory in use. A smaller saving is not worth a change to the program."""
 _LEAST_LEAK_BYTES = 2**14  # A turn; a leak counts however small it still is, since it grows.
+_WORKING_SHARE = 0.25  # A forward pass that saves nothing still holds its layer's inputs.
 _LARGE_SHARE = 0.1  # of the memory in use, for one block
 _KEYS = ("cause", "place", "saving_bytes", *Finding._fields[1:])
 
@@ -185,9 +186,12 @@ def _activations(held: Holdings, rest: Mask) -> Iterator[_Found]:
         "autocast if they are 32-bit."
     )
     if not (held.role == Role.BACKWARD).any():
+        if held.bytes(kept) < _WORKING_SHARE * held.level:
+            return
         advice = (
             "No backward pass was recorded. If none follows, run the model under "
-            f"torch.inference_mode(). If one does: {advice[0].lower()}{advice[1:]}"
+            "torch.inference_mode(), or shorten its cache. If one does: "
+            f"{advice[0].lower()}{advice[1:]}"
         )
     yield _Found(
         "kept_activations",

@@ -69,7 +69,7 @@ def _rows(trace: Trace, found: Iterable[Pool]) -> list[Row]:
 
 
 def pool(trace: Trace, request: Request) -> Table:
-    found = [*pools(trace, "peak", "end"), *last_failures(trace).values()]
+    found = [*pools(trace, "peak"), *last_failures(trace).values(), *pools(trace, "end")]
     if not trace.info.options.get("history"):
         found = [one for one in found if one.moment != "peak"]
     rows = _rows(trace, sorted(found, key=lambda one: (len(one.place), one.place, one.time)))

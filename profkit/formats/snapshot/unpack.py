@@ -11,6 +11,7 @@ import os
 import pickle
 import sys
 from array import array
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import accumulate, compress, repeat
 from typing import Any, NoReturn
@@ -69,6 +70,17 @@ class _Stacks:
             known = self._stack_at[identities] = self.stacks.setdefault(stack, len(self.stacks))
         return known
 
+    def numbers(self, stacks: list[list[Any]]) -> Iterator[int]:
+        """A loop repeats its stacks in order, and a comparison is quicker than a look-up."""
+        following: dict[int, tuple[list[Any], int]] = {}
+        number = -1
+        for frames in stacks:
+            guess = following.get(number)
+            if not guess or guess[0] != frames:
+                guess = following[number] = frames, self.number(frames)
+            number = guess[1]
+            yield number
+
     def _frame(self, frame: dict[str, Any]) -> int:
         if (known := self._frame_at.get(id(frame))) is None:
             key = (
@@ -92,7 +104,7 @@ def _history(entries: list[Any], stacks: _Stacks) -> Columns:
         "address": _addresses(_column(entries, "addr", 0)),
         "size": _numbers(_column(entries, "size", 0)),
         "time_us": _numbers(_column(entries, "time_us", 0)),
-        "stack": _numbers(map(stacks.number, _column(asking, "frames", _NO_FRAMES))),
+        "stack": _numbers(stacks.numbers(_column(asking, "frames", _NO_FRAMES))),
         "device_free": _numbers(_column(failed, "device_free", -1)),
     }
 
@@ -166,6 +178,8 @@ def _limit(most_bytes: int, seconds: int) -> None:
         return
     import resource
 
+    # Past this, the system might end another process to make room.
+    most_bytes = min(most_bytes, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") * 3 // 4)
     wanted = {resource.RLIMIT_AS: most_bytes, resource.RLIMIT_CPU: seconds, resource.RLIMIT_CORE: 0}
     for which, amount in wanted.items():
         soft, hard = resource.getrlimit(which)
