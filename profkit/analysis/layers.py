@@ -18,6 +18,7 @@ from profkit.model.table import TreeTable, measured
 from profkit.model.trace import Trace
 
 NO_LAYER = "(no layer)"
+_SCOPES = "Flax, Haiku and jax.named_scope name them, and only the .xplane.pb holds all names."
 _NUMBER = re.compile(r"\d+$")
 _LEAST_REPEATS = 3  # before folding is worth a hint
 
@@ -64,6 +65,8 @@ def layers(trace: Trace, request: Request) -> TreeTable:
     roofline = roofline_of(trace)
     calls, has_roof = roofline.work.calls, ~np.isnan(roofline.call_ideal_ns)
     of_call = lookup(code.layer, calls.host, -1)
+    charged = np.flatnonzero(roofline.work.of_device >= 0)
+    of_call[roofline.work.of_device[charged]] = code.work_layer[charged]
     flops = rows.total(of_call, calls.flops.astype(np.float64), calls.flops != MISSING)
     ideal = rows.total(of_call, roofline.call_ideal_ns, has_roof)
     made = allocations(trace)
@@ -93,7 +96,8 @@ def layers(trace: Trace, request: Request) -> TreeTable:
     table = TreeTable("layers", "Layers", columns, shown, limit=40)
     table = table.where((cpu | total | count)[:-1] > 0).ranked("total_ns")
     if not len(table):
-        table.notes = [f"The trace has no layers. {HOW_TO_RECORD} JAX's are in its .xplane.pb."]
+        how = _SCOPES if any("hlo_op" in one for one in trace.details) else HOW_TO_RECORD
+        table.notes = [f"The trace has no layers. {how}"]
         return table
     repeats = 0 if request.group_by else int(np.bincount(fold).max())
     table.notes = _notes(trace, repeats, bool(backward[-1] > backward[:-1].max()))

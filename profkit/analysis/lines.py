@@ -108,7 +108,9 @@ def _notes(trace: Trace, code: Code, guessed_pct: float, has_rows: bool) -> list
                 "nearby. More steps lower that."
             )
         notes.append(note)
-    elif not own.is_stated.any() and has_stacks(trace):
+    elif own.is_stated.any() and len(own.of_piece):
+        notes.append("Python time is by function, under its first line.")
+    elif len(own.of_piece):
         notes.append(
             "This profiler records functions, so a row is a whole function under its first line. "
             "`profkit record` tells the lines apart."

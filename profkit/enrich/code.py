@@ -90,6 +90,8 @@ def code_of(trace: Trace) -> Code:
     layer = _or_else(layers.host.layer, _or_else(layers.host.layer, called)[source])
     line, is_backward = lines.of_row[source], (node >= 0) | layers.host.is_backward
     owner = trace.charged_to
+    # XLA says it only of kernels, and the operator that launched them is theirs.
+    layer, line = _as_work(layer, owner, layers.device.layer), _as_work(line, owner, lines.of_work)
     return Code(
         layers.all,
         lines.all,
@@ -101,6 +103,16 @@ def code_of(trace: Trace) -> Code:
         _or_else(lines.of_work, lookup(line, owner, -1)),
         layers.device.is_backward | lookup(is_backward, owner, False),
     )
+
+
+def _as_work(of_row: Ints, owner: Ints, of_work: Ints) -> Ints:
+    """Give a host row that has none the number that all of its work has."""
+    if (of_work < 0).all():
+        return of_row
+    shared = np.full(len(of_row) + 1, -1, np.int32)
+    shared[owner] = of_work
+    shared[owner[shared[owner] != of_work]] = -1
+    return _or_else(of_row, shared[:-1])
 
 
 def _or_else(number: Ints, other: Ints) -> Ints:

@@ -34,7 +34,8 @@ class Lines(NamedTuple):
 
 
 class _Known:
-    def __init__(self) -> None:
+    def __init__(self, joins_paths: bool) -> None:
+        self._joins_paths, self._ending_in = joins_paths, dict[str, str]()
         self.lines: list[Line] = []
         self._numbers = Interner[tuple[str, int]]()
 
@@ -42,6 +43,7 @@ class _Known:
         """A comprehension or a lambda is a function of its own, on a line of another."""
         if line is None:
             return -1
+        line = line._replace(file=self._whole_path(line.file))
         number = self._numbers[line.file, line.number]
         if number == len(self.lines):
             self.lines.append(line)
@@ -49,13 +51,24 @@ class _Known:
             self.lines[number] = line
         return number
 
+    def _whole_path(self, file: str) -> str:
+        """XLA's programs name a file by its path, and its frames by the end of that."""
+        if file.startswith(("/", "~")):
+            parts = file.split("/")
+            for first in range(1, len(parts)):
+                self._ending_in.setdefault("/".join(parts[first:]), file)
+        return self._ending_in.get(file, file) if self._joins_paths else file
+
 
 @derived
 def lines_of(trace: Trace) -> Lines:
-    host, known = trace.host, _Known()
+    host, known = trace.host, _Known(any("hlo_op" in one for one in trace.details))
+    stacks = (details.get("stack") for details in trace.details)
+    lines = (own_code.innermost_own(one) if isinstance(one, list) else None for one in stacks)
+    of_details = np.array(list(map(known.number, lines)), np.int32)
     # The recorder has seen whole paths and running lines, and a tracer only where functions begin.
     is_ours = is_noted(trace, LINE, FUNCTION, SAMPLE)
-    usable = is_ours if is_ours.any() else traced_frames(trace)
+    usable = is_ours if is_ours.any() else _outside_libraries(trace)
     names = np.flatnonzero(np.bincount(trace.frames.name[usable]))
     of_name = np.full(len(trace.names), -1, np.int32)
     of_name[names] = [
@@ -75,9 +88,6 @@ def lines_of(trace: Trace) -> Lines:
     piece = last_not_after(pieces.group, pieces.start, host.thread, host.start)
     piece[lookup(pieces.end, piece, 0) <= host.start] = -1
 
-    stacks = (details.get("stack") for details in trace.details)
-    lines = (own_code.innermost_own(one) if isinstance(one, list) else None for one in stacks)
-    of_details = np.array(list(map(known.number, lines)), np.int32)
     stated = of_details[host.details]
     if (stated >= 0).any():
         stated = lookup(stated, tree.nearest(host.parent, stated >= 0), -1)
@@ -92,6 +102,13 @@ def lines_of(trace: Trace) -> Lines:
         piece_is_guess,
         len(seen),
     )
+
+
+def _outside_libraries(trace: Trace) -> Mask:
+    frames, usable = trace.frames, traced_frames(trace)
+    if (enters := trace.name_matches(frames.name, own_code.enters_library)).any():
+        usable &= tree.nearest(frames.parent, enters) < 0
+    return usable
 
 
 def _own(frame: str) -> Line | None:

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from profkit.model.arrays import CACHE_SIZE
 
+_LONGEST = 4096
+_WITHOUT_FOLDER = re.compile(r"(?P<file>.+\.py):(?P<line>\d{1,9}) (?P<function>.*)")  # XLA
 _SPELLINGS = (
     re.compile(r"(?P<file>.+)\((?P<line>\d{1,9})\): (?P<function>.*)"),  # PyTorch
-    re.compile(r"(?P<file>.+\.py):(?P<line>\d{1,9}) (?P<function>.*)"),  # XLA
+    _WITHOUT_FOLDER,
     re.compile(r'\s*File "(?P<file>.+)", line (?P<line>\d{1,9}), in (?P<function>.*)'),  # Paddle
     re.compile(r"(?P<function>\S+) \((?P<file>.+):(?P<line>\d{1,9})\)"),  # viztracer
 )
@@ -31,6 +33,12 @@ _PACKAGES = (
     "transformer_engine trl typing_extensions urllib3 wandb wrapt xformers yaml zmq"
 )
 _LIBRARIES = frozenset(_PACKAGES.split()) | sys.stdlib_module_names
+# XLA records no folder at all. These are the files through which programs enter JAX and NumPy.
+_WAYS_IN = (
+    "__init__ _methods api api_util array array_creation array_methods config core dispatch "
+    "fromnumeric lax lax_numpy numeric pjit profiler pxla reductions sharding_impls "
+    "source_info_util stages traceback_util tree tree_util ufunc_api util xla_bridge"
+)
 _CHECKOUT = re.compile(rf"/(?:{_FRAMEWORKS.replace(' ', '|')})/(?:[^/]+/)+[^/]+$")
 
 
@@ -44,7 +52,7 @@ class Line(NamedTuple):
 def parsed(frame: str) -> Line | None:
     """None for a frame without a file, such as that of a built-in function."""
     for spelling in _SPELLINGS:
-        if len(frame) < 4096 and (found := spelling.fullmatch(frame)):
+        if len(frame) < _LONGEST and (found := spelling.fullmatch(frame)):
             return Line(found["file"].replace("\\", "/"), int(found["line"]), found["function"])
     return None
 
@@ -58,6 +66,13 @@ def is_own(file: str) -> bool:
     if file.startswith(("/", "~")) or file[1:2] == ":":
         return not _CHECKOUT.search(file)
     return file.partition("/")[0].removesuffix(".py") not in _LIBRARIES
+
+
+def enters_library(frame: str) -> bool:
+    """For a frame without a folder. Nothing inside such a call can be told to be the user's."""
+    found = _WITHOUT_FOLDER.fullmatch(frame) if len(frame) < _LONGEST else None
+    file = found["file"] if found and "/" not in found["file"] else ""
+    return bool(file) and (not is_own(file) or file.removesuffix(".py") in _WAYS_IN.split())
 
 
 def innermost_own(stack: Iterable[object]) -> Line | None:

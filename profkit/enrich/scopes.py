@@ -41,7 +41,11 @@ def scope_of(details: Details) -> Scope:
         return Scope(((scripted[0][1], scripted[0][1]), *chain))
     if node := _text(details.get("node")):
         # A node outside every scope is all that there is to call a layer.
-        return _of_path(node) if "/" in node.strip("/") else Scope(dotted([node.strip("/")]))
+        return (
+            _of_path(node.removeprefix("fused "))
+            if "/" in node.strip("/")
+            else Scope(dotted([node.strip("/")]))
+        )
     operator = _text(details.get("long_name"))
     # For XLA's own operators that is the text of the instruction.
     return _of_path(_text(details.get("tf_op")) or ("" if " " in operator else operator))
