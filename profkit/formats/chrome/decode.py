@@ -1,8 +1,8 @@
 """Turn a piece of a JSON event list into a Batch. Undamaged events take one library call."""
 
 import re
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,8 +11,8 @@ from msgspec import Raw
 
 from profkit.formats.chrome import originals, times
 from profkit.formats.chrome.batch import EMPTY, Batch, Label, Scalar
-from profkit.formats.chrome.document import EVENT_LIST, JOINED, LONGEST_GAP
-from profkit.formats.chrome.mend import BORDER, EVENT_KEYS, EndedEarly, Unreadable, mend
+from profkit.formats.chrome.document import EVENT_LIST, JOINED, LONGEST_GAP, is_truncated, value_end
+from profkit.formats.chrome.mend import BORDER, EVENT_START, EndedEarly, Unreadable, mend
 from profkit.formats.chrome.source import LINKING_FLOWS
 from profkit.model.arrays import Interner
 from profkit.model.notices import EXCERPT_CHARACTERS, Notices, excerpt
@@ -20,9 +20,9 @@ from profkit.model.notices import EXCERPT_CHARACTERS, Notices, excerpt
 _GAP = re.compile(rb"[\s,]*+")
 _SEPARATORS = b", \t\r\n"
 _ANY_BORDER = re.compile(rb"\}[\s,]*+(?=\{)")
-_STRAY_BRACKET = re.compile(rb'[\s,\]]*+(?=\{\s*+"%s"\s*+:)' % EVENT_KEYS)
+_STRAY_BRACKET = re.compile(rb"[\s,\]]*+(?=%s)" % EVENT_START)
 _SMALLEST_WINDOW = 256  # This is about one event, so it is not worth splitting further.
-_NOT_CHANGED = Raw(b"")
+_ABSENT: Any = None
 # A piece is refused if more of its entries than this, and over a third of them, are not events.
 # Skipping them one at a time is slow, and such a file is hardly ever a trace.
 MAX_NOT_EVENTS = 1000
@@ -41,21 +41,28 @@ class _Event(msgspec.Struct, gc=False):
     ts: Raw = times.NO_TEXT
     dur: Raw = times.NO_TEXT
     args: Raw = EMPTY
-    profkit: Raw = _NOT_CHANGED
+    # Few events have any other keys than these, so they seldom need a second parse.
+    id: Raw = _ABSENT
+    bp: Raw = _ABSENT
+    s: Raw = _ABSENT
+    cname: Raw = _ABSENT
+    profkit: Raw = _ABSENT
 
 
-_COLUMN_KEYS = frozenset(_Event.__struct_fields__) - {originals.KEY}
-_USUAL_KEYS = ("id", "bp", "s", "cname", originals.KEY)
+class _UsualEvent(_Event, forbid_unknown_fields=True):
+    pass
 
 
-def _list_of(keys: Iterable[str], only: bool) -> msgspec.json.Decoder[Any]:
-    fields = [(key, Raw, msgspec.UNSET) for key in keys]
-    shape: Any = msgspec.defstruct("Keys", fields, gc=False, forbid_unknown_fields=only)
-    return msgspec.json.Decoder(list[shape])
+class _UsualKeys(msgspec.Struct, gc=False, omit_defaults=True):
+    id: Raw = _ABSENT
+    bp: Raw = _ABSENT
+    s: Raw = _ABSENT
+    cname: Raw = _ABSENT
+    profkit: Raw = _ABSENT
 
 
-_ONLY_USUAL = _list_of([*_COLUMN_KEYS, *_USUAL_KEYS], only=True)
-_USUAL = _list_of(_USUAL_KEYS, only=False)
+_COLUMN_KEYS = {*_Event.__struct_fields__} - {*_UsualKeys.__struct_fields__}
+_USUAL_LIST = msgspec.json.Decoder(list[_UsualEvent])
 _LIST, _ONE = msgspec.json.Decoder(list[_Event]), msgspec.json.Decoder(_Event)
 _MEMBER_LISTS = msgspec.json.Decoder(list[dict[str, Raw]])
 _MEMBERS = msgspec.json.Decoder(dict[str, Raw])
@@ -88,6 +95,7 @@ class _Piece:
         self.notices = Notices()
         self.skipped = self.without_phase = 0
         self.refusal = ""
+        self.has_rare_keys = False
         self.absent_from: dict[re.Pattern[bytes], int] = {}
 
     def read(self, is_last: bool) -> tuple[int, bool]:
@@ -118,7 +126,7 @@ class _Piece:
                 window = min(window, end - at) // 4 if window > _SMALLEST_WINDOW else 0
             else:
                 try:
-                    at = self._take_damaged(at, is_last or bool(border))
+                    at = self._take_one(at)
                 except EndedEarly:
                     if not (is_last and border):
                         return at, False
@@ -139,7 +147,7 @@ class _Piece:
     def _take_sound(self, span: memoryview) -> bool:
         text = b"".join((b"[", span, b"]")) if self.bracketed else bytes(span)
         try:
-            events = _LIST.decode(text) if self.bracketed else _ONE.decode_lines(text)
+            events = self._events_in(text)
             if not text.isascii():
                 text.decode()  # The decoder checks only the strings that it keeps.
         except (msgspec.DecodeError, UnicodeDecodeError):
@@ -152,9 +160,23 @@ class _Piece:
         self.sound.append(text)
         return True
 
-    def _take_damaged(self, at: int, may_be_whole: bool) -> int:
-        if not may_be_whole and _stops_early(memoryview(self.text)[at:]):
-            raise EndedEarly
+    def _events_in(self, text: bytes) -> Sequence[_Event]:
+        if self.bracketed and not self.has_rare_keys:
+            with suppress(msgspec.ValidationError):
+                return _USUAL_LIST.decode(text)
+        self.has_rare_keys = True
+        return _LIST.decode(text) if self.bracketed else _ONE.decode_lines(text)
+
+    def _take_one(self, at: int) -> int:
+        """Take an event that is damaged, or has something in it that looks like a border."""
+        text = memoryview(self.text)[at:]
+        try:
+            _ANY.decode(text)
+        except msgspec.DecodeError as error:
+            if is_truncated(error):
+                raise EndedEarly from None
+            if (end := value_end(error)) and text[0] == ord("{") and self._take_sound(text[:end]):
+                return at + end
         try:
             if not self.text.startswith(b"{", at):
                 raise Unreadable
@@ -188,23 +210,21 @@ class _Piece:
         if keep_rest or any(
             label.ph in ("b", "e") or label.cat in LINKING_FLOWS for label in batch.labels
         ):
-            batch.rest = self._usual_keys(batch) or self._other_keys(batch)
-        stated = {row: e.profkit for row, e in enumerate(events) if e.profkit is not _NOT_CHANGED}
+            batch.rest = self._other_keys(batch)
+        stated = {row: e.profkit for row, e in enumerate(events) if e.profkit}
         return originals.restored(batch, stated) if stated else batch
 
-    def _usual_keys(self, batch: Batch) -> list[Raw] | None:
-        """A quicker `_other_keys`, which gives None if an event has a rare key or a bad time."""
-        if not self.bracketed or times.NOT_A_TIME in batch.ts or times.NOT_A_TIME in batch.dur:
-            return None
-        try:
-            for text in self.sound:
-                _ONLY_USUAL.decode(text)
-        except msgspec.ValidationError:
-            return None
-        usual = list(chain.from_iterable(map(_USUAL.decode, self.sound)))
-        return msgspec.json.decode(msgspec.json.encode(usual), type=list[Raw])
-
     def _other_keys(self, batch: Batch) -> list[Raw]:
+        if not (
+            self.has_rare_keys or times.NOT_A_TIME in batch.ts or times.NOT_A_TIME in batch.dur
+        ):
+            encode = msgspec.json.encode
+            return [
+                Raw(encode(_UsualKeys(e.id, e.bp, e.s, e.cname, e.profkit)))
+                if e.id or e.bp or e.s or e.cname or e.profkit
+                else EMPTY
+                for e in self.events
+            ]
         read = _MEMBER_LISTS.decode if self.bracketed else _MEMBERS.decode_lines
         events = [event for text in self.sound for event in read(text)]
         rest = [{key: event[key] for key in event if key not in _COLUMN_KEYS} for event in events]
@@ -214,16 +234,7 @@ class _Piece:
         return [Raw(msgspec.json.encode(keys)) if keys else EMPTY for keys in rest]
 
 
-_NEXT = re.compile(rb'\{\s*+"%s"\s*+:|\]\s*+(?:\}\s*+)?\Z' % EVENT_KEYS)
-
-
-def _stops_early(text: memoryview) -> bool:
-    """Whether the text is a valid event that is only unfinished. This avoids the slow parser."""
-    try:
-        _ANY.decode(text)
-    except msgspec.DecodeError as error:
-        return "truncated" in str(error)
-    return False
+_NEXT = re.compile(rb"%s|\]\s*+(?:\}\s*+)?\Z" % EVENT_START)
 
 
 def _with_text_labels(event: bytes) -> memoryview:

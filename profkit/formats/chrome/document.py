@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw
 
 from profkit.errors import ProfkitError
-from profkit.formats.chrome.mend import BORDER, EVENT_KEYS, EndedEarly, Unreadable, mend
+from profkit.formats.chrome.mend import BORDER, EVENT_START, EndedEarly, Unreadable, mend
 from profkit.formats.inputs import HEAD_BYTES, Input
 from profkit.model.notices import Notices, excerpt
 from profkit.model.units import counted
@@ -27,7 +27,8 @@ LONGEST_GAP = 256  # Producers put far less white space than this between two to
 _NEAR_THE_END = 2**13  # The last bytes of a block hold several events, so a cut is sought there.
 
 EVENT_LIST = re.compile(rb'"traceEvents"\s*+:\s*+\[')
-_BARE_EVENT = re.compile(rb'\{\s*+"%s"\s*+:.*?"ph"\s*+:|\{\s*+"ph"' % EVENT_KEYS, re.DOTALL)
+_BARE_EVENT = re.compile(rb'(?=%s).*?"ph"\s*+:' % EVENT_START, re.DOTALL)
+_TRAILING = re.compile(r"trailing characters \(byte (\d+)\)")
 JOINED = "more JSON follows the trace; is it several files joined together?"
 _NO_EVENTS = "this is not a trace: the JSON has no traceEvents list"
 _TOO_LARGE = f"the JSON outside traceEvents is over the limit of {MAX_HEADER_BYTES >> 20} MiB"
@@ -116,6 +117,17 @@ class Document:
             mended, end = mend(text, 0, self._notices, is_event=False)
             self._count_unread(text[end:])
             return msgspec.json.decode(mended, type=Header)
+
+
+def is_truncated(error: Exception) -> bool:
+    """Whether msgspec found nothing wrong but that the text ends inside the value."""
+    return "truncated" in str(error)
+
+
+def value_end(error: Exception) -> int | None:
+    """Where the next text starts, if msgspec found nothing wrong but that some follows."""
+    found = _TRAILING.search(str(error))
+    return int(found[1]) - 1 if found else None
 
 
 def _utf8_blocks(source: Input) -> Iterator[bytes]:

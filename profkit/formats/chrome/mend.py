@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import cache
 
 from profkit.errors import ProfkitError
 from profkit.model.notices import Notices, excerpt
@@ -9,7 +10,9 @@ from profkit.model.notices import Notices, excerpt
 MAX_NESTING = 500  # Real events nest a few levels, and parsers that recurse fail at about 1,000.
 TOO_DEEP = f"the JSON nests deeper than the limit of {MAX_NESTING} levels"
 EVENT_KEYS = rb"(?:ph|name|cat|pid|tid|ts|dur|args|id|id2|s|bp|cname|tts|tdur|bind_id|scope|sf)"
-BORDER = re.compile(rb'\}[\s,]*+(?=\{\s*+"%s"\s*+:)' % EVENT_KEYS)
+EVENT_START = rb'\{(?:\s*+"%s"|(?:[^{}]|\{[^{}]{0,512}+\}){1,512}?"(?:ph|ts)")\s*+:' % EVENT_KEYS
+"""An object that starts with a key of events, or soon comes to one that only events have."""
+BORDER = re.compile(rb"\}[\s,]*+(?=%s)" % EVENT_START)
 """Where one event probably ends and the next starts. Only a successful parse proves it."""
 
 _FAULTS = {
@@ -42,8 +45,22 @@ _AFTER_ITEM = re.compile(rb'\s*+,[\s,]*+(?:["{\[\d-]|true|false|null)|%s|%s' % (
 _AFTER_EVENT_MEMBER = re.compile(
     rb'\s*+,\s*+"(%s)"\s*+:|[\s,]*+\}[\s,]*+(?:[\]{]|\Z)|%s' % (EVENT_KEYS, _END)
 )
+# Members that need no mending, each with its comma. Taking them in one step saves most of the time.
+_PLAIN = rb'"[ !#-\[\]-~]*+"'
+_SCALAR = rb"(?:%s|%s)" % (_PLAIN, _LITERAL.pattern)
+_LIST_OF = rb"\[\s*+(?:%s(?:\s*+,\s*+%s)*+\s*+)?\]"
+_ITEM = rb"(?:%s|%s)" % (_SCALAR, _LIST_OF % (_SCALAR, _SCALAR))
+_SOUND_MEMBERS = rb"(?:%s\s*+:\s*+(?:%s|%s)\s*+,\s*+(?=%s))++" % (
+    (_PLAIN, _SCALAR, _LIST_OF % (_ITEM, _ITEM), _ANY_KEY)
+)
+_EVENT_KEY = re.compile(rb'"(%s)"\s*+:' % EVENT_KEYS)
 _LOOK_AHEAD = 4096  # The end of a damaged string is sought only this far, to keep mending quick.
 _MAX_TOKENS = 2**21  # Mending one value of more tokens would take many seconds.
+
+
+@cache
+def _sound_members() -> re.Pattern[bytes]:
+    return re.compile(_SOUND_MEMBERS)  # It is slow to compile, and most files never need it.
 
 
 class EndedEarly(Exception):
@@ -137,6 +154,7 @@ class _Mender:
         if keys is not None:
             if char != b'"':
                 raise Unreadable
+            self._take_sound_members(keys)
             self.key = self._string(_AFTER_KEY)
             if self._peek() != b":":
                 raise Unreadable
@@ -146,6 +164,15 @@ class _Mender:
             keys.add(self.key[1:-1])
             self.out += [self.key, b":"]
         return True
+
+    def _take_sound_members(self, keys: set[bytes]) -> None:
+        if sound := _sound_members().match(self.text, self.at):
+            found = _EVENT_KEY.findall(sound[0])
+            if found.count(b"ts") + (b"ts" in keys) > 1:
+                raise Unreadable
+            keys.update(found)
+            self.out.append(sound[0])
+            self.at = sound.end()
 
     def _string(self, follower: re.Pattern[bytes]) -> bytes:
         first = self.at + 1

@@ -8,13 +8,23 @@ import numpy as np
 
 from profkit.formats import paddle_terms as terms
 from profkit.formats import schemas
+from profkit.formats.messages import add_to, inside, numbers, shared
 from profkit.formats.paddle import details
 from profkit.formats.pool import EVENTS_IN_A_TASK
-from profkit.model.arrays import CACHE_SIZE, Ints, append, runs, sort_order
+from profkit.model.arrays import CACHE_SIZE, Array, Ints, append, objects, runs, sort_order
+from profkit.model.details import Field
 from profkit.model.kinds import LEAF_KINDS, STAGES, WORK_KINDS, Kind, Role
 from profkit.model.trace import Trace
 
 _Tree = schemas.message("paddle_trace", "ThreadNodeTreeProto")
+_Host, _Call, _Work, _Memory, _Supplement = (
+    schemas.message("paddle_trace", f"{name}EventProto")
+    for name in ("HostTrace", "CudaRuntimeTrace", "DeviceTrace", "MemTrace", "OperatorSupplement")
+)
+_HostNode, _CallNode, _WorkNode, _MemoryNode, _SupplementNode = (
+    schemas.message("paddle_trace", one.DESCRIPTOR.name.replace("Proto", "NodeProto"))
+    for one in (_Host, _Call, _Work, _Memory, _Supplement)
+)
 _TYPE = {name: number for number, name in enumerate(terms.TYPE_NAMES)}
 _KIND_TYPES = {
     Kind.STEP: "ProfileStep",
@@ -27,6 +37,10 @@ _KIND_TYPES = {
     Kind.FILL: "Memset",
 }
 PLACEHOLDER_STEP = "ProfileStep#0 (placeholder added by profkit)"
+_ROOT_EVENT = {"name": "root node", "type": _TYPE["UserDefined"], "process_id": 0, "thread_id": 0}
+_ROOT = _HostNode(
+    id=0, parentid=-1, host_trace_event=_ROOT_EVENT | {"start_ns": 0, "end_ns": 2**64 - 1}
+).SerializeToString()
 
 
 class NodeSpan(NamedTuple):
@@ -44,12 +58,12 @@ class _Hung:
         order = np.argsort(owner, kind="stable")
         self._rows, self._owner = rows[order], owner[order].astype(np.int64)
 
-    def on(self, owners: Ints) -> tuple[Ints, list[int]]:
+    def on(self, owners: Ints) -> tuple[Ints, Ints]:
         """The events on any of `owners`, and for each the position of its owner."""
         low, high = (np.searchsorted(self._owner, owners, side) for side in ("left", "right"))
         position = np.repeat(np.arange(len(owners)), high - low)
         within = np.arange(len(position)) - np.searchsorted(position, position)
-        return self._rows[low[position] + within], position.tolist()
+        return self._rows[low[position] + within], position
 
 
 class View:
@@ -74,12 +88,9 @@ class View:
         self._memory = _Hung(np.arange(len(memory)), owner(memory.parent, memory.thread))
         work = np.flatnonzero(device.is_a(*WORK_KINDS) & (device.launch >= 0))
         self._work = _Hung(work, device.launch[work])
-        self._supplement = lru_cache(CACHE_SIZE)(
-            lambda n: details.supplement_fields(trace.details[n])
-        )
-        self._device_fields = lru_cache(CACHE_SIZE)(
-            lambda kind, n: details.device_fields(kind, trace.details[n])
-        )
+        self._supplement = lru_cache(CACHE_SIZE)(self._supplement_once)
+        self._work_fields = lru_cache(CACHE_SIZE)(self._work_fields_once)
+        self._host_types = self._types()
 
     def spans(self) -> Iterator[NodeSpan]:
         for thread in sorted(range(len(self._ranges)), key=self.thread_ids.__getitem__):
@@ -92,29 +103,47 @@ class View:
         trace, thread_id = self._trace, self.thread_ids[span.thread]
         track = {"process_id": details.unsigned(trace.threads[span.thread].pid, 64)}
         track["thread_id"] = thread_id
-        tree = _Tree() if span.first else _rooted(thread_id)
         rows = self._ranges[span.thread][max(span.first - 1, 0) : span.stop - 1]
-        host = trace.host.take(rows)
-        columns = (self._id[rows], self._id[host.parent], self._types(rows), host.details)
-        for event, (number, parent, event_type, detail) in zip(
-            self._timed(host), zip(*(c.tolist() for c in columns), strict=True), strict=True
-        ):
-            fields = event | track | {"type": event_type}
-            node = tree.host_nodes.add(id=number, parentid=parent, host_trace_event=fields)
-            if detail and (supplement := self._supplement(detail)):
-                at = details.unsigned(trace.details[detail].get("recorded_at"), 64)
-                supplement = supplement | track | {"timestamp_ns": at or event["start_ns"]}
-                node.op_supplement_nodes.add(op_supplement_event=supplement)
-        owners = rows if span.first else append(-1 - span.thread, rows)
-        self._add_calls(tree.host_nodes, owners, track)
-        self._add_memory(tree.host_nodes, owners, track)
-        encoded: bytes = tree.SerializeToString()
-        return encoded
+        nodes = self._nodes(rows, track)
+        if not span.first:
+            nodes, rows = append(objects([_ROOT]), nodes), append(-1 - span.thread, rows)
+        self._add_calls(nodes, rows, track)
+        self._add_memory(nodes, rows, track)
+        head = b"" if span.first else _encoded(_Tree, thread_id=thread_id)
+        return b"".join([head, *inside(_Tree, "host_nodes", nodes).tolist()])
+
+    def _nodes(self, rows: Ints, track: dict[str, int]) -> Array:
+        trace, host = self._trace, self._trace.host
+
+        def described(name: int, event_type: int) -> bytes:
+            return _encoded(_Host, name=trace.names[name], type=event_type, **track)
+
+        events = shared(described, host.name[rows], self._host_types[rows])
+        events += self._times(_Host, host.start[rows], host.end[rows])
+        nodes = numbers(_HostNode, id=self._id[rows], parentid=self._id[host.parent[rows]])
+        nodes += inside(_HostNode, "host_trace_event", events)
+
+        supplements = shared(self._supplement, host.details[rows])
+        if len(told := np.flatnonzero(supplements)):
+            at = self._stated(host.details[rows[told]], "recorded_at", 64)
+            at = np.where(at, at, (host.start[rows[told]] + self._shift).astype(np.uint64))
+            events = supplements[told] + objects([_encoded(_Supplement, **track)])
+            events += numbers(_Supplement, timestamp_ns=at)
+            events = inside(_SupplementNode, "op_supplement_event", events)
+            nodes[told] += inside(_HostNode, "op_supplement_nodes", events)
+        return nodes
+
+    def _supplement_once(self, detail: int) -> bytes:
+        return _encoded(_Supplement, **details.supplement_fields(self._trace.details[detail]) or {})
+
+    def _stated(self, detail: Ints, key: Field, bits: int) -> Array:
+        known = self._trace.details
+        return shared(lambda n: details.unsigned(known[n].get(key), bits), detail).astype(np.uint64)
 
     def placeholder_step(self) -> bytes:
         """A thread with one step over the whole trace. Without steps Paddle prints no tables."""
         thread_id = max(self.thread_ids, default=0) + 1
-        tree = _rooted(thread_id)
+        tree = _Tree(thread_id=thread_id, host_nodes=[_HostNode.FromString(_ROOT)])
         start, end = (time + self._shift for time in self._trace.span)
         event = {"name": PLACEHOLDER_STEP, "type": _TYPE["ProfileStep"], "start_ns": start}
         event |= {"end_ns": end, "process_id": 0, "thread_id": thread_id}
@@ -122,87 +151,89 @@ class View:
         encoded: bytes = tree.SerializeToString()
         return encoded
 
-    def _timed(self, events: Any) -> list[dict[str, Any]]:
-        times = ((column + self._shift).tolist() for column in (events.start, events.end))
-        return [
-            {"name": name, "start_ns": start, "end_ns": end}
-            for name, start, end in zip(self._trace.text(events.name), *times, strict=True)
-        ]
+    def _times(self, message: Any, start: Ints, end: Ints, **more: Ints) -> Array:
+        return numbers(message, start_ns=start + self._shift, end_ns=end + self._shift, **more)
 
-    def _types(self, rows: Ints) -> Ints:
+    def _types(self) -> Ints:
         trace, host = self._trace, self._trace.host
-        kind, role = host.kind[rows], host.role[rows]
-        types = np.full(len(rows), _TYPE["UserDefined"])
-        types[trace.name_matches(host.category[rows], "PythonOp".__eq__)] = _TYPE["PythonOp"]
+        kind, role = host.kind, host.role
+        types = np.full(len(host), _TYPE["UserDefined"], np.int8)
+        types[trace.name_matches(host.category, "PythonOp".__eq__)] = _TYPE["PythonOp"]
         for wanted, name in _KIND_TYPES.items():
             types[kind == wanted] = _TYPE[name]
         for stage in STAGES:
             types[(role == stage) & (kind != Kind.OPERATOR)] = _TYPE[stage.name.title()]
-        types[trace.is_operator[rows]] = _TYPE["Operator"]
+        types[trace.is_operator] = _TYPE["Operator"]
         return types
 
-    def _add_calls(self, nodes: Any, owners: Ints, track: dict[str, int]) -> None:
-        trace = self._trace
+    def _add_calls(self, nodes: Array, owners: Ints, track: dict[str, int]) -> None:
+        trace, host = self._trace, self._trace.host
         rows, positions = self._calls.on(owners)
         # An event that launches work with no runtime call gets one of no length to hold it.
-        direct = np.unique(np.array(self._work.on(owners)[1], np.int64))
-        events = self._timed(trace.host.take(rows))
-        for event in self._timed(trace.host.take(owners[direct])):
-            events.append(event | {"name": "(launch)", "end_ns": event["start_ns"]})
-        rows, positions = append(rows, owners[direct]), positions + direct.tolist()
-        calls = []
-        for event, position, row in zip(events, positions, rows.tolist(), strict=True):
-            callback = trace.details[trace.host.details[row]].get("callback_id")
-            event["callback_id"] = details.unsigned(callback)
-            event["correlation_id"] = details.unsigned(int(trace.host.correlation[row]))
-            calls.append(nodes[position].runtime_nodes.add(runtime_trace_event=event | track))
+        direct = np.flatnonzero(np.bincount(self._work.on(owners)[1]))
+        is_call = np.arange(len(rows) + len(direct)) < len(rows)
+        rows, positions = append(rows, owners[direct]), append(positions, direct)
+        if not len(rows):
+            return
 
-        rows, positions = self._work.on(rows)
+        def described(name: int) -> bytes:
+            return _encoded(_Call, name=trace.names[name] if name >= 0 else "(launch)", **track)
+
+        ids = host.correlation[rows]
+        ids = np.where((ids >= 0) & (ids < 2**32), ids, 0)
+        callback = self._stated(host.details[rows], "callback_id", 32)
+        start, end = host.start[rows], np.where(is_call, host.end[rows], host.start[rows])
+        events = shared(described, np.where(is_call, host.name[rows], -1))
+        events += self._times(_Call, start, end, correlation_id=ids, callback_id=callback)
+        calls = inside(_CallNode, "runtime_trace_event", events)
+
+        rows, call = self._work.on(rows)
         work = trace.device.take(rows)
-        columns = (c.tolist() for c in (work.kind, work.details, work.stream))
-        for event, position, kind, detail, number in zip(
-            self._timed(work), positions, *columns, strict=True
-        ):
-            call, stream = calls[position], trace.streams[number]
-            event |= self._device_fields(kind, detail)
-            call.device_nodes.add(
-                device_event=dict(
-                    event,
-                    type=_TYPE[_KIND_TYPES[kind]],
-                    device_id=stream.device,
-                    stream_id=details.unsigned(stream.id, 64),
-                    correlation_id=call.runtime_trace_event.correlation_id,
-                )
-            )
+        events = shared(self._work_fields, work.name, work.kind, work.details, work.stream)
+        events += self._times(_Work, work.start, work.end, correlation_id=ids[call])
+        events = inside(_WorkNode, "device_event", events)
+        add_to(calls, call, inside(_CallNode, "device_nodes", events))
+        order = np.argsort(positions, kind="stable")
+        add_to(nodes, positions[order], inside(_HostNode, "runtime_nodes", calls[order]))
 
-    def _add_memory(self, nodes: Any, owners: Ints, track: dict[str, int]) -> None:
+    def _work_fields_once(self, name: int, kind: int, detail: int, number: int) -> bytes:
+        trace, stream = self._trace, self._trace.streams[number]
+        return _encoded(
+            _Work,
+            name=trace.names[name],
+            type=_TYPE[_KIND_TYPES[Kind(kind)]],
+            device_id=stream.device,
+            stream_id=details.unsigned(stream.id, 64),
+            **details.device_fields(kind, trace.details[detail]),
+        )
+
+    def _add_memory(self, nodes: Array, owners: Ints, track: dict[str, int]) -> None:
         rows, positions = self._memory.on(owners)
-        memory = self._trace.memory.take(rows)
+        if not len(rows):
+            return
+        memory, names = self._trace.memory.take(rows), self._trace.names
         allocated, reserved = np.maximum(memory.allocated, 0), np.maximum(memory.reserved, 0)
-        columns = {
-            "timestamp_ns": memory.start + self._shift,
-            "type": 2 * (memory.role == Role.RESERVE) + (memory.change < 0),
-            "addr": np.where(memory.address == -1, 0, memory.address).astype(np.uint64),
-            "increase_bytes": memory.change,
-            "place": "Place(" + self._trace.text(memory.name) + ")",
-            "current_allocated": allocated,
-            "current_reserved": reserved,
-            "peak_allocated": np.maximum(memory.peak_allocated, allocated),
-            "peak_reserved": np.maximum(memory.peak_reserved, reserved),
-        }
-        for position, *values in zip(
-            positions, *(c.tolist() for c in columns.values()), strict=True
-        ):
-            nodes[position].mem_nodes.add(mem_event=dict(zip(columns, values, strict=True)) | track)
+        events = shared(
+            lambda n: _encoded(_Memory, place=f"Place({names[n]})", **track), memory.name
+        )
+        events += numbers(
+            _Memory,
+            timestamp_ns=memory.start + self._shift,
+            type=2 * (memory.role == Role.RESERVE) + (memory.change < 0),
+            addr=np.where(memory.address == -1, 0, memory.address),
+            increase_bytes=memory.change,
+            current_allocated=allocated,
+            current_reserved=reserved,
+            peak_allocated=np.maximum(memory.peak_allocated, allocated),
+            peak_reserved=np.maximum(memory.peak_reserved, reserved),
+        )
+        events = inside(_MemoryNode, "mem_event", events)
+        add_to(nodes, positions, inside(_HostNode, "mem_nodes", events))
 
 
-def _rooted(thread_id: int) -> Any:
-    tree = _Tree(thread_id=thread_id)
-    root = {"name": "root node", "type": _TYPE["UserDefined"], "start_ns": 0, "end_ns": 2**64 - 1}
-    tree.host_nodes.add(
-        id=0, parentid=-1, host_trace_event=root | {"process_id": 0, "thread_id": 0}
-    )
-    return tree
+def _encoded(message: Any, /, **fields: Any) -> bytes:
+    encoded: bytes = message(**fields).SerializeToString()
+    return encoded
 
 
 def _thread_ids(trace: Trace) -> list[int]:

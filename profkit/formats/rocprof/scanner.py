@@ -11,7 +11,13 @@ import msgspec
 from msgspec import Raw
 
 from profkit.errors import ProfkitError
-from profkit.formats.chrome.document import MAX_EVENT_BYTES, MAX_HEADER_BYTES, PIECE_BYTES
+from profkit.formats.chrome.document import (
+    MAX_EVENT_BYTES,
+    MAX_HEADER_BYTES,
+    PIECE_BYTES,
+    is_truncated,
+    value_end,
+)
 from profkit.formats.inputs import HEAD_BYTES, Input
 from profkit.formats.pool import ordered_map
 
@@ -22,7 +28,6 @@ _KEY = re.compile(rb'"((?:[^"\\]|\\.){0,1000}+)"\s*+:')
 _FIRST_KEY = re.compile(rb'\{\s*+("\w{1,100}")')
 _SCALAR = re.compile(rb"[-+.\w]{1,1000}")
 _NOT_FINITE = re.compile(rb"(?<=[:\s,\[-])(?:NaN|Infinity)(?=\s*+[,\]}])")
-_TRAILING = re.compile(r"trailing characters \(byte (\d+)\)")
 _LOOK_AHEAD = 2**13  # This holds any key, and the last few entries of a piece.
 
 
@@ -192,11 +197,10 @@ def _decode(text: bytes, decoder: msgspec.json.Decoder[Any]) -> _Parsed:
     try:
         return _Parsed(decoder.decode(text))
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        cause = str(error)
-    if trailing := _TRAILING.search(cause):
-        end = int(trailing[1]) - 1
+        cause = error
+    if end := value_end(cause):
         return _Parsed(decoder.decode(text[:end]), end)
-    if "truncated" in cause:
+    if is_truncated(cause):
         return _Parsed(is_unfinished=True)
     # Both repairs keep the length. Statistics can be NaN, and roctx takes any bytes.
     mended = _NOT_FINITE.sub(lambda word: b"0".ljust(len(word[0])), text)
