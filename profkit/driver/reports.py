@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from itertools import islice
 
 from profkit.driver.caller import Caller
 from profkit.errors import ProfkitError
@@ -12,8 +11,6 @@ from profkit.model.table import Report
 from profkit.model.trace import Trace
 from profkit.render import choose
 from profkit.render.bars import AS_ASCII
-
-_LINES_IN_A_WRITE = 1000  # One write a line would be slow, and one for all would hold them all.
 
 
 def chosen_views(views: Sequence[str], caller: Caller, for_csv: str | None) -> tuple[str, ...]:
@@ -61,5 +58,5 @@ def _write(report: Report, caller: Caller) -> None:
     # Something else, such as a recorded program, may have written there in the meantime.
     caller.check_output((), Content.TEXT)
     with caller.open_output() as file:
-        while block := list(islice(lines, _LINES_IN_A_WRITE)):
-            file.write("\n".join([*block, ""]).encode(encoding, "replace"))
+        for line in lines:  # A long table comes many lines at a time.
+            file.writelines((line.encode(encoding, "replace"), b"\n"))
