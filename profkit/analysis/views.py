@@ -32,6 +32,8 @@ VIEWS = {
         "operators", "the framework's own ranges", ("thread", "stack", "step", "phase")
     ),
     "tree": View("tree", "the call tree, by module where there are modules", ("thread",)),
+    "lines": View("lines", "time and memory by line of your own code", (), True),
+    "layers": View("layers", "forward, backward, FLOPs and memory by layer", ("block",), True),
     "overview": View("overview", "time by kind of event", ("category",)),
     "steps": View("steps", "one row a step"),
     "stages": View("stages", "Dataloader, Forward, Backward and Optimization", ("step",)),

@@ -13,7 +13,7 @@ from profkit.model.units import TIME_UNITS, flops_text, size_text, time_text
 NOT_MEASURED = "-"
 PROSE_KEYS = ("evidence", "advice")
 """Columns of sentences, which are wrapped and never shortened."""
-READ_FROM_THE_START = ("shape", "stack", "launch")
+READ_FROM_THE_START = ("shape", "stack", "launch", "text")
 """Columns of long text that is cut at its end."""
 NAME_WIDTH = 100
 """In Markdown or a notebook, a longer name would push the numbers out of view."""
