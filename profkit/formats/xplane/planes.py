@@ -77,6 +77,7 @@ class Plane:
         self.stats: dict[str, str] = msgspec.json.decode(b"{%b}" % own[:-1])
         self._keys = {k: v for k, v in keys.items() if wanted is None or self._names[k] in wanted}
         members = _Members(self._names, self._keys)
+        self.kind_stats = [stat for one in plane.event_metadata.values() for stat in one.stats]
         self._kinds = {key: _kind(entry, members) for key, entry in plane.event_metadata.items()}
 
     @property

@@ -11,12 +11,13 @@ from profkit.errors import ProfkitError
 from profkit.formats import wire
 from profkit.formats.chrome.batch import Batch, integer
 from profkit.formats.chrome.collect import Collector
-from profkit.formats.chrome.dialects import xla
+from profkit.formats.chrome.dialects import origins, xla
 from profkit.formats.chrome.rows import Rows, extract
 from profkit.formats.chrome.source import BASE_KEY
 from profkit.formats.inputs import DENSE_RATIO_FROM_BYTES, Input
 from profkit.formats.keep import Keep
 from profkit.formats.pool import ordered_map
+from profkit.formats.xplane import programs
 from profkit.formats.xplane.planes import Plane
 from profkit.model.arrays import INT_MAX
 from profkit.model.notices import QUOTED_CHARACTERS, Notices, excerpt
@@ -47,6 +48,7 @@ class _Space:
         self._keep, self._notices = keep, Notices()
         self._found = Collector(xla.Xla(), keep, self._notices)
         self._stats: dict[str, str] = {}
+        self._programs: list[bytes] = []
         self._devices: dict[int, dict[str, Any]] = {}
         self._seen, self._pids = Counter[str](), set[int]()
         self._earliest, self._last_plane = INT_MAX, ""
@@ -92,6 +94,8 @@ class _Space:
     def _add(self, plane: Plane) -> None:
         self._last_plane = plane.name
         self._stats = plane.stats | self._stats
+        if plane.name == programs.PLANE and self._keep >= Keep.DETAILS:
+            self._programs += plane.kind_stats
         pid, device = self._pid(plane.name), xla.DEVICE.search(plane.name)
         if device and plane.stats:
             self._devices.setdefault(int(device["number"]), _properties(plane.stats))
@@ -128,6 +132,8 @@ class _Space:
         header: dict[str, object] = {"displayTimeUnit": "ns"}
         header["deviceProperties"] = [{"id": n} | known for n, known in self._devices.items()]
         header[xla.VERSIONS_KEY] = {k: v for k, v in self._stats.items() if k.endswith("_version")}
+        if known := programs.origins(self._programs):
+            header[origins.XLA_KEY] = known
         # Times count from the start of the recording, except in old files.
         start = integer(self._stats.get("profile_start_time"))
         if self._earliest < start // 2:

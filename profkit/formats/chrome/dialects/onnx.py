@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from profkit.formats.chrome.batch import Batch, Label, integer, integers, text_of
+from profkit.formats.chrome.dialects import origins
 from profkit.formats.chrome.dialects.base import (
     MAX_BYTES,
     Dialect,
@@ -124,6 +125,7 @@ class OnnxRuntime(Dialect):
 
     def describe(self, trace: Trace, header: HeaderValues, labels: list[Label]) -> None:
         trace.info.producer = "ONNX Runtime"
+        self._labels = labels
         if len(trace.host) == _MAX_EVENTS:
             message = f"ONNX Runtime stops at {_MAX_EVENTS:,} events: later runs are missing"
             trace.warnings.add("events_lost", message)
@@ -136,6 +138,7 @@ class OnnxRuntime(Dialect):
         )
         device.launch = np.where(links.device["node"] >= 0, launch, -1).astype(np.int32)
         trace.memory = _memory_events(trace, links.host)
+        origins.add_node_names(trace, self._labels, links.host["node"])
         return {"children_first": True}
 
 

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from profkit.formats.chrome.batch import Batch, Label, integer, integers, text_of, track_id
-from profkit.formats.chrome.dialects import tensorflow, xla_details, xla_tree
+from profkit.formats.chrome.dialects import origins, tensorflow, xla_details, xla_tree
 from profkit.formats.chrome.dialects.base import (
     Dialect,
     HeaderValues,
@@ -188,6 +188,7 @@ class Xla(Dialect):
         info, versions = trace.info, header.get(VERSIONS_KEY, dict[str, str], {})
         info.producer, info.version = "XLA", versions.get("jax_version")
         info.device_properties, info.extra_info = header.device_properties(), versions
+        origins.add_xla_origins(trace, header)
         # XLA cuts its JSON without a word. The last rows may be ones that no table holds.
         tables = (trace.host, trace.device, trace.frames)
         count = max(int(table.source_row.max(initial=-1)) for table in tables) + 1
