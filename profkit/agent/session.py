@@ -204,6 +204,9 @@ class Session:
         self._steer_at_home()
 
     def _follow_profilers(self) -> None:
+        from profkit.agent import layer_hook  # which a program without a framework does not need
+
+        layer_hook.follow(self.journal, bool(self.profilers.running))
         self.home.catch_endings(bool(self.profilers.running or self.on_signal))
         if current is self and self.profilers.running:
             self.journal.limit, spans.journal = None, self.journal

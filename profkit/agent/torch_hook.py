@@ -9,7 +9,7 @@ from traceback import walk_stack
 from types import CodeType, ModuleType
 from typing import Any
 
-from profkit.agent import home, session, spans, torch_hazards, torch_profiler, wrappers
+from profkit.agent import home, layer_hook, session, spans, torch_hazards, torch_profiler, wrappers
 from profkit.agent.imports import after_import
 from profkit.agent.journal import ENTER, EXIT, MODEL_KIND
 
@@ -84,8 +84,8 @@ def _wait_for_the_driver() -> None:
 
 def _follow_models() -> None:
     # Global forward hooks would change what torch.compile and the fast paths do. This does not.
-    original = torch.nn.Module._call_impl
     is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+    original = layer_hook.followed(torch.nn.Module, torch.nn.Module._call_impl, is_compiling)
     thread = wrappers.thread
 
     @wraps(original)
@@ -114,6 +114,7 @@ def _follow_models() -> None:
             _steer,
             torch_profiler.is_running,
             *home.HANDLERS,
+            *layer_hook.UNTRACED,
             *torch_hazards.WRAPPERS,
         ):
             dynamo.eval_frame.skip_code(function.__code__)
