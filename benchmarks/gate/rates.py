@@ -1,108 +1,164 @@
 """False alarms and detections of `profkit diff --fail-above 3%` on what record.py wrote.
 
-python benchmarks/gate/rates.py QUIET [BUSY] [--verbose]
+python benchmarks/gate/rates.py FOLDER [--kept-aside] [--runs 3] [--verbose]
 """
 
 import argparse
-import itertools
 import json
 import random
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
-from profkit.analysis.diff.compare import compare, step_ns
+from profkit.analysis.diff.compare import compare
 from profkit.analysis.diff.reduce import reduce
+from profkit.analysis.diff.report import checks_of
+from profkit.analysis.diff.whole_step import WHOLE_STEP
 from profkit.formats import files
 from profkit.formats.keep import Keep
+from profkit.model.limits import Gates, time_limit
+from profkit.model.run import Run, step_ns
 
-LIMIT = 0.03
-DRAWS = 40
+GATES = Gates(time_limit("3%"))
+KEPT_ASIDE = ("decoder", "autoencoder", "experts")
+UNCHANGED_DRAWS, PLANTED_DRAWS = 400, 8
+BANDS = {"10% or more": (0.1, float("inf")), "4 to 10%": (0.04, 0.1)}
 CAUSES = {
     "added": "aten::sort",
-    "larger": "aten::cumsum",
     "repeated": "aten::mm",
+    "larger": "aten::cumsum",
+    "small_calls": "aten::neg_",
+    "periodic": "aten::sort",
+    "dearer_periodic": "aten::cumprod",
     "stalled": "metrics",
+    "python": "(untraced)",
     "slower": "aten::sin",
 }
-SIZES = ((1, 1), (3, 3), (6, 4))
+
+
+class Recording(NamedTuple):
+    run: Run
+    round: int
+    model_ns: float  # This and the next are for one step, by the program's own clock.
+    tail_ns: float
+
+
+def recording(path):
+    times = json.loads(path.with_suffix(".times").read_text())
+    cycles = [times[first : first + 4] for first in range(0, len(times) - 3, 4)]
+    own = (statistics.median(sum(t[part] for t in c) / 4 for c in cycles) for part in (0, 1))
+    return Recording(reduce(files.read(path, Keep.DETAILS)), int(path.name.split("-")[0]), *own)
 
 
 def load(folder):
-    """For each model and variant: its runs, each with the program's own timing of `metrics`."""
-    found = defaultdict(lambda: defaultdict(list))
-    for path in sorted(folder.glob("*/*/*.json")):
-        truth = json.loads(path.with_suffix(".truth").read_text())
-        run = reduce(files.read(path, Keep.DETAILS))
-        found[path.parent.parent.name][path.parent.name].append((run, truth))
+    """The recordings of each variant of one model, in the order in which they were made."""
+    found = defaultdict(list)
+    for path in sorted(folder.glob("*/*.json")):
+        found[path.parent.name].append(recording(path))
     return found
 
 
-def draws(before, after, sizes):
-    """Every pair of single runs, or seeded draws of folders. No run is on both sides."""
-    rng = random.Random(0)
-    if sizes == (1, 1):
-        yield from (([a], [b]) for a, b in itertools.product(before, after) if a is not b)
-        return
-    for _ in range(DRAWS):
-        base = rng.sample(before, sizes[0])
-        yield base, rng.sample([b for b in after if all(a is not b for a in base)], sizes[1])
-
-
 def judge(base, new):
-    """The change that a failed gate blames first, and whether step time alone would fail."""
-    base, new = ([run for run, _ in side] for side in (base, new))
-    comparison, limit = compare(base, new), LIMIT * step_ns(base)
-    assert not comparison.obstacle, comparison.obstacle
-    proven = [change for change in comparison.changes if not change.doubt]
-    return proven[0] if comparison.proven_ns > limit else None, step_ns(new) - step_ns(base) > limit
+    """The exit status, and the largest increase that was proven."""
+    comparison = compare([one.run for one in base], [one.run for one in new])
+    if comparison.obstacle:
+        return 2, None
+    (check,) = checks_of(comparison, GATES)
+    blamed = next((c for c in comparison.changes if c.ns > 0 and not c.doubt), None)
+    return 1 if check.failed else 0 if check.passed else 2, blamed
 
 
-def false_alarms(title, before, after, verbose):
-    for sizes in SIZES:
-        alarms = naive = count = 0
-        for model in before:
-            for base, new in draws(before[model]["same"], after[model]["same"], sizes):
-                blamed, by_step_time = judge(base, new)
-                alarms, naive, count = alarms + bool(blamed), naive + by_step_time, count + 1
-                if blamed and verbose:
-                    print("   ", model, blamed.pair.work.name, blamed.kind, blamed.ns)
-        print(f"{title}, {sizes}: {alarms} false alarms in {count}; step time alone: {naive}")
-
-
-def detections(title, models, verbose):
-    for (plant, cause), sizes in itertools.product(CAUSES.items(), SIZES):
-        caught, errors, shares = defaultdict(list), [], []
-        for model, variants in models.items():
-            for base, new in draws(variants["same"], variants[plant], sizes):
-                before, after = (statistics.median(ns for _, ns in side) for side in (base, new))
-                share = (after - before) / step_ns([run for run, _ in base])
-                if share <= LIMIT:  # on a crowded machine the step can dwarf what was planted
-                    continue
-                blamed, _ = judge(base, new)
-                caught[model].append(bool(blamed) and blamed.pair.work.name == cause)
-                shares.append(share)
-                if caught[model][-1]:
-                    errors.append(abs(blamed.ns / (after - before) - 1))
-        rates = {model: round(100 * statistics.mean(hits)) for model, hits in caught.items()}
-        error = f", delta off by {statistics.median(errors):.0%}" if errors else ""
-        print(
-            f"{title}, {plant} ({statistics.median(shares):.0%} of the step), {sizes}: "
-            f"{len(errors)} of {len(shares)} caught{error}",
-            rates if verbose else "",
+def false_alarms(model, same, runs, verbose):
+    """The sides are drawn from all the unchanged runs, so some take turns and some do not."""
+    rng, counts = random.Random(0), Counter()
+    for _ in range(UNCHANGED_DRAWS):
+        drawn = rng.sample(same, 2 * runs)
+        base, new = drawn[:runs], drawn[runs:]
+        status, blamed = judge(base, new)
+        before, after = (step_ns([one.run for one in side]) for side in (base, new))
+        counts.update(
+            draws=1, alarms=status == 1, refusals=status == 2, naive=after > 1.03 * before
         )
+        if status and verbose:
+            print("   ", model, status, blamed and (blamed.pair.work.name, blamed.kind, blamed.ns))
+    return counts
+
+
+def cost(plant, same, planted):
+    """What a plant adds to the step. Noise only adds time, so the quicker runs are compared."""
+
+    def low(side, part):
+        return statistics.quantiles([getattr(one, part) for one in side], method="inclusive")[0]
+
+    part = "tail_ns" if plant in CAUSES else "model_ns"
+    added = low(planted, part) - low(same, part)
+    return added, added / (low(same, "model_ns") + low(same, "tail_ns"))
+
+
+def causes(plant, same, planted):
+    """A change to the whole model may be blamed on the three names whose time grew most."""
+    if plant in CAUSES:
+        return [CAUSES[plant]]
+    grown = Counter()
+    for sign, side in ((-1, same), (1, planted)):
+        for one in side:
+            grown.update({work.name: sign * work.mean_ns / len(side) for work in one.run.work})
+    return [name for name, _ in grown.most_common(3)] + [WHOLE_STEP] * (plant == "busy_thread")
+
+
+def detections(model, variants, runs, verbose):
+    """A row for each draw. Each new run meets an unchanged one of its own round."""
+    rng, same = random.Random(0), variants["same"]
+    for name, planted in variants.items():
+        plant = name.split("-")[0]
+        ns, share = cost(plant, same, planted)
+        band = next((band for band, (low, high) in BANDS.items() if low <= share < high), None)
+        missed = Counter()
+        for _ in range(PLANTED_DRAWS if band else 0):
+            new = rng.sample(planted, runs)
+            base = [rng.choice([one for one in same if one.round == its.round]) for its in new]
+            status, blamed = judge(base, new)
+            is_right = status == 1 and blamed.pair.work.name in causes(plant, same, planted)
+            error = abs(blamed.ns / ns - 1) if is_right and plant in CAUSES else None
+            yield band, plant, status, is_right, error
+            missed.update([(status, blamed and blamed.pair.work.name)] * (not is_right))
+        if missed and verbose:
+            print("   ", model, name, f"{share:.0%}", dict(missed))
+
+
+def tally(rows):
+    right, passed = sum(row[3] for row in rows), sum(row[2] == 0 for row in rows)
+    return (
+        f"{right} of {len(rows)} ({right / len(rows):.1%}) caught and named first, {passed} passed"
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", type=Path, nargs="+")
-    parser.add_argument("--verbose", action="store_true", help="also by model")
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--kept-aside", action="store_true", help="judge only those models")
+    parser.add_argument("--runs", type=int, default=3, help="on each side")
+    parser.add_argument("--verbose", action="store_true", help="list every wrong verdict")
     options = parser.parse_args()
-    sets = {folder.name: load(folder) for folder in options.folders}
-    for before, after in itertools.product(sets, repeat=2):
-        false_alarms(f"{before} -> {after}", sets[before], sets[after], options.verbose)
-    for title, models in sets.items():
-        detections(title, models, options.verbose)
+    counts, rows = Counter(), []
+    for folder in sorted(options.folder.iterdir()):
+        if (folder.name in KEPT_ASIDE) == options.kept_aside:
+            variants = load(folder)
+            counts.update(
+                false_alarms(folder.name, variants["same"], options.runs, options.verbose)
+            )
+            rows += detections(folder.name, variants, options.runs, options.verbose)
+    print(
+        f"unchanged: {counts['alarms']} false alarms and {counts['refusals']} refusals in "
+        f"{counts['draws']}; a gate on the step's time alone fails {counts['naive']}"
+    )
+    for band in BANDS:
+        if these := [row for row in rows if row[0] == band]:
+            errors = [row[4] for row in these if row[4] is not None]
+            print(f"{band}: {tally(these)}; delta off by {statistics.median(errors or [0]):.0%}")
+            for plant in sorted({row[1] for row in these}):
+                print(f"    {plant}: {tally([row for row in these if row[1] == plant])}")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
 """`diff`: compare two sides, hold one against its budgets, or save one as a baseline."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from profkit.analysis.diff import rank_by_rank, report
+from profkit.analysis.diff import phases, rank_by_rank, report, snapshots
 from profkit.analysis.diff.report import Listing
 from profkit.driver.caller import Caller
 from profkit.driver.many import UNREADABLE_RANK
@@ -18,6 +19,8 @@ from profkit.model.ranks import listed
 from profkit.model.run import Run
 from profkit.model.table import Report
 from profkit.model.verdict import Verdict
+
+_OTHERS = "The other ranks are within the limits."
 
 
 def diff(
@@ -43,14 +46,15 @@ def diff(
     caller.check_output(paths, Content.TEXT)
     reader = Sides(caller)
     runs = reader.read_all(sides)
-    result = _judged(runs, gates, Listing(caller.format, top, filter))
+    judge = partial(_judged, listing=Listing(caller.format, top, filter))
+    result = phases.judged(runs, gates, judge)
     if result.verdict is Verdict.PASS:
         # A rank that is not there may be the one that would fail.
-        is_one_trace = not sides[-1].is_many and len(runs[-1]) == 1
+        is_one_trace = not sides[-1].is_many and len(phases.of_main_phase(runs[-1])) == 1
         if not is_one_trace and (lost := rank_by_rank.lost_ranks(runs[0], runs[-1])):
-            rank_by_rank.withhold(result, f"the new side has no {listed(lost)}")
+            report.withhold(result, f"No verdict: the new side has no {listed(lost)}. {_OTHERS}")
         elif UNREADABLE_RANK in reader.warnings:
-            rank_by_rank.withhold(result, "a rank could not be read")
+            report.withhold(result, f"No verdict: a rank could not be read. {_OTHERS}")
     caller.warn("diff", result.warnings)
     result.warnings.extend(reader.warnings)
     return deliver(result, "diff", [side.name for side in sides], caller)
@@ -64,10 +68,13 @@ def save_baseline(side: Source, caller: Caller) -> None:
         raise ProfkitError(f"{side.name}: no baseline was saved, since it would lack a rank")
     with caller.open_output() as file:
         file.write(baseline.text(runs).encode())
-    caller.say(f"saved a baseline of {report.described(runs)}")
+    saved = "; ".join(map(report.described, phases.by_phase(runs).values()))
+    caller.say(f"saved a baseline of {saved}")
 
 
 def _judged(sides: list[list[Run]], gates: Gates, listing: Listing) -> Report:
+    if any(run.held for side in sides for run in side):
+        return snapshots.judged(sides, gates, listing)
     ranks = list(map(rank_by_rank.by_rank, sides))
     is_job = max(map(len, ranks)) > 1
     if len(sides) == 1 and is_job:

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec import structs
 
 from profkit.analysis.diff import old_baselines
-from profkit.analysis.diff.reduce import reduce
+from profkit.analysis.diff.reduce import reduce_phases
 from profkit.driver import many, sources
 from profkit.driver.caller import Caller
 from profkit.driver.sources import Loaded, Source, about
@@ -33,7 +34,7 @@ class Sides:
 
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
-        self._reduce = reduce
+        self._reduce = partial(reduce_phases, drawn=caller.format == "html")
         self.warnings = Notices()
 
     def read_all(self, sides: Sequence[Source]) -> list[list[Run]]:
@@ -42,7 +43,7 @@ class Sides:
         for position in sorted(range(len(sides)), key=lambda n: not _is_saved(sides[n])):
             runs[position] = self.read(sides[position])
             if old_baselines.is_old(runs[position]):
-                self._reduce = old_baselines.reduce_alike
+                self._reduce = partial(old_baselines.reduce_alike, **self._reduce.keywords)
         return [runs[position] for position in range(len(sides))]
 
     def read(self, side: Source) -> list[Run]:
@@ -56,29 +57,30 @@ class Sides:
         if job:
             notices.extend(many.warnings_of(job))
             self._warn(side, side.name, notices)
-            return [structs.replace(one.value, rank=one.rank) for one in job]
+            return [structs.replace(run, rank=one.rank) for one in job for run in one.value]
         for failure in gathered.damaged:  # Passing over a run could change the verdict.
             raise ProfkitError(f"{failure.path}: {failure.cause}")
         if len({one.rank for one in gathered.traces}) > 1:
             raise ProfkitError(f"{side.name}: some of these traces state a rank, and some do not")
         for one in gathered.traces:
             self._warn(side, one.path, one.warnings)
-        return [one.value for one in gathered.traces]
+        return [run for one in gathered.traces for run in one.value]
 
     def _of_one(self, side: Source) -> list[Run]:
         (item,) = side.items
-        if isinstance(item, Loaded):
-            trace = item.trace
-        elif os.path.isfile(item) and folders.is_merged(item):
-            raise ProfkitError(f"{item}: this is a merged timeline: name the folder of its ranks")
-        else:
+        if not isinstance(item, Loaded):
+            if os.path.isfile(item) and folders.is_merged(item):
+                raise ProfkitError(
+                    f"{item}: this is a merged timeline: name the folder of its ranks"
+                )
             with sources.opened(item, self._caller) as stream:
                 if is_baseline(stream):
                     return baseline.read(stream)
                 trace = reader_for(stream)(stream, Keep.DETAILS)
+        trace = sources.completed(item, lambda _: trace, side.selection.capture).trace
         self._warn(side, files.display_name(side.name), trace.warnings)
         with about(side.name):
-            return [self._reduce(select(trace, side.selection))]
+            return self._reduce(select(trace, side.selection))
 
     def _warn(self, side: Source, subject: str, notices: Notices) -> None:
         self._caller.warn(subject, notices, already_shown=side.was_loaded)

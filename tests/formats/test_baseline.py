@@ -83,14 +83,14 @@ def test_no_host_name_or_home_path_is_kept():
 )
 def test_a_baseline_as_tools_save_it_again(tmp_path, resave):
     (tmp_path / "again.json").write_bytes(resave(VERSION_1.read_text()))
-    assert run("diff", "again.json", "--save", "-").out == VERSION_1.read_text()
+    assert run("diff", "again.json", "--save", "-").out == run("diff", VERSION_1, "--save", "-").out
 
 
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
         (lambda text: text[:900], "damaged"),
-        (lambda text: text.replace(": 1,", ": 2,", 1), "needs a newer profkit"),
+        (lambda text: text.replace(": 1,", ": 3,", 1), "needs a newer profkit"),
         (lambda text: text.replace("\n {", "\n<<<<<<< HEAD\n {", 1), "merge conflict"),
         (lambda text: text.replace('"steps": 8', '"steps": 0'), "damaged"),
         (lambda text: text.replace('"calls": 1,', '"calls": [1],'), "damaged"),

@@ -6,12 +6,11 @@ from statistics import median
 from typing import NamedTuple
 
 from profkit.analysis.diff import match
-from profkit.analysis.diff.compare import step_ns
 from profkit.enrich.identity import spelling_of
 from profkit.enrich.names import in_prose
 from profkit.errors import ProfkitError
 from profkit.model.limits import Budget, Limit
-from profkit.model.run import Run
+from profkit.model.run import Run, step_ns
 
 _NO_MEMORY = "memory was not recorded: the profiler needs profile_memory=True"
 _STEADY = 0.99  # a peak that every step comes this close to is no accident
@@ -23,10 +22,15 @@ class Check(NamedTuple):
     value: float
     limit: float
     rank: int | None = None  # in a job, the one that does worst
+    is_open: bool = False  # The value is within the limit, but the truth may be far above it.
+
+    @property
+    def failed(self) -> bool:
+        return self.value > self.limit
 
     @property
     def passed(self) -> bool:
-        return self.value <= self.limit
+        return not self.failed and not self.is_open
 
 
 class PeakChange(NamedTuple):
@@ -65,7 +69,7 @@ def _measure(budget: Budget, runs: Sequence[Run], pairs: list[match.Pair]) -> tu
     sides = _named(budget.name, runs[0].producer, pairs)
     if budget.measure == "calls":
         return "calls", round(sum(side.calls for side in sides), 2)
-    return "ns", round(sum(side.per_step("total_ns") for side in sides))
+    return "ns", round(sum(median(side.each("total_ns")) for side in sides))
 
 
 def _peak(place: str, runs: Sequence[Run]) -> int:

@@ -1,26 +1,33 @@
 """A trace's host and device events as one list of calls, with the time that each one cost."""
 
+import math
+import re
 from typing import NamedTuple
 
 import numpy as np
 
 from profkit.analysis import keys
 from profkit.enrich import device_time, identity
-from profkit.enrich.shapes import Inputs, shapes
+from profkit.enrich.graphs.graft import CAPTURED
+from profkit.enrich.shapes import MOST_ELEMENTS, Inputs, shapes
 from profkit.enrich.step_times import StepTimes
+from profkit.enrich.work import work_of
 from profkit.model import intervals, tree
-from profkit.model.arrays import Interner, Ints, Mask, append, lookup, sum_by
+from profkit.model.arrays import Floats, Interner, Ints, Mask, append, lookup, sum_by
 from profkit.model.details import Details, Field
 from profkit.model.groups import Groups
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import Kind, Role
-from profkit.model.run import SEPARATOR, UNTRACED, WorkKind
+from profkit.model.run import REPLAYED, SEPARATOR, UNTRACED, WorkKind
 from profkit.model.trace import Trace
 
 # Saved baselines hold paths and shapes that were cut to these lengths, so they must not change.
 _PATH_RANGES = 5
 _LONGEST_SHAPES = 4000
 _LONGEST_SIZE = 40
+
+_FLOPS_A_BYTE = 10  # Moving a byte takes about as long as this many FLOPs, on a CPU.
+_ASSUMED_BYTES = 4  # of an element, where the work model has no figure
 
 
 class Name(NamedTuple):
@@ -39,6 +46,9 @@ class Calls(NamedTuple):
     ns: Ints
     total_ns: Ints  # 0 inside another call of the same name
     background: Mask
+    size: Floats
+    host: Ints  # the row that it is charged to, or -1
+    device: Ints  # its own row, or -1
 
 
 class Collector:
@@ -48,8 +58,12 @@ class Collector:
         self.names, self.texts = Interner[Name](), Interner[str]({"": 0})
         self.step = self.steps.at(trace.host.start, trace.host.thread)
         self.name, self.charged = self._host_names()
+        self.untraced = self.names[Name(UNTRACED, "range")]
         self.own = (self.charged == np.arange(len(self.charged))) & (self.step >= 0)
-        self.path, self.shapes = self._paths(), self._shapes()
+        self.path, self.size = self._paths(), self._sizes()
+        self.types: dict[int, set[str]] = {}
+        """Of the tensors in each of the texts that are shapes."""
+        self.shapes = self._shapes()
 
     def calls(self) -> Calls:
         parts = self._host(), self._device()
@@ -58,13 +72,17 @@ class Collector:
     def _host_names(self) -> tuple[Ints, Ints]:
         """Each host event's name, and the event under which its self time is counted, or -1."""
         trace, host = self.trace, self.trace.host
-        groups = Groups(host.name, host.kind)
+        is_captured = trace.name_matches(host.category, CAPTURED.__eq__)
+        groups = Groups(host.name, 2 * host.kind + is_captured)
+        owners = [REPLAYED * bool(one) for one in is_captured[groups.example]]
         texts = self._without_counters(groups)
         kinds = [_host_kind(Kind(kind)) for kind in host.kind[groups.example]]
         spelling, first = identity.spelling_of(trace.info.producer), dict[object, Name]()
         name = self.names.numbers(
-            first.setdefault((spelling.identity(text, k == "stage"), k), Name(text, k))
-            for text, k in zip(texts, kinds, strict=True)
+            first.setdefault(
+                (spelling.identity(text, k == "stage"), k, owner), Name(text, k, owner)
+            )
+            for text, k, owner in zip(texts, kinds, owners, strict=True)
         )[groups.of_row]
         is_part = host.is_a(Kind.STEP, Kind.MARK)
         is_part |= np.array([bool(spelling.is_glue(text)) for text in texts], bool)[groups.of_row]
@@ -109,10 +127,24 @@ class Collector:
         """For each charged event, its inputs. Some producers record them on one of its parts."""
         trace = self.trace
         distinct, of_details = shapes(trace)
-        stated = self.texts.numbers(map(_inputs, distinct))[of_details[trace.host.details]]
+        types = [_types(inputs) for inputs in distinct]
+        texts = self.texts.numbers(map(_inputs, distinct, types))
+        self.types = dict(zip(texts.tolist(), map(set, types), strict=True))
+        stated = texts[of_details[trace.host.details]]
         of_parts = np.zeros(len(stated) + 1, np.int32)
         np.maximum.at(of_parts, self.charged, stated)
         return np.where(stated > 0, stated, of_parts[:-1])
+
+    def _sizes(self) -> Floats:
+        """The work of each host event: by the model, else by its inputs, else 0."""
+        trace, work = self.trace, work_of(self.trace)
+        distinct, of_details = shapes(trace)
+        read = np.array([_ASSUMED_BYTES * inputs.elements for inputs in distinct], float)
+        size: Floats = _FLOPS_A_BYTE * read[of_details][trace.host.details]
+        flops, moved = (np.maximum(c, 0.0) for c in (work.calls.flops, work.calls.moved_bytes))
+        known = (work.calls.host >= 0) & (moved > 0)
+        size[work.calls.host[known]] = (flops + _FLOPS_A_BYTE * moved)[known]
+        return size
 
     def _waited_ns(self, helping: Intervals) -> Ints:
         """The part of each host event's self time that is counted under other rows."""
@@ -143,12 +175,15 @@ class Collector:
         nothing = np.zeros(count, np.int32)
         return Calls(
             append(self.step[rows], np.arange(count)),
-            append(self.name[rows], nothing + self.names[Name(UNTRACED, "range")]),
+            append(self.name[rows], nothing + self.untraced),
             append(self.path[rows], nothing),
             append(self.shapes[rows], nothing),
             append(ns[rows], untraced),
             append(total * tree.outermost(rows, self.name[rows], trace.stop), untraced),
             append(background[host.thread[rows]], nothing > 0),
+            append(np.maximum(self.size[rows], 1), nothing + 1),
+            append(rows, nothing - 1),
+            np.full(len(rows) + count, -1, np.int32),
         )
 
     def _device(self) -> Calls:
@@ -176,7 +211,10 @@ class Collector:
         devices = max(len(np.unique(trace.device_number[rows])), 1)
         ns = work.duration // devices  # devices work side by side
         path = lookup(self.path, owner, 0)
-        return Calls(step[rows], name, path, np.where(inputs, inputs, sizes), ns, ns, ns < 0)
+        inputs, size = np.where(inputs, inputs, sizes), lookup(self.size, owner, 0)
+        launched = np.array([_product(text or "") for text in grid.values])[grid.number]
+        size = np.where(size, size, launched)
+        return Calls(step[rows], name, path, inputs, ns, ns, ns < 0, size, owner, rows)
 
 
 def _host_kind(kind: Kind) -> WorkKind:
@@ -185,10 +223,17 @@ def _host_kind(kind: Kind) -> WorkKind:
     return "stage" if kind == Kind.STAGE else "range"
 
 
-def _inputs(inputs: Inputs) -> str:
-    """The shapes, and then the types of the tensors among them."""
+def _types(inputs: Inputs) -> list[str]:
     types = (one.type for one in inputs.arguments if one.type and not one.name and str(one))
-    return " ".join([str(inputs), *dict.fromkeys(types)])[:_LONGEST_SHAPES]
+    return list(dict.fromkeys(types))
+
+
+def _inputs(inputs: Inputs, types: list[str]) -> str:
+    return " ".join([str(inputs), *types])[:_LONGEST_SHAPES]
+
+
+def _product(launch_size: str) -> float:
+    return min(math.prod(max(float(n), 1) for n in re.findall(r"\d+", launch_size)), MOST_ELEMENTS)
 
 
 def _launch_size(details: Details) -> str:

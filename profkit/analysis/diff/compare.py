@@ -3,14 +3,17 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median
 
-from profkit.analysis.diff import match, old_baselines, setup, timing
-from profkit.analysis.diff.change import Change, Doubt
-from profkit.analysis.diff.match import Key, Pair
-from profkit.analysis.diff.work import varying_change, work_change
+from profkit.analysis.diff import charge, draws, match, old_baselines, setup, timing, whole_step
+from profkit.analysis.diff.change import Change, Doubt, proven_ns
+from profkit.analysis.diff.level import levelled
+from profkit.analysis.diff.match import Pair
+from profkit.analysis.diff.sources import gained
+from profkit.analysis.diff.whole_step import Rise
+from profkit.analysis.diff.work import difference, varying_change, work_change
+from profkit.enrich.typical import HABIT
 from profkit.model.notices import Notices
-from profkit.model.run import SEPARATOR, UNTRACED, Run
+from profkit.model.run import SEPARATOR, UNTRACED, Run, Source, step_ns
 
 _MOST_RANGES_CHECKED = 300  # each is compared with every other, so only the largest are
 
@@ -20,71 +23,86 @@ class Comparison:
     base: Sequence[Run]
     new: Sequence[Run]
     changes: list[Change]
-    """The largest increase first. Their times are whole nanoseconds."""
+    """The largest first, whether it costs or saves. Their times are whole nanoseconds."""
     warnings: Notices
     obstacle: str | None
     """Why no gate can be judged from these two sides."""
+    rise: Rise | None
 
     @property
     def proven_ns(self) -> int:
-        return int(sum(change.ns for change in self.changes if not change.doubt))
-
-
-def step_ns(runs: Sequence[Run]) -> int:
-    return round(median(run.step_ns for run in runs))
+        return int(proven_ns(self.changes))
 
 
 def compare(base: Sequence[Run], new: Sequence[Run]) -> Comparison:
-    given, warnings = (base, new), Notices()
+    warnings = Notices()
     base, new = old_baselines.alike(base, new, warnings)
+    base, new = setup.with_the_same_captures(base, new)
     warnings.extend(setup.differences(base, new))
-    pairs = match.pairs(base, new)
-    host, device = (
+    pairs = match.pairs(*(list(map(charge.with_shares, levelled(side))) for side in (base, new)))
+    (host, host_speed), (device, _) = (
         _changes([pair for pair in pairs if pair.key.on_device == on_device], step_ns(base))
         for on_device in (False, True)
     )
     _doubt_moved_ranges(host)
+    charge.time_between_calls(host)
+    charge.by_critical_path(host + device)
     device = _by_owner(host, device)
-    for code, changes in (("other_options", host), ("other_device", device)):
-        for change in changes if code in warnings else ():
+    for code, some in (("other_options", host), ("other_device", device)):
+        for change in some if code in warnings else ():
             if change.is_timing or change.pair.key.on_device:
                 change.doubt = Doubt.SETUP
-    old_baselines.doubt_foreign_time(host + device, base, new)
-    _hide_behind_device(host, base, new)
-    for change in host + device:
-        # An operator's time on the host and its kernels' time pass side by side.
-        change.ns = round(change.device_ns if abs(change.device_ns) > abs(change.ns) else change.ns)
-    changes = [change for change in host + device if change.ns or not change.is_timing]
-    changes.sort(key=lambda change: -change.ns)
-    return Comparison(*given, changes, warnings, setup.obstacle(base, new, pairs))
+    changes = host + device
+    _doubt_other_prompts(changes, base, new)
+    old_baselines.doubt_foreign_time(changes, base, new)
+    charge.less_displaced(changes, pairs, base, new)
+    changes += charge.waits(pairs, changes, host_speed)
+    if obstacle := setup.obstacle(base, new, pairs):
+        for change in changes:
+            change.doubt = Doubt.UNLIKE
+    rise = None if obstacle else whole_step.hold_against(changes, base, new, warnings)
+    for change in changes:
+        change.ns = round(change.ns)
+    changes = [c for c in changes if c.ns or round(c.hidden_ns) or not c.is_timing]
+    changes.sort(key=lambda change: -abs(change.ns))
+    return Comparison(base, new, changes, warnings, obstacle, rise)
 
 
-def _changes(pairs: list[Pair], step: int) -> list[Change]:
-    """For each name, the change in its calls or inputs, and the rest of its change in time."""
-    machine, changes, timed = timing.Machine(pairs), [], []
-    for pair in pairs:
-        work = work_change(pair, machine.speed)
-        if not work and (varying := varying_change(pair)):
-            changes.append(varying)
-            timed += [varying] if varying.kind == "other_shapes" else []
+def _changes(pairs: list[Pair], step: int) -> tuple[list[Change], float]:
+    """For each name, the change in its work and the rest of its change in time.
+
+    Also how many times longer unchanged work takes on the new side.
+    """
+    found = list(map(difference, pairs))
+    unchanged = [pair for pair, one in zip(pairs, found, strict=True) if not one]
+    machine = timing.Machine(unchanged, step, sum(p.base.ns for p in pairs if p.new.present))
+    changes, timed = [], []
+    for pair, one in zip(pairs, found, strict=True):
+        varies = pair.base.varies or pair.new.varies
+        if one:
+            changes.append(work_change(pair, one, machine.speed))
+        elif varies and not draws.are_same(pair):
+            changes.append(varying_change(pair))
+            timed += changes[-1:] * (changes[-1].kind == "other_shapes")
             continue
-        changes += [work] if work else []
-        if pair.base.fewest and pair.new.fewest and not (work and _replaces_all(pair)):
-            changes.append(_rest(pair, work.ns if work else 0))
-            timed += [] if pair.base.varies or pair.new.varies else [changes[-1]]
+        if pair.base.present and pair.new.present and not (one and (varies or _replaces_all(pair))):
+            changes.append(_rest(pair, changes[-1].ns if one else 0))
+            timed.append(changes[-1])
     timed = [change for change in timed if timing.is_tested(change, step)]
     for change in timed:
         doubt = timing.doubt_in(change, machine, len(timed))
         # Work that varies counts only where repeated runs have shown what that does to its time.
         if change.is_timing or (not doubt and timing.is_repeated(change.pair)):
             change.doubt = doubt
-    return changes
+    return changes, machine.speed
 
 
 def _rest(pair: Pair, charged: float) -> Change:
     ns = pair.new.ns - pair.base.ns - charged
     doubt = Doubt.NOISE if timing.is_repeated(pair) else Doubt.FEW_RUNS
-    return Change(pair, "slower" if ns > 0 else "faster", ns, _slowed_path(pair, ns), doubt=doubt)
+    path, sources = _slowed_place(pair, ns)
+    kind = "slower" if ns > 0 else "faster"
+    return Change(pair, kind, ns, path, doubt=doubt, source=gained(sources, ()))
 
 
 def _replaces_all(pair: Pair) -> bool:
@@ -92,13 +110,17 @@ def _replaces_all(pair: Pair) -> bool:
     return not before & after
 
 
-def _slowed_path(pair: Pair, ns: float) -> str:
-    """The ranges under which most of the time moved."""
-    moved = defaultdict[str, float](float)
+def _slowed_place(pair: Pair, ns: float) -> tuple[str, list[Source]]:
+    """The ranges under which most of the time moved, and where in the program."""
+    moved, sources = defaultdict[tuple[str, str], float](float), {}
     for sign, side in ((-1, pair.base), (1, pair.new)):
         for line in side.lines:
-            moved[line.path] += sign * line.ns
-    return max(moved, key=lambda path: moved[path] * ns, default=pair.work.path)
+            moved[line.path, line.shapes] += sign * line.ns
+            sources[line.path, line.shapes] = line.sources
+    most = max(moved, key=lambda key: moved[key] * ns, default=None)
+    if not most or 2 * abs(sum(moved.values())) < abs(ns):  # It moved in the calls that vary.
+        return pair.work.path, pair.work.sources
+    return most[0], sources[most]
 
 
 def _doubt_moved_ranges(changes: list[Change]) -> None:
@@ -118,17 +140,30 @@ def _doubt_moved_ranges(changes: list[Change]) -> None:
                 one.doubt = Doubt.MOVED
 
 
+def _doubt_other_prompts(changes: list[Change], base: Sequence[Run], new: Sequence[Run]) -> None:
+    """A step or two that read prompts cannot show that the prompts vary."""
+    steps = min(sum(run.steps for run in side) for side in (base, new))
+    reads_prompts = base[0].phase in ("prefill", "mixed") and steps < HABIT
+    if reads_prompts and any(change.kind == "other_shapes" for change in changes):
+        for change in changes:
+            change.doubt = Doubt.VARIES
+
+
 def _by_owner(host: list[Change], device: list[Change]) -> list[Change]:
     """Add the changes of kernels to that of the operator which caused them."""
-    causes = {c.pair.key: c for c in host if not c.is_timing and c.pair.work.kind == "operator"}
+    causes = {
+        c.pair.key.name: c for c in host if not c.is_timing and c.pair.work.kind == "operator"
+    }
     owned, kept = defaultdict[str, list[Change]](list), list[Change]()
     for change in device:
         (kept if change.is_timing else owned[change.pair.key.owner]).append(change)
     for owner, changes in owned.items():
-        cause = causes.get(Key(False, owner))
+        cause = causes.get(owner)
         if cause and not cause.doubt:
-            whole = cause.kind in ("new", "gone")
-            cause.device_ns = sum(c.ns for c in changes if whole or not c.doubt)
+            whole = cause.kind in ("new", "gone") or cause.is_resized
+            cause.kernels = [c for c in changes if whole or not c.doubt]
+            cause.ns += sum(c.ns for c in cause.kernels)
+            cause.hidden_ns += sum(c.hidden_ns for c in cause.kernels)
             kept += [c for c in changes if not whole and c.doubt]
         else:
             kept += _swapped(changes)
@@ -151,17 +186,6 @@ def _swapped(changes: list[Change]) -> list[Change]:
     pair = now.pair._replace(base=was.pair.base)
     ns, swapped = sum(c.ns for c in came + went), {*came, *went}
     swap = Change(pair, "other_kernel", ns, now.path, f"was {was.pair.work.name}")
+    swap.source, swap.kernels = now.source, came + went
+    swap.hidden_ns = sum(c.hidden_ns for c in swapped)
     return [swap, *(change for change in changes if change not in swapped)]
-
-
-def _hide_behind_device(host: list[Change], base: Sequence[Run], new: Sequence[Run]) -> None:
-    """Host time can lengthen a step only by as much as it leaves the device idle."""
-    if any(run.idle_ns is None for run in (*base, *new)):
-        return
-    for proven in (True, False):
-        changes = [change for change in host if proven == (not change.doubt)]
-        net = sum(change.ns for change in changes)
-        idle = median(run.idle_ns or 0 for run in (new if net > 0 else base))
-        if abs(net) > idle:
-            for change in changes:
-                change.ns *= idle / abs(net)

@@ -24,27 +24,39 @@ _NOT_WORK = frozenset(
 )
 _MTIA_COPY = "dma_request"
 
+LACKS = (
+    "The baseline is of version 1, so larger inputs that vary, cycles, new waits and categories "
+    "are not compared. Save it again to have them."
+)
+
 
 def is_old(runs: Sequence[Run]) -> bool:
     return not any(run.own_work_only for run in runs)
 
 
-def reduce_alike(trace: Trace) -> Run:
+def lacks_sizes(runs: Sequence[Run]) -> bool:
+    """Whether some come from a file of version 1."""
+    return not all(run.pace for run in runs)
+
+
+def reduce_alike(trace: Trace, drawn: bool = False) -> list[Run]:
     """Version 0.1 gave work to the event around its launch, and knew no steps of servers."""
     trace = replace(trace, device=replace(trace.device, owner=around_launch(trace)))
     host, is_iteration = trace.host, among(trace.host.role, ITERATIONS)
     if trace.phase or not is_iteration.any():
-        return reduce(trace)
+        return [reduce(trace, drawn)]
     kind = np.where(is_iteration & host.is_a(Kind.STEP), np.int8(Kind.RANGE), host.kind)
     role = np.where(is_iteration, np.int8(Role.NONE), host.role)
-    run = reduce(replace(trace, host=replace(host, kind=kind, role=role), part=None))
-    return structs.replace(run, phases_ignored=True)
+    run = reduce(replace(trace, host=replace(host, kind=kind, role=role), part=None), drawn)
+    return [structs.replace(run, phases_ignored=True)]
 
 
 def alike(
     base: Sequence[Run], new: Sequence[Run], warnings: Notices
 ) -> tuple[Sequence[Run], Sequence[Run]]:
     """The two sides with only what means the same in both. The warnings say what that lacks."""
+    if lacks_sizes([*base, *new]):
+        base, new = ([structs.replace(run, pace=None) for run in side] for side in (base, new))
     if any(run.phases_ignored for run in (*base, *new)):
         warnings.add(
             "old_baseline",
@@ -79,7 +91,7 @@ def _on_host(run: Run) -> Run:
 def _as_range(work: Work) -> Work:
     name = _MTIA_COPY if work.name.startswith(_MTIA_COPY) else work.name
     lines = [structs.replace(line, path="", shapes="") for line in work.lines]
-    return structs.replace(work, name=name, kind="range", owner="", path="", lines=lines)
+    return structs.replace(work, name=name, kind="range", owner="", path="", paid=None, lines=lines)
 
 
 def doubt_foreign_time(changes: list[Change], base: Sequence[Run], new: Sequence[Run]) -> None:

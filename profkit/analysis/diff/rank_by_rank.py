@@ -8,17 +8,16 @@ from statistics import median
 from profkit.analysis.diff import budgets, report, tables
 from profkit.analysis.diff.budgets import Check
 from profkit.analysis.diff.change import Doubt
-from profkit.analysis.diff.compare import Comparison, compare, step_ns
+from profkit.analysis.diff.compare import Comparison, compare
 from profkit.analysis.diff.report import ADDED_TIME, Listing
 from profkit.analysis.diff.timing import ALPHA
 from profkit.errors import ProfkitError
 from profkit.model.limits import Budget, Gates
 from profkit.model.notices import Notices
 from profkit.model.ranks import listed
-from profkit.model.run import Run
-from profkit.model.table import Report, Row, Table, as_column
+from profkit.model.run import Run, step_ns
+from profkit.model.table import Report, Row, Table
 from profkit.model.units import counted
-from profkit.model.verdict import Verdict
 
 Ranks = Mapping[int, Sequence[Run]]
 _ROWS_SHOWN = 8
@@ -57,7 +56,9 @@ def against_base(base: Ranks, new: Ranks, gates: Gates, listing: Listing) -> Rep
         rank for rank, one in comparisons.items() if report.is_slower(one, checks[rank], gates)
     ]
     unjudged = [rank for rank, one in comparisons.items() if one.obstacle]
-    main = max(unjudged or slower or comparisons, key=lambda rank: _own_ns(comparisons[rank]))
+    risen = [rank for rank, own in checks.items() if any(check.is_open for check in own)]
+    suspects = unjudged or slower or risen or comparisons
+    main = max(suspects, key=lambda rank: _own_ns(comparisons[rank]))
     waiting = [rank for rank in slower if rank != main and _only_waited(comparisons[rank])]
 
     worst = _worst([check for own in checks.values() for check in own])
@@ -79,15 +80,6 @@ def lost_ranks(base: Sequence[Run], new: Sequence[Run]) -> list[int]:
     """The base's ranks that the new job has too, but gave no trace of."""
     ranks, size = by_rank(base).keys(), new[0].world_size or math.inf
     return [rank for rank in ranks - by_rank(new).keys() if rank < size and len(ranks) > 1]
-
-
-def withhold(result: Report, cause: str) -> None:
-    """Turn a pass into no verdict."""
-    result.verdict = Verdict.UNDECIDED
-    result.headline[0] = f"No verdict: {cause}. The other ranks are within the limits."
-    for table in result.tables:
-        if table.name == "summary":
-            table.columns["passed"] = as_column([False])
 
 
 def _doubt_lone_timings(comparisons: list[Comparison]) -> None:
@@ -128,7 +120,9 @@ def _worst(checks: list[Check]) -> list[Check]:
     by_name = defaultdict(list)
     for check in checks:
         by_name[check.name].append(check)
-    return [max(own, key=lambda check: check.value - check.limit) for own in by_name.values()]
+    return [
+        max(own, key=lambda c: (c.failed, c.is_open, c.value - c.limit)) for own in by_name.values()
+    ]
 
 
 def _budget_checks(limits: Sequence[Budget], ranks: Ranks) -> list[Check]:

@@ -1,14 +1,20 @@
 """From a Trace to a Run: the typical step, and how far the others stray from it."""
 
 import math
-from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from profkit.analysis import memory
+from profkit.analysis.diff.by_name import work_by_name
 from profkit.analysis.diff.calls import Calls, Collector
-from profkit.analysis.diff.timing import STRAY_ONE_IN
+from profkit.analysis.diff.replayed import replayed
+from profkit.analysis.diff.significance import STRAY_ONE_IN
+from profkit.analysis.snapshot.run import reduced
 from profkit.enrich import device_time
+from profkit.enrich.categories import Category, category_of, host_category_of
+from profkit.enrich.code import has_stacks
 from profkit.enrich.launches import MOST_LOST_SHARE, lost_launches
 from profkit.enrich.loops import inferred_steps
 from profkit.enrich.shapes import shapes
@@ -17,30 +23,39 @@ from profkit.enrich.steps import steps_of
 from profkit.enrich.typical import HABIT, Omission
 from profkit.errors import ProfkitError
 from profkit.model import intervals
-from profkit.model.arrays import (
-    INT_MAX,
-    Interner,
-    Ints,
-    run_starts,
-    sort_order,
-    sorted_by_group,
-    sum_by,
-)
+from profkit.model.arrays import Interner, Mask, lookup, median, sum_by
 from profkit.model.groups import Groups
-from profkit.model.kinds import Kind, Repair, Role
+from profkit.model.kinds import PHASES, Kind, Repair, Role
 from profkit.model.notices import INCOMPLETE
-from profkit.model.run import Line, Marks, Peak, Run, Work
+from profkit.model.run import Marks, Occasion, Pace, Peak, Run
 from profkit.model.trace import Trace
 
 
-def reduce(trace: Trace) -> Run:
+def reduce_phases(trace: Trace, drawn: bool = False) -> list[Run]:
+    """One run, or one for each phase of a server's steps unless the user chose one."""
+    runs, steps = [reduce(trace, drawn)], steps_of(trace)
+    for phase in () if trace.phase else PHASES:
+        if phase.name.lower() != runs[0].phase and steps.finished[steps.phase == phase].any():
+            with suppress(ProfkitError):  # The report says that the phase was not compared.
+                runs.append(
+                    _of_steps(trace, "marked", step_times(replace(trace, phase=phase)), drawn)
+                )
+    return runs
+
+
+def reduce(trace: Trace, drawn: bool = False) -> Run:
     """Needs `Keep.DETAILS`. Refuses a trace that would look faster than its program was."""
     for notice in trace.warnings:
         if notice.code in INCOMPLETE:
             raise ProfkitError("cannot be judged: part of the trace is missing")
+    if trace.is_snapshot:
+        return reduced(trace)
     if not len(trace.host) and not trace.has_device_work:
         raise ProfkitError("cannot be judged: the trace has no timed events")
-    marks, every = _steps(trace)
+    return _of_steps(trace, *_steps(trace), drawn)
+
+
+def _of_steps(trace: Trace, marks: Marks, every: StepTimes, drawn: bool) -> Run:
     times = every.take(every.counted)
     if (
         marks == "marked"
@@ -50,19 +65,25 @@ def reduce(trace: Trace) -> Run:
         raise ProfkitError("cannot be judged: the trace's only step never ended")
     if not times.step_ns.any():
         raise ProfkitError("cannot be judged: the trace's steps take no time")
-    collector = Collector(trace, times)
-    calls = collector.calls()
     if (lost := _lost_pct(trace, marks, every)) > 100 * MOST_LOST_SHARE:
         raise ProfkitError(f"cannot be judged: {lost:.0f}% of its launches have no device event")
     kernels = trace.device.is_a(Kind.KERNEL)
     if kernels.any() and not trace.device.duration[kernels].any():
         raise ProfkitError("cannot be judged: the trace's kernels take no time")
-    work = _work(calls, collector, len(times.steps), _odd_steps(trace, times))
+    collector = Collector(trace, times)
+    calls = collector.calls()
+    paid = replayed(collector, calls, times)
+    work, due = work_by_name(collector, calls, _odd_steps(trace, times), paid.shares)
     recorded = {
         "memory": len(trace.memory),
         "shapes": collector.shapes.any(),
-        "stacks": len(trace.frames) or trace.info.options.get("stacks"),
+        "stacks": has_stacks(trace) or trace.info.options.get("stacks"),
     }
+    strip = None
+    if drawn:
+        from profkit.analysis.timeline import typical_strip
+
+        strip = typical_strip(trace, every)
     models = {str(one.get("name", "")) for one in trace.info.device_properties} - {""}
     return Run(
         producer=trace.info.producer,
@@ -81,7 +102,34 @@ def reduce(trace: Trace) -> Run:
         stopped_ns=_stopped_ns(trace, times),
         phase=times.phase,
         own_work_only=True,
+        pace=_pace(every, times, due),
+        stalled_ns=round(paid.stalled * median(times.step_ns)),
+        categories=_categories(trace, calls, len(times.steps)),
+        occasion=Occasion(*trace.whole.span, getattr(trace, "machine", ""), strip),
     )
+
+
+def _pace(every: StepTimes, times: StepTimes, due: Mask) -> Pace:
+    """`due` marks the steps that have the dearest of the work that comes in a cycle."""
+    took = times.step_ns
+    cycle = median(took)
+    if due.any():
+        period = np.diff(np.flatnonzero(due))[0]
+        cycle = (median(took[due]) + (period - 1) * median(took[~due])) / period
+    earlier = every.omission[: np.argmax(every.counted)] > Omission.OTHER_PHASE
+    low = np.sort(took)[(len(took) - 1) // 4]
+    return Pace(round(cycle), int(low), round(took.mean()), int(earlier.sum()))
+
+
+def _categories(trace: Trace, calls: Calls, steps: int) -> dict[str, int]:
+    """The mean time in a step of device work, or else of the operators."""
+    if trace.has_device_work:
+        category = lookup(category_of(trace), calls.device, -1)
+    else:
+        of_host = np.where(trace.operator_of >= 0, host_category_of(trace), -1)
+        category = lookup(of_host, calls.host, -1)
+    time = sum_by(category, calls.ns, len(Category)) // steps
+    return {one.label: int(time[one]) for one in Category if time[one]}
 
 
 def _steps(trace: Trace) -> tuple[Marks, StepTimes]:
@@ -123,87 +171,6 @@ def _stopped_ns(trace: Trace, times: StepTimes) -> int | None:
         )
     exposed = intervals.subtract(waits, device_time.compute(whole))
     return int(np.median(intervals.covered_in_group(exposed, windows)))
-
-
-class _ByStep:
-    """Calls in groups, and each group's calls in cells: one for each step in which it ran."""
-
-    def __init__(self, groups: Groups, step: Ints, steps: int, odd: int) -> None:
-        self.cells = Groups(groups.of_row, step)
-        self.group = groups.of_row[self.cells.example]
-        self.step = step[self.cells.example]
-        self.seen = np.bincount(self.group)
-        self.first = np.cumsum(self.seen) - self.seen
-        counts = sorted_by_group(self.group, self.cells.sizes)
-
-        def calls_at(rank: int) -> Ints:
-            position = rank - (steps - self.seen)  # the steps without a call come first
-            return np.where(position >= 0, counts[self.first + np.maximum(position, 0)], 0)
-
-        self.fewest, self.most = calls_at(odd), calls_at(steps - 1 - odd)
-
-    def quantile(self, of_cell: Ints, share: float = 0.5) -> Ints:
-        ordered, position = sorted_by_group(self.group, of_cell), share * (self.seen - 1)
-        low, high = (
-            ordered[self.first + side(position).astype(int)] for side in (np.floor, np.ceil)
-        )
-        between: Ints = low + (high - low) // 2
-        return between
-
-    def periods(self, steps: int) -> Ints:
-        """For work that ran in every nth step from the first to the last, that n. Else 0."""
-        gap, last = np.diff(self.step, append=0), self.first + self.seen - 1
-        period = gap[self.first]
-        uneven = (gap != period[self.group]) & ~np.roll(run_starts(self.group), -1)
-        regular = (np.bincount(self.group, uneven) == 0) & (self.seen >= HABIT)
-        regular &= (self.step[self.first] < period) & (steps - self.step[last] <= period)
-        return np.where(regular, period, 0)
-
-
-def _lines(calls: Calls, texts: list[str], steps: int, odd: int) -> dict[int, list[Line]]:
-    groups = Groups(calls.name, calls.path, calls.shapes)
-    by_step = _ByStep(groups, calls.step, steps, odd)
-    cheapest = np.full(len(by_step.cells), INT_MAX)
-    np.minimum.at(cheapest, by_step.cells.of_row, calls.ns)
-    ns, cheapest = by_step.quantile(by_step.cells.sum(calls.ns)), by_step.quantile(cheapest)
-    lines = defaultdict(list)
-    for group in np.flatnonzero((by_step.fewest == by_step.most) & (by_step.most > 0)).tolist():
-        row = groups.example[group]
-        numbers = (int(column[group]) for column in (by_step.most, ns, cheapest))
-        line = Line(texts[calls.path[row]], texts[calls.shapes[row]], *numbers)
-        lines[int(calls.name[row])].append(line)
-    return lines
-
-
-def _work(calls: Calls, collector: Collector, steps: int, odd: int) -> list[Work]:
-    names, texts = list(collector.names), list(collector.texts)
-    groups, lines = Groups(calls.name), _lines(calls, texts, steps, odd)
-    by_step = _ByStep(groups, calls.step, steps, odd)
-    places = Groups(calls.name, calls.path)
-    order = sort_order(calls.name[places.example], -places.sum(calls.ns))
-    heaviest = places.example[order][run_starts(calls.name[places.example][order])]
-    ns = by_step.cells.sum(calls.ns)
-    columns = {
-        "background": 2 * groups.sum(calls.ns, calls.background) > groups.sum(calls.ns),
-        "share": np.round(by_step.seen / steps, 6),
-        "period": by_step.periods(steps),
-        "calls": by_step.quantile(by_step.cells.sizes),
-        "fewest": by_step.fewest,
-        "most": by_step.most,
-        "ns": by_step.quantile(ns),
-        "low_ns": by_step.quantile(ns, 0.25),
-        "mean_ns": groups.sum(calls.ns) // steps,
-        "total_ns": by_step.quantile(by_step.cells.sum(calls.total_ns)),
-    }
-    return [
-        Work(
-            **names[name]._asdict(),
-            path=texts[calls.path[heaviest[group]]],
-            lines=sorted(lines[name], key=lambda line: (line.path, line.shapes)),
-            **{key: column[group].item() for key, column in columns.items()},
-        )
-        for group, name in enumerate(calls.name[groups.example].tolist())
-    ]
 
 
 def _idle_ns(trace: Trace, times: StepTimes) -> int | None:

@@ -1,17 +1,17 @@
 """The verdict on two sides, or on one side against its budgets."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from profkit.analysis.arrange import name_test
-from profkit.analysis.diff import budgets, tables
+from profkit.analysis.diff import budgets, old_baselines, tables
 from profkit.analysis.diff.budgets import Check
-from profkit.analysis.diff.compare import Comparison, compare, step_ns
+from profkit.analysis.diff.compare import Comparison, compare
 from profkit.analysis.diff.timing import NOTICEABLE_SHARE
 from profkit.errors import ProfkitError
 from profkit.model.limits import Gates
-from profkit.model.run import Run
-from profkit.model.table import Report, Table
+from profkit.model.run import Run, step_ns
+from profkit.model.table import Report, Table, as_column
 from profkit.model.units import counted, time_text
 from profkit.model.verdict import Verdict
 
@@ -36,11 +36,11 @@ def against_budgets(runs: Sequence[Run], gates: Gates, listing: Listing) -> Repo
 
 
 def on_budgets(runs: Sequence[Run], checks: list[Check], listing: Listing) -> Report:
-    headline = [_gate_line(checks), f"Step: {time_text(step_ns(runs))}, from {described(runs)}."]
+    headline = [gate_line(checks), f"Step: {time_text(step_ns(runs))}, from {described(runs)}."]
     found = [tables.gates(checks, listing.for_people)]
     if not listing.for_people:
         found.append(Table.of_rows("regressions", "Regressions", ("name", "kind", "delta_ns"), []))
-    return Report(found, headline, verdict=_gate_verdict(checks))
+    return Report(found, headline, verdict=gate_verdict(checks))
 
 
 def against_base(base: Sequence[Run], new: Sequence[Run], gates: Gates, listing: Listing) -> Report:
@@ -56,13 +56,15 @@ def checks_of(comparison: Comparison, gates: Gates) -> list[Check]:
     checks = []
     if gates.time:
         limit = round(gates.time.of(step_ns(base)))
-        checks.append(Check(ADDED_TIME, "ns", comparison.proven_ns, limit))
+        proven, rise = comparison.proven_ns, comparison.rise
+        is_open = bool(rise and rise.doubt and proven <= limit < rise.ns)
+        checks.append(Check(ADDED_TIME, "ns", proven, limit, is_open=is_open))
     checks += budgets.memory_checks(base, new, gates.memory) if gates.memory else []
     return checks + budgets.checks(gates.budgets, new)
 
 
 def is_slower(comparison: Comparison, checks: list[Check], gates: Gates) -> bool:
-    return not checks[0].passed if gates.time else comparison.proven_ns > 0 and not any(gates)
+    return checks[0].failed if gates.time else comparison.proven_ns > 0 and not any(gates)
 
 
 def on_changes(
@@ -72,7 +74,12 @@ def on_changes(
     slower, passed = is_slower(comparison, checks, gates), all(check.passed for check in checks)
     wanted = name_test(listing.filter or "")
     changes = [change for change in comparison.changes if wanted(change.pair.work.name)]
-    others = [tables.memory(budgets.peak_changes(base, new))]
+    is_short = listing.format in ("table", "markdown") and listing.top is None
+    others = [
+        tables.categories(base, new, is_short),
+        tables.memory(budgets.peak_changes(base, new)),
+    ]
+    verdict = _verdict(comparison, checks)
     if listing.for_people:
         top = Table.limit if listing.filter and listing.top is None else listing.top
         found = tables.for_people(comparison, changes, top, listing.format == "html") + others
@@ -82,22 +89,45 @@ def on_changes(
         found = tables.for_machines(comparison, changes, listing.top, slower) + others
         found += [
             tables.gates(checks, False),
-            _summary(comparison, passed and not comparison.obstacle),
+            _summary(comparison, passed),
         ]
-    verdict = _verdict(comparison, checks)
     headline = _headline(comparison, gates, checks, verdict)
-    return Report(found, headline, comparison.warnings, verdict=verdict)
+    result = Report(found, headline, comparison.warnings, verdict=verdict)
+    if listing.format == "html":
+        from profkit.analysis.timeline.diff import compared
+
+        result.timeline = compared(_typical_strip(base), _typical_strip(new), found)
+    if verdict is Verdict.UNDECIDED:
+        withhold(result, headline[0])
+    return result
 
 
-def _gate_verdict(checks: list[Check]) -> Verdict:
-    return Verdict.PASS if all(check.passed for check in checks) else Verdict.FAIL
+def _typical_strip(runs: Sequence[Run]) -> Any:
+    occasion = sorted(runs, key=lambda run: run.cycle_ns)[(len(runs) - 1) // 2].occasion
+    return occasion and occasion.strip
+
+
+def withhold(result: Report, first_line: str) -> None:
+    """Give no verdict."""
+    result.verdict, result.headline[0] = Verdict.UNDECIDED, first_line
+    for table in result.tables:
+        if table.name == "summary":
+            table.columns["passed"] = as_column([False])
+        if table.title == tables.PROVEN:
+            table.title = "Changes, per step"
+
+
+def gate_verdict(checks: list[Check]) -> Verdict:
+    if any(check.failed for check in checks):
+        return Verdict.FAIL
+    return Verdict.PASS if all(check.passed for check in checks) else Verdict.UNDECIDED
 
 
 def _verdict(comparison: Comparison, checks: list[Check]) -> Verdict:
     if comparison.obstacle:
         return Verdict.UNDECIDED
     if checks:
-        return _gate_verdict(checks)
+        return gate_verdict(checks)
     proven = comparison.proven_ns
     if not proven or abs(proven) < NOTICEABLE_SHARE * step_ns(comparison.base):
         return Verdict.UNCHANGED
@@ -114,8 +144,8 @@ def _summary(comparison: Comparison, passed: bool) -> Table:
     return Table.of_rows("summary", "Summary", list(row), [row])
 
 
-def _gate_line(checks: list[Check]) -> str:
-    if not (failed := [check.name for check in checks if not check.passed]):
+def gate_line(checks: list[Check]) -> str:
+    if not (failed := [check.name for check in checks if check.failed]):
         return f"PASS: within {counted(len(checks), 'limit')}."
     more = f" and {len(failed) - _MOST_NAMED} more" if len(failed) > _MOST_NAMED else ""
     return f"FAIL: over the limit on {', '.join(failed[:_MOST_NAMED])}{more}."
@@ -134,11 +164,13 @@ def _headline(
     )
     if comparison.obstacle:
         lines = [f"No verdict: {comparison.obstacle}."]
+    elif verdict is Verdict.UNDECIDED:
+        lines = ["No verdict: the step is far slower, but the cause cannot be judged."]
     elif gates.time and len(checks) == 1:
         side = "within" if verdict is Verdict.PASS else "over"
         lines = [f"{verdict.name}: {finding}, {side} the limit of {gates.time.text}."]
     elif checks or verdict is Verdict.UNCHANGED:
-        lines = [*([_gate_line(checks)] if checks else []), f"{finding.capitalize()}."]
+        lines = [*([gate_line(checks)] if checks else []), f"{finding.capitalize()}."]
     else:
         lines = [f"{verdict.capitalize()}: {finding}."]
     whole = any(run.marks == "none" for run in (*comparison.base, *comparison.new))
@@ -146,7 +178,9 @@ def _headline(
     lines.append(
         f"{'Trace' if whole else 'Step'}: {time_text(before)} → {time_text(after)}{moved}."
     )
-    return [*lines, f"Base: {described(comparison.base)}. New: {described(comparison.new)}."]
+    lines.append(f"Base: {described(comparison.base)}. New: {described(comparison.new)}.")
+    lines += [comparison.rise.text] if comparison.rise else []
+    return lines + [old_baselines.LACKS] * old_baselines.lacks_sizes(comparison.base)
 
 
 def described(runs: Sequence[Run]) -> str:

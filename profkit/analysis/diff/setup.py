@@ -4,15 +4,17 @@ from collections.abc import Callable, Sequence
 from statistics import median
 
 import numpy as np
+from msgspec.structs import replace
 
 from profkit.analysis.diff.match import Pair
 from profkit.enrich.typical import HABIT
 from profkit.model.notices import Notices
-from profkit.model.run import UNTRACED, Run
+from profkit.model.run import REPLAYED, UNTRACED, Run, Work
 
 _MOST_LOST_PCT = 2  # more lost work than the other side has could hide a regression of a few %
 _LEAST_GONE = 5  # a program may well drop fewer names than this on purpose
 _MOSTLY_GONE = 0.6  # of the names; no optimisation removes so many without adding others
+_NEARLY_ALL = 0.9
 _GONE_FOR_EACH_NEW = 10  # a failed recording can still gain a name or two
 
 _FACTS: dict[str, tuple[str, Callable[[Run], object]]] = {
@@ -34,6 +36,24 @@ def differences(base: Sequence[Run], new: Sequence[Run]) -> Notices:
     return notices
 
 
+def with_the_same_captures(
+    base: Sequence[Run], new: Sequence[Run]
+) -> tuple[Sequence[Run], Sequence[Run]]:
+    """If only one side knows the operators in its graphs, kernels are matched by name alone."""
+    known = {any(work.owner == REPLAYED for work in run.work) for run in (*base, *new)}
+    if len(known) == 1:
+        return base, new
+
+    def bare(work: Work) -> Work:
+        lines = [replace(line, shapes="", size=None) for line in work.lines]
+        return replace(work, owner="", types=[], sizes=[], lines=lines) if work.on_device else work
+
+    def without_captures(run: Run) -> Run:
+        return replace(run, work=[bare(work) for work in run.work if work.owner != REPLAYED])
+
+    return list(map(without_captures, base)), list(map(without_captures, new))
+
+
 def obstacle(base: Sequence[Run], new: Sequence[Run], pairs: list[Pair]) -> str | None:
     """What makes one side look quicker or slower than its program was."""
     if len({run.producer for run in (*base, *new)}) > 1:
@@ -44,7 +64,7 @@ def obstacle(base: Sequence[Run], new: Sequence[Run], pairs: list[Pair]) -> str 
                 "only some of the runs have the phases of a server; a baseline of profkit 0.1 "
                 "has none, so compare it with traces and without --phase"
             )
-        return "the runs have steps of different phases: choose one with --phase"
+        return "the two sides have no phase in common"
     for what, has in (("device events", _has_device_work), ("operators", _has_operators)):
         for side, runs, others in (("new", new, base), ("base", base, new)):
             if not all(map(has, runs)) and any(map(has, (*runs, *others))):
@@ -52,7 +72,9 @@ def obstacle(base: Sequence[Run], new: Sequence[Run], pairs: list[Pair]) -> str 
     lost, usually_lost = max(run.lost_pct for run in new), median(run.lost_pct for run in base)
     if lost > usually_lost + _MOST_LOST_PCT:
         return f"{lost}% of the new side's launches have no device event"
-    if any(run.marks != "marked" for run in (*base, *new)) and _all_calls_moved(pairs):
+    marks = {run.marks for run in (*base, *new)}
+    # A whole trace also holds its set-up, whereas a loop that was misread changes every count.
+    if marks != {"marked"} and _calls_moved(pairs, 0 if "none" in marks else _NEARLY_ALL):
         return "the sides seem to hold different numbers of steps: mark each step in the program"
     return _vanished(pairs, median(run.step_ns for run in base), lost > usually_lost)
 
@@ -65,7 +87,7 @@ def _has_operators(run: Run) -> bool:
     return any(not work.on_device and work.name != UNTRACED for work in run.work)
 
 
-def _all_calls_moved(pairs: list[Pair]) -> bool:
+def _calls_moved(pairs: list[Pair], of_names: float) -> bool:
     """Whether most calls belong to names that all grew, or all shrank, in one proportion."""
     shared = [pair for pair in pairs if pair.base.calls and pair.new.calls]
     calls = [min(pair.base.calls, pair.new.calls) for pair in shared]
@@ -73,7 +95,10 @@ def _all_calls_moved(pairs: list[Pair]) -> bool:
     if not shared:
         return False
     usual = np.quantile(ratios, 0.5, weights=calls, method="inverted_cdf")
-    return bool(usual != 1 and ((ratios - 1) / (usual - 1) > 0.5).sum() >= HABIT)
+    return bool(
+        usual != 1
+        and ((ratios - 1) / (usual - 1) > 0.5).sum() >= max(HABIT, of_names * len(shared))
+    )
 
 
 def _vanished(pairs: list[Pair], step_ns: float, lost_more: bool) -> str | None:

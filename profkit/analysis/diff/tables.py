@@ -1,27 +1,35 @@
 """A comparison as tables: whole for machines, and short enough for a screen or a comment."""
 
 from collections.abc import Sequence
+from statistics import median
 
 from profkit.analysis.diff.budgets import Check, PeakChange
 from profkit.analysis.diff.change import Change, Doubt
-from profkit.analysis.diff.compare import Comparison, step_ns
+from profkit.analysis.diff.compare import Comparison
 from profkit.enrich.names import PROSE_WIDTH, clip
-from profkit.model.run import SEPARATOR
+from profkit.model.run import SEPARATOR, Run, step_ns
 from profkit.model.table import Row, Table
 from profkit.model.units import counted, size_text, time_text
 
 REMAINDER = "(remainder)"
+PROVEN = "Proven changes, per step"
 _KEYS = ("name", "kind", "on", "base_calls", "new_calls", "delta_ns", "delta_pct", "proven")
-_MACHINE_KEYS = (*_KEYS, "doubt", "p_value", "base_ns", "new_ns", "path", "detail")
+_MACHINE_KEYS: tuple[str, ...] = (*_KEYS, "doubt", "p_value", "base_ns", "new_ns", "path", "detail")
+_MACHINE_KEYS += ("hidden_ns", "layer", "line")
 _SHOWN = ("name", "kind", "base_calls", "new_calls", "delta_ns")
 # By default people see only these shares of the step, and only as many rows as fit a screen.
 _LEAST_PROVEN, _LEAST_UNPROVEN = 0.001, 0.01
+_LEAST_CATEGORY = 0.02  # of the time of all categories
 _PROVEN_ROWS, _UNPROVEN_ROWS, _FOLDED_ROWS = 6, 4, 10
 
 
 def row(change: Change, step: int) -> Row:
     work, base, new = change.pair.work, change.pair.base, change.pair.new
-    on_device = work.on_device or (change.ns != 0 and change.ns == round(change.device_ns))
+    parts = [change] * (change.kind != "other_kernel") + change.kernels
+    base_ns = sum(part.pair.base.ns for part in parts) + max(-change.between_ns, 0)
+    new_ns = sum(part.pair.new.ns for part in parts) + max(change.between_ns, 0)
+    of_kernels = sum(part.ns + part.hidden_ns for part in change.kernels)
+    on_device = work.on_device or 2 * abs(of_kernels) > abs(change.ns + change.hidden_ns)
     return {
         "name": work.name,
         "kind": change.kind,
@@ -33,9 +41,12 @@ def row(change: Change, step: int) -> Row:
         "proven": not change.doubt,
         "doubt": change.doubt.value[0] if change.doubt else None,
         "p_value": change.p_value,
-        "base_ns": round(base.ns),
-        "new_ns": round(new.ns),
+        "base_ns": round(base_ns),
+        "new_ns": round(new_ns),
+        "hidden_ns": round(change.hidden_ns),
         "path": SEPARATOR.join(filter(None, (change.path, work.owner))) or None,
+        "layer": change.source[0] or None,
+        "line": change.source[1] or None,
         "detail": change.detail or None,
     }
 
@@ -68,8 +79,7 @@ def blamed(comparison: Comparison) -> list[Row]:
 
 def _largest(changes: list[Change], count: int | None) -> list[Change]:
     """The `count` largest changes. Those that are proven come first."""
-    chosen = set(sorted(changes, key=lambda c: (bool(c.doubt), -abs(c.ns)))[:count])
-    return sorted((c for c in changes if c in chosen), key=lambda c: bool(c.doubt))
+    return sorted(changes, key=lambda c: (bool(c.doubt), -abs(c.ns), -abs(c.hidden_ns)))[:count]
 
 
 def for_people(
@@ -83,10 +93,11 @@ def for_people(
             return sorted(_largest(these, top or None), key=lambda change: -abs(change.ns))
         if top is not None:
             return _largest(these, top or None)
-        return _largest([c for c in these if abs(c.ns) >= least * step], count)
+        notable = [c for c in these if abs(c.ns) >= least * step or _hides_much(c, step)]
+        return _largest(notable, count)
 
     def table(name: str, title: str, these: list[Change], extra: list[Row]) -> Table:
-        rows = [_readable(row(change, step)) for change in these] + extra
+        rows = [_readable(change, step) for change in these] + extra
         keys = (*_SHOWN, "doubt" if extra else "delta_pct", "evidence")
         limit = _FOLDED_ROWS if folds else None
         return Table.of_rows(name, title, keys, rows, remainders=len(extra), limit=limit)
@@ -94,7 +105,7 @@ def for_people(
     counting = [change for change in changes if not change.doubt]
     proven = chosen(counting, _LEAST_PROVEN, _PROVEN_ROWS)
     unproven = chosen([c for c in changes if c.doubt], _LEAST_UNPROVEN, _UNPROVEN_ROWS)
-    first = table("changes", "Proven changes, per step", proven, [])
+    first = table("changes", PROVEN, proven, [])
     if hidden := set(counting) - set(proven):
         count, total = counted(len(hidden), "smaller change"), signed(sum(c.ns for c in hidden))
         first.notes = [f"The remainder holds {count} ({total}); --top 0 shows all."]
@@ -107,19 +118,41 @@ def for_people(
     return [first, second]
 
 
-def _readable(full: Row) -> Row:
+def _hides_much(change: Change, step: int) -> bool:
+    return not change.doubt and abs(change.hidden_ns) >= _LEAST_UNPROVEN * step
+
+
+def _readable(change: Change, step: int) -> Row:
+    full = row(change, step)
     path, detail = full["path"], full["detail"]
     path = path and clip(path, PROSE_WIDTH, tail=PROSE_WIDTH)  # the innermost ranges say most
     detail = detail and clip(detail, 2 * PROSE_WIDTH, tail=0)  # it has the old and the new inputs
     moved = "on the device" * (full["on"] == "device")
-    evidence = "; ".join(
-        filter(None, (path and f"in {path}", moved, None if detail == "[]" else detail))
-    )
+    place = " at ".join(filter(None, change.source))
+    hidden = f"{signed(change.hidden_ns)} hidden behind other work" * _hides_much(change, step)
+    parts = place, path and f"in {path}", moved, hidden, None if detail == "[]" else detail
+    evidence = "; ".join(filter(None, parts))
     return full | {"kind": full["kind"].replace("_", " "), "evidence": evidence or None}
 
 
 def signed(nanos: float) -> str:
     return "+" * (nanos > 0) + time_text(nanos)
+
+
+def categories(base: Sequence[Run], new: Sequence[Run], is_short: bool) -> Table:
+    """They can be compared where no name matches, as across devices."""
+    sides = [[run.categories for run in runs if run.categories is not None] for runs in (base, new)]
+    rows: list[Row] = []
+    for name in {name for side in sides for one in side for name in one} if all(sides) else ():
+        before, after = (round(median(one.get(name, 0) for one in side)) for side in sides)
+        rows.append({"name": name, "base_ns": before, "new_ns": after, "delta_ns": after - before})
+    rows.sort(key=lambda one: (-abs(one["delta_ns"]), one["name"]))
+    if is_short:
+        least = _LEAST_CATEGORY * sum(one["base_ns"] for one in rows)
+        rows = [one for one in rows if abs(one["delta_ns"]) > least]
+    what = "Operator" if base[0].idle_ns is None else "Device"
+    keys = ("name", "base_ns", "new_ns", "delta_ns")
+    return Table.of_rows("categories", f"{what} time by category, per step", keys, rows, limit=None)
 
 
 def memory(changes: list[PeakChange]) -> Table:
@@ -135,7 +168,9 @@ def amount(value: float, unit: str) -> str:
 
 
 def gates(checks: list[Check], for_people: bool) -> Table:
-    rows = [check._asdict() | {"passed": check.passed} for check in checks]
+    rows = [
+        check._asdict() | {"passed": None if check.is_open else check.passed} for check in checks
+    ]
     keys = ["name", "value", "limit", "passed"]
     keys += ["rank"] * any(check.rank is not None for check in checks)
     if for_people:

@@ -2,38 +2,42 @@
 
 import math
 from collections.abc import Sequence
-from statistics import median, variance
+from statistics import median
 
+from profkit.analysis.diff import draws
 from profkit.analysis.diff.change import Change, Doubt
 from profkit.analysis.diff.match import Pair
+from profkit.analysis.diff.significance import p_value, winsorized
 from profkit.enrich.typical import HABIT
 
 ALPHA = 0.05
 """The chance of a false alarm that is accepted, for all rows together."""
 NOTICEABLE_SHARE = 0.005
 """Of the step. A smaller row cannot reach a limit, and testing it would weaken the other tests."""
-STRAY_ONE_IN = 8
-"""One step or run in this many may be unlike the rest, as when it logs or loses its core."""
 
 _LEAST_ORDERS = round(1 / ALPHA)  # with fewer orders of the runs, chance alone can part the sides
 # By these shares, unchanged work still differs between runs on one machine.
 _HOST_MARGIN, _KERNEL_MARGIN, _ONE_RUN_MARGIN = 0.2, 0.05, 0.25
-_LEAST_WITNESSES = 4  # with fewer unchanged names, one regression could pass for a slow machine
+LEAST_WITNESSES = 4  # with fewer unchanged names, one regression could pass for a slow machine
 
 
 class Machine:
     """How the unchanged work on the host, or on the device, moved as a whole."""
 
-    def __init__(self, pairs: Sequence[Pair]) -> None:
+    def __init__(self, pairs: Sequence[Pair], step_ns: float, shared_ns: float) -> None:
+        """`shared_ns` is the time of all the names that both sides have, changed or not."""
         same = [p for p in pairs if p.base.calls == p.new.calls and p.base.ns and p.new.ns]
-        # Ranges are often waits, which take as long on any machine.
+        # Ranges are often waits, which take as long on any machine. Tiny calls are slowed by
+        # whatever empties the caches.
         busy = [p for p in same if p.work.kind in ("operator", "kernel")]
-        self.witnesses = {p.key: p for p in (busy if len(busy) >= _LEAST_WITNESSES else same)}
-        if len(self.witnesses) < _LEAST_WITNESSES:
-            self.witnesses = {}
-        pairs = list(self.witnesses.values())
-        self.speed = median([p.new.ns / p.base.ns for p in pairs] or [1])
+        large = [p for p in busy if min(p.base.ns, p.new.ns) >= NOTICEABLE_SHARE * step_ns]
+        pairs = next((some for some in (large, busy, same) if len(some) >= LEAST_WITNESSES), [])
+        self.witnesses = {p.key: p for p in pairs}
+        self.drift = median([p.new.ns / p.base.ns for p in pairs] or [1])
         """How many times longer the typical name takes on the new side."""
+        is_sure = pairs is large and 2 * sum(p.base.ns for p in large) > shared_ns
+        self.speed = self.drift if is_sure else 1
+        """The same, if it is sure enough to put a price on other work."""
         self._base, self._new = (sum(getattr(p, s).mean_ns for p in pairs) for s in ("base", "new"))
 
     def without(self, pair: Pair) -> list[float]:
@@ -45,7 +49,7 @@ class Machine:
         base, new = self._base, self._new
         if pair.key in self.witnesses:
             base, new = base - pair.base.mean_ns, new - pair.new.mean_ns
-        return [1, self.speed, new / base if base > 0 and new > 0 else 1]
+        return [1, self.drift, new / base if base > 0 and new > 0 else 1]
 
 
 def is_tested(change: Change, step_ns: float) -> bool:
@@ -72,13 +76,15 @@ def doubt_in(change: Change, machine: Machine, tested: int) -> Doubt | None:
         quick, quick_low, slow, slow_low, allowance = base, base_low, new, new_low, max(ratios)
     else:
         quick, quick_low, slow, slow_low, allowance = new, new_low, base, base_low, 1 / min(ratios)
+    if pair.base.varies or pair.new.varies:
+        allowance *= draws.allowance(pair, change.ns > 0)
     unsure = Doubt.NOISE if repeated else Doubt.FEW_RUNS
     if median(slow) <= median(quick) * (1 + margin):
         return unsure
     # A slower machine does not slow all work evenly, so a row must move twice as far as the rest.
     if median(slow) <= median(quick) * allowance * max(1 + margin, allowance):
         return Doubt.MACHINE
-    if min(_winsorized(slow_low)) <= max(_winsorized(quick)) * allowance:
+    if min(winsorized(slow_low)) <= max(winsorized(quick)) * allowance:
         return unsure
     if not repeated:
         return None
@@ -91,39 +97,9 @@ def doubt_in(change: Change, machine: Machine, tested: int) -> Doubt | None:
 
 
 def is_repeated(pair: Pair) -> bool:
-    base, new = len(pair.base.runs), len(pair.new.runs)
+    return are_enough(len(pair.base.runs), len(pair.new.runs))
+
+
+def are_enough(base: int, new: int) -> bool:
+    """Whether these numbers of runs can tell a change from chance."""
     return min(base, new) > 1 and math.comb(base + new, base) >= _LEAST_ORDERS
-
-
-def _trimmed(count: int) -> int:
-    return count // STRAY_ONE_IN
-
-
-def _winsorized(values: Sequence[float]) -> list[float]:
-    ordered, cut = sorted(values), _trimmed(len(values))
-    return [min(max(value, ordered[cut]), ordered[-1 - cut]) for value in ordered]
-
-
-def p_value(quick: Sequence[float], slow: Sequence[float]) -> float:
-    """One-sided t test on trimmed means, with the larger of the pooled and the separate error."""
-    means, squares, kept = [], [], []
-    for values in (quick, slow):
-        count, cut = len(values), _trimmed(len(values))
-        kept.append(count - 2 * cut)
-        means.append(sum(sorted(values)[cut : count - cut]) / kept[-1])
-        squares.append((count - 1) * variance(_winsorized(values)))
-    freedom = sum(kept) - 2
-    pooled = sum(squares) / freedom * sum(1 / count for count in kept)
-    separate = sum(s / (count * (count - 1)) for s, count in zip(squares, kept, strict=True))
-    return t_tail(means[1] - means[0], math.sqrt(max(pooled, separate)), freedom)
-
-
-def t_tail(difference: float, error: float, freedom: int) -> float:
-    """The chance that Student's t is above `difference / error`, by its finite series."""
-    angle, odd = math.atan2(difference, error * math.sqrt(freedom)), freedom % 2
-    total, term = 0.0, math.cos(angle) if odd else 1.0
-    for power in range(odd, freedom - 1, 2):
-        total += term
-        term *= math.cos(angle) ** 2 * (power + 1) / (power + 2)
-    within = math.sin(angle) * total
-    return max((1 - (2 / math.pi * (angle + within) if odd else within)) / 2, 0)

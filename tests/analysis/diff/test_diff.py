@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from loops import GPU_MODEL, MODEL, Op, Range, blamed, changed, doubts, judged, loop, runs
 
-from profkit.analysis.diff import timing
+from profkit.analysis.diff import significance
 from profkit.analysis.diff.reduce import reduce
 from profkit.enrich import identity
 from support import by_name, span, trace_of
@@ -286,15 +286,15 @@ def test_a_thread_that_the_step_does_not_wait_for_is_not_blamed_for_time():
     [(6.314, 1, 0.05), (6.965, 2, 0.01), (3.182, 3, 0.025), (7.173, 4, 0.001), (3.499, 7, 0.005)],
 )
 def test_the_t_distribution_against_its_table(t, freedom, tail):
-    assert timing.t_tail(t, 1, freedom) == pytest.approx(tail, 1e-3)
-    assert timing.t_tail(-t, 1, freedom) == pytest.approx(1 - tail, 1e-3)
+    assert significance.t_tail(t, 1, freedom) == pytest.approx(tail, 1e-3)
+    assert significance.t_tail(-t, 1, freedom) == pytest.approx(1 - tail, 1e-3)
 
 
 @pytest.mark.parametrize("sizes", [(3, 3), (6, 4), (12, 12)])
 def test_p_values_hold_their_level_on_plain_noise(sizes):
     rng = random.Random(1)
     draws = ([[rng.gauss(9, 1) for _ in range(n)] for n in sizes] for _ in range(600))
-    assert 0.02 < sum(timing.p_value(*draw) < 0.05 for draw in draws) / 600 < 0.075
+    assert 0.02 < sum(significance.p_value(*draw) < 0.05 for draw in draws) / 600 < 0.075
 
 
 # Any loop

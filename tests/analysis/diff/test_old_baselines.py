@@ -13,12 +13,12 @@ PREFILL, DECODE = "step[EXTEND bs=2 toks=900]", "step[DECODE bs=2]"
 def iterations(names, slower, marked=False):
     events = []
     for number, name in enumerate(names):
-        at, link = 1000 * (number + 1), 10 * number + 1
-        events += [step(number, at - 5, 1000)] * marked
+        at, link = (1000 + 200 * slower) * (number + 1), 10 * number + 1
+        events += [step(number, at - 5, 1000 + 200 * slower)] * marked
         events += [span(name, at, 50), op("aten::mm", at + 5, 20), launch(link, at + 10)]
         events += [kernel("gemm", link, at + 30, 600 if name == PREFILL else 300)]
         if slower:
-            events += [op("aten::sort", at + 60, 20), launch(link + 1, at + 65)]
+            events += [op("aten::sort", at + 60, 200), launch(link + 1, at + 65)]
             events += [kernel("sort", link + 1, at + 640, 200)]
     return events
 
@@ -56,13 +56,13 @@ def late_calls(slower=False):
     """It gave each kernel to the operator after the one that launched it."""
     events = []
     for number in range(4):
-        at, link = 1000 * (number + 1), 10 * number + 1
+        at, link = (1000 + 200 * slower) * (number + 1), 10 * number + 1
         named = {"External id": 500 + number}
-        events += [step(number, at, 1000), op("aten::mm", at + 10, 10, **named)]
+        events += [step(number, at, 1000 + 200 * slower), op("aten::mm", at + 10, 10, **named)]
         events += [op("aten::relu", at + 21, 10), launch(link, at + 22, **named)]
         events += [kernel("gemm", link, at + 40, 500)]
         if slower:
-            events += [op("aten::sort", at + 60, 20), launch(link + 1, at + 65)]
+            events += [op("aten::sort", at + 60, 200), launch(link + 1, at + 65)]
             events += [kernel("sort", link + 1, at + 640, 200)]
     return events
 
@@ -79,7 +79,9 @@ def test_an_unchanged_run_passes(tmp_path, program):
         assert not [row for row in found["tables"]["changes"] if row["kind"] in ("new", "gone")]
         codes = [warning["code"] for warning in found["warnings"]]
         assert codes == ["old_baseline"] * (program is not late_calls)
-    assert run("diff", saved, "--save", "-").out == saved.read_text()
+        assert "version 1" in found["headline"][-1]
+    run("diff", saved, "--save", tmp_path / "again.json")
+    assert report("diff", tmp_path / "again.json", same) == report("diff", saved, same)
 
 
 @pytest.mark.parametrize("program", PROGRAMS)

@@ -48,7 +48,7 @@ def test_a_baseline_of_a_job_gives_the_verdict_of_its_traces(tmp_path):
     assert "3 ranks" in run("diff", base, "--save", tmp_path / "base.json").err
     expected = report("diff", base, new, GATE, status=1)
     assert report("diff", tmp_path / "base.json", new, GATE, status=1) == expected
-    report("diff", tmp_path / "base.json", new / "run0/rank0.json", GATE)
+    report("diff", tmp_path / "base.json", new / "run0/rank0.json", GATE, status=2)  # it only waits
     report("diff", tmp_path / "base.json", new / "run0/rank1.json", GATE, status=1)
 
 

@@ -1,0 +1,67 @@
+"""The layer and line of a change. They are only shown, so a line that moved is no change."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from profkit.analysis.diff.calls import Calls, Collector
+from profkit.enrich.code import code_of
+from profkit.enrich.identity import ANY, clean
+from profkit.model.arrays import lookup, sort_order
+from profkit.model.groups import Groups
+from profkit.model.run import Source
+
+_MOST_KEPT = 8  # for one group of calls; repeated blocks would make a baseline long
+_MOST_NAMED = 3
+
+
+def sources_of(collector: Collector, calls: Calls, groups: Groups) -> dict[int, list[Source]]:
+    """For each group, the dearest first."""
+    code, found = code_of(collector.trace), defaultdict[int, list[Source]](list)
+    if not code.layers and not code.lines:
+        return found
+    layer, line = (lookup(column, calls.host, -1) for column in (code.layer, code.line))
+    rows = np.flatnonzero((layer >= 0) | (line >= 0))
+    layers = [*(_plain(one.name) for one in code.layers), ""]
+    lines = [*map(_plain, code.line_labels), ""]
+    places = Groups(groups.of_row[rows], layer[rows] + 1, line[rows] + 1)
+    group, share = groups.of_row[rows[places.example]], places.sizes / len(collector.steps)
+    for place in sort_order(group, -places.sum(calls.ns[rows])).tolist():
+        row = rows[places.example[place]]
+        found[int(group[place])].append(Source(layers[layer[row]], lines[line[row]], share[place]))
+    return defaultdict(list, {number: _few(sources) for number, sources in found.items()})
+
+
+def _plain(text: str) -> str:
+    return " ".join(clean(text).split())
+
+
+def _few(sources: list[Source]) -> list[Source]:
+    calls = defaultdict[tuple[str, str], float](float)
+    for one in sources:
+        layer = re.sub(r"\d+", ANY, one.layer) if len(sources) > _MOST_KEPT else one.layer
+        calls[layer, one.line] += one.calls
+    return [Source(*key, round(float(n), 2)) for key, n in calls.items()][:_MOST_KEPT]
+
+
+def gained(these: Sequence[Source], others: Sequence[Source]) -> tuple[str, str]:
+    """The layer and line of the calls that `these` have and `others` lack.
+
+    If lines moved, more than one may fit.
+    """
+    layers, lines = Counter[str](), Counter[tuple[str, str]]()
+    for sign, sources in ((1, these), (-1, others)):
+        for one in sources:
+            layers[one.layer] += sign * round(100 * one.calls)
+            lines[one.layer, one.line] += sign * round(100 * one.calls)
+    if not these:
+        return "", ""
+    layer = max((one.layer for one in these), key=layers.__getitem__)
+    gains = {one.line: lines[layer, one.line] for one in these if one.layer == layer and one.line}
+    if not others:
+        return layer, next(iter(gains), "")
+    # Lines are sampled, so a few calls may have been taken for those of a neighbour.
+    likely = [line for line, gain in gains.items() if 2 * gain > max(gains.values())]
+    return layer, " or ".join((likely or list(gains)[:1])[:_MOST_NAMED])
