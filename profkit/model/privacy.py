@@ -175,6 +175,7 @@ def without_hosts(trace: Trace, hosts: Iterable[str]) -> Trace:
     return replace(
         trace,
         names=names,
+        machine=hosts[-1],
         threads=[
             one._replace(name=hidden(one.name), process_name=hidden(one.process_name))
             for one in trace.threads

@@ -103,6 +103,7 @@ class Trace:
     part: Part | None = None
     phase: Role = Role.NONE  # the phase of a server's steps that the user asked about
     roof: str | None = None  # the peak rates that the user gave, in place of the known ones
+    machine: str = ""  # its host name, only to tell machines apart; it is never shown or written
     source: object = None  # what only a writer needs; opaque outside `formats`
     facts: dict[object, object] = field(default_factory=dict, init=False)  # kept by `enrich`
 
