@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from profkit.agent import layer_hook, paddle_graph, paddle_profiler, session, wrappers
+from profkit.agent.paddle_executor import on_one_thread
 
 paddle: Any = sys.modules["paddle"]
 _api: Any = import_module("paddle.profiler.profiler")
@@ -26,7 +27,7 @@ def attach() -> ModuleType:
     layer, executor = paddle.nn.Layer, paddle.static.Executor
     _follow_layers(layer)
     layer.__call__ = _as_model(layer.__call__, _layer_key, _is_step)
-    executor.run = _as_model(executor.run, _program_key, lambda *_: True)
+    executor.run = _as_model(on_one_thread(executor.run), _program_key, lambda *_: True)
     for name in ("paddle.io.dataloader.worker", "paddle.io.dataloader.dataloader_iter"):
         _follow_workers(sys.modules.get(name))
     wrappers.before(_api.Profiler, "__init__", _step_aside)

@@ -21,9 +21,7 @@ VIEWS = {
     "kernels": View(
         "kernels", "device time by kernel", ("operator", "launch", "step", "phase"), True
     ),
-    "categories": View(
-        "categories", "device time as matmul, attention, communication and so on", (), True
-    ),
+    "categories": View("categories", "device time as matmul, attention and so on", (), True),
     "roofline": View("roofline", "FLOPs and bytes by operator, against the GPU's peaks", (), True),
     "copies": View("copies", "copies and fills, with bytes and bandwidth", (), True),
     "runtime": View("operators", "CUDA and HIP API calls", ("thread", "stack", "step", "phase")),

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import profkit
-from support import by_name, event, kernel, launch, op, refusal, report, run, span, write_trace
+from support import by_name, event, kernel, launch, op, refusal, report, span, step, write_trace
 
 KERNELS = {
     "aten::mm": "some_gemm",
@@ -123,7 +123,17 @@ def test_a_folder_beside_the_trace_gives_the_capture_of_its_rank(tmp_path):
         write_trace(folder / f"graph_capture_rank_{rank}.json", capture(0, size))
     path = write_trace(tmp_path / "t.json", replay(), distributedInfo={"rank": 1})
     assert by_name(profkit.load(path).roofline)["aten::relu"]["shape"] == "[16,4]"
-    assert "aten::mm" in run("diff", path, path, "--format", "json").out
+
+
+def test_diff_names_the_operator_that_a_replay_gained(tmp_path):
+    paths = []
+    for order in (("aten::relu", "aten::sum"), tuple(KERNELS)):
+        names = [KERNELS[name] for name in order]
+        events = capture(order=order)
+        for number in range(1, 7):
+            events += [step(number, 1000 * number - 5, 1000), *replay(1000 * number, names)]
+        paths.append(write_trace(tmp_path / f"{len(order)}.json", events))
+    assert "aten::mm" in str(report("diff", *paths)["tables"])
 
 
 def test_saving_keeps_the_trace_as_it_was_recorded(tmp_path):
