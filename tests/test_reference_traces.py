@@ -10,7 +10,7 @@ from support import SHARED
 
 # `speed` is a benchmark, and so no test.
 GROUPS = "paddle pytorch convert views cost record awkward formats diff explain ranks".split()  # noqa: SIM905
-GROUPS += ["facts", "released"]
+GROUPS += ["facts", "roofline", "released"]
 
 
 @pytest.mark.shared

@@ -41,6 +41,12 @@ def replay(ts=1000, names=NAMES):
     return [launch(ts, ts, 4, name="hipGraphLaunch"), *work]
 
 
+def eager(ts=1000, order=tuple(KERNELS)):
+    work = replay(ts, [KERNELS[name] for name in order])[1:]
+    work = [{**one, "args": {"correlation": ts + n}} for n, one in enumerate(work)]
+    return operators(ts, first_id=ts, order=order) + work
+
+
 def serving(ts, tokens):
     return span(f"execute_context_0(0)_generation_{tokens}({tokens})", ts - 5, 200)
 
@@ -53,10 +59,7 @@ def summary(folder, events, captured=None, view="roofline"):
 
 @pytest.mark.parametrize("named", [True, False])
 def test_a_replay_has_the_device_times_and_work_of_eager_code(tmp_path, named):
-    eager = operators(1000) + [
-        {**one, "args": {"correlation": 100 + n}} for n, one in enumerate(replay()[1:])
-    ]
-    assert summary(tmp_path, replay(), capture(named=named)) == summary(tmp_path, eager)
+    assert summary(tmp_path, replay(), capture(named=named)) == summary(tmp_path, eager())
     tied, _ = summary(tmp_path, replay(), capture(named=named), "operators")
     assert (tied["aten::linear"]["device_total_ns"], tied["aten::linear"]["cpu_total_ns"]) == (
         30_000,
@@ -125,15 +128,19 @@ def test_a_folder_beside_the_trace_gives_the_capture_of_its_rank(tmp_path):
     assert by_name(profkit.load(path).roofline)["aten::relu"]["shape"] == "[16,4]"
 
 
-def test_diff_names_the_operator_that_a_replay_gained(tmp_path):
-    paths = []
-    for order in (("aten::relu", "aten::sum"), tuple(KERNELS)):
-        names = [KERNELS[name] for name in order]
-        events = capture(order=order)
-        for number in range(1, 7):
-            events += [step(number, 1000 * number - 5, 1000), *replay(1000 * number, names)]
-        paths.append(write_trace(tmp_path / f"{len(order)}.json", events))
-    assert "aten::mm" in str(report("diff", *paths)["tables"])
+def test_diff_judges_replays_as_it_does_eager_code(tmp_path):
+    def changes(make):
+        paths = []
+        for order in (("aten::relu", "aten::sum"), tuple(KERNELS)):
+            events = capture(order=order)
+            for ts in range(1000, 7000, 1000):
+                events += [step(ts // 1000, ts - 5, 100), *make(ts, order)]
+            paths.append(write_trace(tmp_path / f"{len(order)}.json", events))
+        return [(row["name"], row["kind"]) for row in report("diff", *paths)["tables"]["changes"]]
+
+    tied = changes(lambda ts, order: replay(ts, [KERNELS[name] for name in order]))
+    assert tied[0] == changes(eager)[0]
+    assert tied[0][1] == "new"
 
 
 def test_saving_keeps_the_trace_as_it_was_recorded(tmp_path):
