@@ -58,6 +58,7 @@ class record:
             skip=skip,
             steps=steps,
             chosen_steps=bool(skip or steps),
+            exact_skip=True,
             max_seconds=None,
             step_on=step_on,
             device=device,

@@ -67,12 +67,12 @@ class Home:
         """A real signal would make a blocking call in native code fail with EINTR. So it is only
         sent to a thread that is waiting in Python's own way, and is simulated otherwise."""
         frame = sys._current_frames().get(self._thread)
-        if _KNOCK is None or frame is None or _get_handler(_KNOCK) != self._answer:
+        if frame is None or not (number := self._knock_signal()):
             return
         if frame.f_globals.get("__name__") == "threading" or sys.version_info < (3, 10):
-            signal.pthread_kill(self._thread, _KNOCK)
+            signal.pthread_kill(self._thread, number)
         else:
-            _thread.interrupt_main(_KNOCK)
+            _thread.interrupt_main(number)
 
     def ask(self, is_done: Callable[[], bool]) -> None:
         """Knock until `is_done`, or for a short while. The caller must not hold the lock."""
@@ -86,8 +86,8 @@ class Home:
     def exit(self) -> None:
         """End the program as `sys.exit` in its main thread would."""
         self._is_leaving = not self.is_here()
-        if self._is_leaving and _KNOCK and _get_handler(_KNOCK) == self._answer:
-            signal.pthread_kill(self._thread, _KNOCK)
+        if self._is_leaving and (number := self._knock_signal()):
+            signal.pthread_kill(self._thread, number)
         raise SystemExit(0)
 
     def catch_endings(self, wanted: bool) -> None:
@@ -102,6 +102,10 @@ class Home:
     def close(self) -> None:
         for number in list(_stand_ins):
             _give_back(number)
+
+    def _knock_signal(self) -> signal.Signals | None:
+        """None where there is none, or the program has taken it for itself."""
+        return _KNOCK if _KNOCK and _get_handler(_KNOCK) == self._answer else None
 
     def _answer(self, number: int, frame: object) -> None:
         if self._is_leaving:

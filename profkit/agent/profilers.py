@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import sys
-from _thread import get_ident
+from _thread import get_ident, get_native_id
 from functools import partial
 from itertools import count
 from time import monotonic_ns
@@ -58,6 +58,8 @@ OBSTACLES = {
     "the CPU, set CUDA_VISIBLE_DEVICES to nothing and give --device cpu",
     "forked": "this process was forked from one whose profiler it cannot take over",
     "open": "the steps lay inside a range that cannot bear a start, such as one in native code",
+    "spent": "a session is recorded only from its start and only once, so it must be made during "
+    "the recording; if profkit.step() ends the steps, give --step-on call",
     "theirs": "the program's own profiler was running",
     "threads": "the steps ran on another thread, which this release cannot follow",
     "unused": "this GPU build would have taken memory on a GPU that the program had not used",
@@ -75,6 +77,10 @@ _RANK_VARIABLES = (
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
+
+
+def _can_pause(profiler: Profiler) -> bool:
+    return getattr(profiler, "CAN_PAUSE", True)
 
 
 class Profilers:
@@ -100,6 +106,15 @@ class Profilers:
     @property
     def has_idle(self) -> bool:
         return any(one not in self.running for one in self.available)
+
+    @property
+    def can_pause(self) -> bool:
+        """Whether any that runs could start again after a stop."""
+        return any(map(_can_pause, self.running))
+
+    @property
+    def can_resume(self) -> bool:
+        return all(one in self.running or _can_pause(one) for one in self.available)
 
     @property
     def is_unwanted(self) -> bool:
@@ -129,26 +144,29 @@ class Profilers:
         return started
 
     def stop(self, reason: str, *, to_resume: bool = False, is_urgent: bool = False) -> bool:
-        """Says whether none runs any more."""
-        if self.is_ours and all(one.can_stop(to_resume, is_urgent) for one in self.running):
-            self.close(reason)
+        """Says whether they have stopped. One that could not resume goes on instead."""
+        is_pause = to_resume and not self.is_unwanted
+        chosen = [one for one in self.running if _can_pause(one) or not is_pause]
+        if self.is_ours and all(one.can_stop(to_resume, is_urgent) for one in chosen):
+            undisturbed(partial(self._stop, reason, chosen))
         elif self.is_ours and self.is_unwanted:
             for one in [one for one in self.running if one.drop()]:
                 self._journal.note(ended=[self.running.pop(one), "dropped", monotonic_ns()])
             self._after_stop()
-        return not self.running
+        return not any(one in self.running for one in chosen)
 
     def close(self, reason: str) -> None:
         """Stop wherever the program is, since there will be no later chance."""
         if self.running and self.is_ours:
-            undisturbed(partial(self._stop, reason))
+            undisturbed(partial(self._stop, reason, list(self.running)))
 
     def compare_clocks(self) -> None:
         self.note_rank()
         if self.is_ours:
             for one in list(self.running):
                 name = f"{TICK}{next(self._tick_numbers)}"
-                self._journal.note(ticks=[name, [one.tick(name) for _ in range(_TICKS)]])
+                ticks = [one.tick(name) for _ in range(_TICKS)]
+                self._journal.note(ticks=[name, ticks], ticked_on=[name, get_native_id()])
 
     def note_rank(self) -> None:
         stated = (tuple(os.environ.get(key, "") for key in keys) for keys in _RANK_VARIABLES)
@@ -179,11 +197,11 @@ class Profilers:
         self.running[profiler] = os.path.basename(path)
         self._journal.note(began=[self.running[profiler], profiler.NAME, monotonic_ns()])
 
-    def _stop(self, reason: str) -> None:
+    def _stop(self, reason: str, chosen: list[Profiler]) -> None:
         save = not self.is_unwanted
         self.compare_clocks()
-        while self.running:
-            one, name = self.running.popitem()
+        for one in reversed(chosen):
+            name = self.running.pop(one)
             self._journal.note(ended=[name, reason if save else "dropped", monotonic_ns()])
             path = os.path.join(os.path.dirname(self._journal.path), name)
             try:
@@ -195,8 +213,9 @@ class Profilers:
         self._after_stop()
 
     def _after_stop(self) -> None:
-        if not self.running:
+        if not any(one.IS_BOUND for one in self.running):
             self._owner = None
+        if not self.running:
             if self._live:
                 self._live.close()
                 self._live = None

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from profkit.agent.profilers import Profilers
 
 WARM_UP_STEPS_KEPT = 10
+LATER_STEPS = 40  # are still timed once the profilers are off, to tell what recording cost
+_SETTLING_STEPS = 100  # a program that still captures graphs after these may do so for ever
 _LONG_STEP_FACTOR = 3  # a program whose steps outlast the cap is waited for this many steps
 _STEPLESS_BYTES = 2**24  # of the framework's trace, before any step or model call
 
@@ -66,10 +68,13 @@ class Schedule:
         self._forced = STEP_SOURCES.index(options.step_on)
         self._cycle = Cycle()
         self._count = 0  # of the steps that have ended
+        self._later = 0  # of those, how many came after the recording was done
         self._first: int | None = None  # of the steps to keep, once the profilers are set for it
         self._last_end, self._track = monotonic_ns(), 0
         self._patience = options.max_seconds
         self.wants_start = self.saw_model = False
+        self._awaits_prompt = False
+        self._may_move = not options.exact_skip and options.steps is not None
         self.source = AUTO
         self.done = False
 
@@ -80,9 +85,11 @@ class Schedule:
 
     def counts(self, source: int) -> bool:
         """Whether steps found that way matter."""
+        is_timed = self._profilers.has_run and self._profilers.available
+        listens = not self.done or self._awaits_prompt or (is_timed and self._later < LATER_STEPS)
         if self._forced:
-            return source == self._forced and not self.done
-        return source > self.source or (source == self.source and not self.done)
+            return source == self._forced and bool(listens)
+        return source > self.source or (source == self.source and bool(listens))
 
     def called(self, source: int, key: int, time: int, track: int) -> None:
         """A model, an optimizer or `profkit.step` has returned."""
@@ -91,13 +98,18 @@ class Schedule:
             self._change_source(source)
         for end in [time] if source == CALL else self._cycle.ends(key, time):
             self._end_step(end)
+        if self.done:
+            self._later += 1
+            return
         profilers, options = self._profilers, self._options
         if profilers.available:
             profilers.compare_clocks()
             self._watch.allow(self._patience if profilers.running else None)
             # One more step than is kept, since ranges around the last one's end are still open.
             self.done = self._past(1)
-            self.wants_start |= profilers.has_idle and self._count >= options.skip - 1
+            # The first steps are where a compiler captures its graphs.
+            is_needed = self._count >= options.skip - 1 or self._count < WARM_UP_STEPS_KEPT
+            self.wants_start |= profilers.has_idle and is_needed
         is_held_back = options.stop and self.wants_start and not profilers.running
         if options.chosen_steps and options.steps and (is_held_back or not profilers.available):
             self.done = self._count > options.skip + options.steps
@@ -116,6 +128,39 @@ class Schedule:
         self._watch.insist(bool(self._reason_to_stop()))
         if not profilers.running:
             self._watch.allow(None)
+
+    def await_prompt(self) -> None:
+        """The program generates text, so the steps begin with a warm prompt, if one comes."""
+        self._awaits_prompt = self._may_move and self.source <= MODEL
+
+    def prompt_begins(self, steer: Callable[[], None]) -> None:
+        """`steer` is the session's, and may wait for another thread."""
+        self.await_prompt()
+        is_warm = self._count >= self._options.skip
+        if not (self._awaits_prompt and is_warm and self._profilers.can_resume):
+            return
+        was_done, self.done = self.done, False
+        self.wants_start = True
+        steer()
+        if self._profilers.running and not self._profilers.has_idle:
+            self._awaits_prompt = self._may_move = False
+            self._later = 0
+            self._watch.allow(self._patience)
+            self._keep_from(self._count)
+        else:
+            self.done = was_done
+
+    def capture_begins(self) -> None:
+        """Only the capture of a graph shows the operators whose kernels its replays run."""
+        self.wants_start |= not self.done
+        if self._profilers.running:
+            self._watch.allow(self._patience)
+
+    def capture_ends(self) -> None:
+        """The steps before a capture, and its own, are not like those that will follow."""
+        is_among_them = self._first is not None and self._first <= self._count < _SETTLING_STEPS
+        if self._may_move and is_among_them and not self.done:
+            self._keep_from(self._count + 1)
 
     def settle(self) -> None:
         """The steps may all be there, but for the one that is recorded after them."""
@@ -137,6 +182,8 @@ class Schedule:
             return "steps"
         if self._profilers.is_unwanted:
             return "left"
+        if not self._profilers.can_pause:
+            return "cap" if self._watch.is_due and self._has_kept_a_step else None
         if self._profilers.misses_threads:
             return "threads"
         if self._watch.is_due:
@@ -167,7 +214,8 @@ class Schedule:
     def _change_source(self, source: int) -> None:
         missed_the_start = self.source == MODEL and self._first != self._options.skip
         self.source, self._cycle, self._count, self.done = source, Cycle(), 0, False
-        self._first = None
+        self._first, self._later = None, 0
+        self._awaits_prompt &= source == MODEL
         if self._profilers.running:
             self._keep_from(int(missed_the_start))
 

@@ -23,7 +23,13 @@ if TYPE_CHECKING:
     from profkit.agent.probes import Calls, HostMemory
     from profkit.agent.profilers import Profiler
 
-_HOOKS = {"torch": "torch_hook", "paddle": "paddle_hook"}
+_HOOKS = {
+    "torch": "torch_hook",
+    "paddle": "paddle_hook",
+    "jax": "jax_hook",
+    "onnxruntime": "onnx_hook",
+}
+_JOIN_WHEN_USED = ("jax", "onnxruntime")  # libraries import these for programs that run neither
 _OWN_PYTHON_TRACER = "PyTorch"
 # While no profiler runs, spans are only wanted if they are still open when one starts.
 _IDLE_BYTES, _LOADER_WORKER_BYTES = 2**22, 2**25
@@ -44,6 +50,7 @@ class Session:
         self._calls: Calls | None = None
         self._memory: HostMemory | None = None
         self._refuses_profilers = self._has_asked = self._is_fork = self._is_steering = False
+        self._joined: set[Profiler] = set()
         self._model_track = 0  # of the thread that called the model last
         self.home = Home(self._answer, self._terminate)
         path = os.path.join(folder, f"{self.pid}-{monotonic_ns()}{JOURNAL_SUFFIX}")
@@ -71,7 +78,7 @@ class Session:
         child = Session(self.folder, self.options)
         child.journal.note(forked=True, lazily=True)
         child._refuses_profilers, child.has_optimizer = self._refuses_profilers, self.has_optimizer
-        child.profilers.available = self.profilers.available
+        child.profilers.available, child._joined = self.profilers.available, self._joined
         child.profilers.note_rank()
         child._is_fork, child._inherited_rank = True, child.profilers.rank
         child._start_probes()
@@ -89,7 +96,16 @@ class Session:
         self.home.ask(lambda: not self.profilers.running)
         self.home.close()
 
-    def add_framework(self, profiler: Profiler) -> None:
+    @property
+    def wants_events(self) -> bool:
+        """Whether a profiler may still be needed in this process."""
+        return not (self._refuses_profilers or self.schedule.done)
+
+    def join(self, profiler: Profiler) -> None:
+        """Record this framework too, from now on."""
+        if profiler in self._joined:
+            return
+        self._joined.add(profiler)
         if self.options.device == "gpu" and not profiler.has_gpu():
             self.journal.note(no_gpu=profiler.NAME)
             raise SystemExit(2)
@@ -131,6 +147,12 @@ class Session:
         if not self.schedule.done and self.journal.size:
             self._model_track = self.journal.thread_track()
         self._end_if_asked()
+
+    def prompt_begins(self) -> None:
+        with self.home:
+            self._follow_this_thread()
+        self.schedule.prompt_begins(self._steer_at_home)
+        self.journal.note(prompt=monotonic_ns())
 
     def called(self, source: int, key: int) -> None:
         time = monotonic_ns()
@@ -259,8 +281,8 @@ def _framework_imported(framework: Any) -> None:
         except Exception as error:  # another package of that name, or a release that is too old
             say(f"cannot record {name}: {error}")
             return
-    if current:
-        current.add_framework(_attached[name])
+    if current and name not in _JOIN_WHEN_USED:
+        current.join(_attached[name])
 
 
 def _after_fork() -> None:

@@ -15,11 +15,13 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial, wraps
+from functools import partial
 from itertools import takewhile
 from traceback import walk_stack
 from typing import Any
 from weakref import WeakSet
+
+from profkit.agent.libc import libc
 
 torch: Any = sys.modules["torch"]
 
@@ -31,7 +33,7 @@ _COLLECTIVES = (
     "all_gather_single all_to_all_single reduce_scatter_single"
 )
 _UNFINISHED, _CATEGORY = b'"finished": false', b'"cat": "'
-_capturing: WeakSet[Any] = WeakSet()
+capturing: WeakSet[Any] = WeakSet()
 _collectives: WeakSet[Any] = WeakSet()
 _frozen_ranges: WeakSet[Any] = WeakSet()
 
@@ -42,7 +44,7 @@ def in_backward() -> bool:
 
 def in_capture() -> bool:
     """Waiting for the GPU, on any thread, would break a graph that is being captured."""
-    return bool(_capturing)
+    return bool(capturing)
 
 
 def is_compiling() -> bool:
@@ -52,7 +54,7 @@ def is_compiling() -> bool:
 
 def in_native_call() -> bool:
     """Whether PyTorch's C++ has called the Python that is running. It may hold a range open."""
-    if (libc := _libc()) is None:
+    if not (hasattr(libc, "backtrace") and hasattr(libc, "dladdr")):
         return False
     addresses, found = (ctypes.c_void_p * _MOST_NATIVE_FRAMES)(), (ctypes.c_char_p * 4)()
     for address in addresses[: libc.backtrace(addresses, len(addresses))]:
@@ -60,12 +62,6 @@ def in_native_call() -> bool:
         if is_known and os.path.basename(found[0] or b"").startswith(b"libtorch"):
             return True
     return False
-
-
-@cache
-def _libc() -> ctypes.CDLL | None:
-    libc = ctypes.CDLL(None) if os.name == "posix" else None
-    return libc if hasattr(libc, "backtrace") and hasattr(libc, "dladdr") else None
 
 
 def is_opening_a_range() -> bool:
@@ -126,29 +122,6 @@ def has_pending_collective() -> bool:
     return False
 
 
-def follow_captures() -> None:
-    graph = torch.cuda.CUDAGraph
-    begin, end = graph.capture_begin, graph.capture_end
-
-    @wraps(begin)
-    def capture_begin(self: Any, *args: Any, **kwargs: Any) -> Any:
-        _capturing.add(self)
-        try:
-            return begin(self, *args, **kwargs)
-        except BaseException:
-            _capturing.discard(self)
-            raise
-
-    @wraps(end)
-    def capture_end(self: Any, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return end(self, *args, **kwargs)
-        finally:
-            _capturing.discard(self)
-
-    graph.capture_begin, graph.capture_end = capture_begin, capture_end
-
-
 def follow_collectives(before: Callable[[], None], is_wanted: Callable[[], bool]) -> None:
     """`before` runs ahead of each, which may be the only moment when none is pending."""
     if torch.distributed.is_available():
@@ -192,7 +165,7 @@ class _Starting:
 
 
 def forget_after_fork() -> None:
-    _capturing.clear()
+    capturing.clear()
     _collectives.clear()
 
 

@@ -9,7 +9,18 @@ from traceback import walk_stack
 from types import CodeType, ModuleType
 from typing import Any
 
-from profkit.agent import home, layer_hook, session, spans, torch_hazards, torch_profiler, wrappers
+from profkit.agent import (
+    generation,
+    home,
+    layer_hook,
+    session,
+    spans,
+    torch_graphs,
+    torch_hazards,
+    torch_out_of_memory,
+    torch_profiler,
+    wrappers,
+)
 from profkit.agent.imports import after_import
 from profkit.agent.journal import ENTER, EXIT, MODEL_KIND
 
@@ -28,12 +39,24 @@ def _place(code: CodeType) -> tuple[str, int]:
     return code.co_filename, code.co_firstlineno  # which torch.compile's copy of it shares
 
 
+def _note_tokens(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """A tracer's stand-ins are left alone, since it would record a question about their shape."""
+    named = generation.named_tokens(kwargs)
+    tokens = args[0] if named is None and args else named
+    if type(tokens) is torch.Tensor and not torch._C._get_tracing_state():
+        with torch._C.DisableTorchFunction():
+            is_text = named is not None or tokens.dtype in (torch.int64, torch.int32)
+            shape: Any = tokens.shape if is_text and not tokens.is_nested else ()
+        generation.call_begins(id(model), shape[1] if len(shape) > 1 else None)
+
+
 class _Eager:
     """What torch.compile must run and not trace. It is told so once it has been imported."""
 
     add = staticmethod(spans.add)
     model_begins = staticmethod(wrappers.model_begins)
     model_ends = staticmethod(wrappers.model_ends)
+    note_tokens = staticmethod(_note_tokens)
     optimizer_begins = staticmethod(_optimizer_begins)
     optimizer_ends = staticmethod(wrappers.optimizer_ends)
 
@@ -58,7 +81,9 @@ def attach() -> ModuleType:
     if torch.distributed.is_available():
         wrappers.before(torch.distributed, "destroy_process_group", _note_rank)
     wrappers.before(gc, "freeze", torch_hazards.note_ranges_before_freeze)
-    torch_hazards.follow_captures()
+    torch_graphs.follow()
+    torch_out_of_memory.follow()
+    after_import("transformers.generation.utils", generation.follow_generate)
     torch_hazards.follow_collectives(_steer, torch_profiler.is_running)
     if not torch.cuda.is_initialized():
         _wait_for_the_driver()
@@ -96,6 +121,7 @@ def _follow_models() -> None:
         name, counts = type(self).__name__, False
         try:
             if counts := _Eager.model_begins(partial(_is_step, self)):
+                _Eager.note_tokens(self, args, kwargs)
                 _Eager.add(ENTER, (name, MODEL_KIND))
             result = original(self, *args, **kwargs)
         finally:
@@ -116,6 +142,7 @@ def _follow_models() -> None:
             *home.HANDLERS,
             *layer_hook.UNTRACED,
             *torch_hazards.WRAPPERS,
+            *torch_graphs.wrappers_in_use(),
         ):
             dynamo.eval_frame.skip_code(function.__code__)
         home.shielded = dynamo.disable(home.shielded)

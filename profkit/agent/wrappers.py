@@ -1,10 +1,11 @@
-"""What the hooks of both frameworks do alike."""
+"""What the hooks of the frameworks do alike."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable
 from functools import wraps
+from time import monotonic_ns
 from typing import Any
 
 from profkit.agent import session
@@ -13,6 +14,8 @@ from profkit.agent.options import MODEL, OPTIMIZER
 
 class _Thread(threading.local):
     in_model = False
+    generates = False  # each call of the model is known to give one token
+    captured: int | None = None  # during a graph's capture, the source of the steps that it holds
     optimizers = 0  # a wrapper calls the optimizer inside it, and a subclass its base
 
 
@@ -53,14 +56,23 @@ def model_begins(is_step: Callable[[bool], bool]) -> bool:
 
 
 def model_ends(key: int) -> None:
-    if session.current:
-        session.current.called(MODEL, key)
+    if thread.generates and session.current:
+        session.current.journal.note(token=monotonic_ns())
+    step_ends(MODEL, key)
+
+
+def step_ends(source: int, key: int) -> None:
+    """A call that is being captured does not run. Each replay of the graph will stand for it."""
+    if thread.captured is not None:
+        thread.captured = max(thread.captured, source)
+    elif session.current:
+        session.current.called(source, key)
 
 
 def optimizer_ends(optimizer: object, *_: Any) -> None:
     thread.optimizers = max(thread.optimizers - 1, 0)
-    if session.current and not thread.optimizers:
-        session.current.called(OPTIMIZER, id(optimizer))
+    if not thread.optimizers:
+        step_ends(OPTIMIZER, id(optimizer))
 
 
 def as_optimizer_step(original: Callable[..., Any], position: int) -> Callable[..., Any]:

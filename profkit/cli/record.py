@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from profkit.collector.files import Written
 
 _STEP_ENDS = {MODEL: "a model call", OPTIMIZER: "the optimizer", CALL: "profkit.step()"}
+_JAX_STEP_ENDS = _STEP_ENDS | {MODEL: "a jitted call", OPTIMIZER: "a jitted call with gradients"}
 _NOT_FOUND, _CANNOT_RUN = 127, 126  # as a shell has them
 _STARTED = time.time()
 
@@ -83,12 +84,18 @@ def _seconds(_ctx: click.Context, _param: click.Parameter, seconds: float) -> fl
 @click.option("--memory/--no-memory", default=True, help="Tensors' memory. [default: on]")
 @click.option("--stacks", is_flag=True, help="Also record Python calls. Slow.")
 @click.option("--host-memory", is_flag=True, help="Also record Python's and NumPy's memory. Slow.")
+@click.option(
+    "--memory-history",
+    is_flag=True,
+    help="Should a GPU run out of memory, tell which lines held it. Slows each allocation.",
+)
 @force_option
 def record(command: Sequence[str], output: str | None, force: bool, **given: Any) -> int:
     """Run COMMAND unchanged, and save a trace of some of its steps.
 
-    It records PyTorch and Paddle through their own profilers, and profkit.span in any Python
-    program. Each rank of a distributed job gets a file. The exit status is the program's.
+    It records PyTorch, Paddle, JAX and ONNX Runtime through their own profilers, and profkit.span
+    in any Python program. Each rank of a distributed job gets a file. The exit status is the
+    program's.
 
     \b
     Examples:
@@ -96,14 +103,15 @@ def record(command: Sequence[str], output: str | None, force: bool, **given: Any
       profkit record --steps 5 --stop -- torchrun --nproc-per-node 2 train.py
     """
     source_of = click.get_current_context().get_parameter_source
-    chosen = any(source_of(key) != ParameterSource.DEFAULT for key in ("skip", "steps", "stop"))
-    options = Options(**given, chosen_steps=chosen)
+    is_given = {key: source_of(key) != ParameterSource.DEFAULT for key in ("skip", "steps", "stop")}
+    chosen = any(is_given.values())
+    options = Options(**given, chosen_steps=chosen, exact_skip=is_given["skip"])
     output = output or time.strftime("run-%Y%m%d-%H%M%S.pb")
     status, written = _run(command, output, options, force)
     if not written and not status:
         raise ProfkitError(
             "nothing was recorded, so no file was written; it takes a Python program that runs "
-            "PyTorch, Paddle or profkit.span"
+            "PyTorch, Paddle, JAX, ONNX Runtime or profkit.span"
         )
     from profkit.cli.output import say
 
@@ -170,7 +178,9 @@ def _what_was_recorded(written: list["Written"], options: Options, status: int) 
     if one.steps:
         first, last = one.steps
         steps = f"step {first}" if first == last else f"steps {first} to {last}"
-        yield f"kept {steps}; {_STEP_ENDS[one.step_source]} ends a step"
+        ends = _JAX_STEP_ENDS if one.producer == "XLA" else _STEP_ENDS
+        yield f"kept {steps}; {ends[one.step_source]} ends a step"
+        yield from (text[0].lower() + text[1:-1] for text in one.remarks)
     elif not one.step_source:
         yield "found no steps; call profkit.step() at the end of each iteration"
     if one.in_warm_up:

@@ -1,6 +1,7 @@
 """Which processes get a trace of their own, under which names, and writing them."""
 
 import os
+import shlex
 import shutil
 import tempfile
 from collections import Counter
@@ -9,17 +10,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
-from profkit.agent.journal import CALL, JOURNAL_SUFFIX, MODEL_KIND
+from profkit.agent.journal import CALL, JOURNAL_SUFFIX, MODEL_KIND, say
+from profkit.agent.options import SNAPSHOT_MARK, SNAPSHOT_SUFFIX
 from profkit.collector.process import RECORDED, Process
 from profkit.collector.segments import has_operators, obstacles
+from profkit.enrich.recorded import remarks
 from profkit.enrich.steps import steps_of
 from profkit.errors import ProfkitError
-from profkit.formats import files
+from profkit.formats import files, paddle_terms, wire
+from profkit.formats.chrome import chunks
 from profkit.formats.existing import Content, content_of
 from profkit.formats.journal.log import Log
-from profkit.formats.keep import Keep
+from profkit.formats.outputs import whole_file
 from profkit.model.kinds import Kind
 from profkit.model.notices import Notices
 from profkit.model.trace import Trace
@@ -35,6 +40,7 @@ class Written(NamedTuple):
     kernels: int
     in_warm_up: bool
     stop_reason: str
+    remarks: list[str]
     warnings: Notices
 
 
@@ -61,8 +67,39 @@ def _may_replace(path: str) -> bool:
     """Only an earlier recording: `-o config.json` may name a file that the program needs."""
     if (content := content_of(path)) == Content.OWN_TRACE:
         with suppress(ProfkitError):
-            return RECORDED.items() <= files.read(path, Keep.TIMES).info.extra_info.items()
+            return msgspec.json.encode(RECORDED).strip(b"{}") in _header(path)
     return content == Content.NOTHING
+
+
+def _header(path: str) -> bytes:
+    """The part of a trace of profkit's that has its info."""
+    with files.opened(path) as source:
+        if not source.head.startswith(b"{"):
+            for number, wire_type, size in wire.fields(source):
+                field = wire.take(source, size) if wire_type == wire.LENGTH else b""
+                if number == paddle_terms.MANIFEST_FIELD:
+                    return chunks.decompress(bytes(field))
+        return bytes(source.head)
+
+
+def _keep_snapshots(folder: Path, logs: list[Log], output: str, force: bool) -> list[str]:
+    """Of the GPUs that ran out of memory. No file but an earlier one of these is replaced."""
+    kept = []
+    logs = [log for log in logs if log.facts["out_of_memory"]]
+    for log, path in zip(logs, _paths(output, logs), strict=True):
+        path = split_suffix(path)[0] + SNAPSHOT_SUFFIX
+        while not force and not _may_replace_snapshot(Path(path)):
+            path = f"{path.removesuffix(SNAPSHOT_SUFFIX)}.profkit{SNAPSHOT_SUFFIX}"
+        with whole_file(path) as file:
+            file.write((folder / log.last("out_of_memory")).read_bytes())
+        kept.append(path)
+    return kept
+
+
+def _may_replace_snapshot(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return SNAPSHOT_MARK.encode() in file.read(2 * len(SNAPSHOT_MARK))
+    return not path.exists()
 
 
 def write_traces(folder: str, output: str, failed: bool, force: bool) -> list[Written]:
@@ -75,6 +112,8 @@ def write_traces(folder: str, output: str, failed: bool, force: bool) -> list[Wr
         raise ProfkitError(f"a GPU was asked for, but {framework} finds none")
     written = []
     try:
+        for path in _keep_snapshots(Path(folder), logs, output, force) if failed else ():
+            say(f"a GPU ran out of memory; to see why: profkit summarize {shlex.quote(path)}")
         processes = _with_a_trace([Process(log, Path(folder)) for log in logs])
         # An empty trace tells why it is empty, but is not worth an earlier recording.
         if not processes and not failed and (force or content_of(output) == Content.NOTHING):
@@ -175,5 +214,6 @@ def _write(process: Process, trace: Trace, path: str, force: bool) -> Written:
         int(np.count_nonzero(trace.device.is_a(Kind.KERNEL))),
         was_bounded and log.step_source > 0 and not len(process.kept),
         process.stop_reason,
+        remarks(trace),
         trace.warnings,
     )

@@ -7,14 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from profkit.agent.options import MODEL
-from profkit.collector import segments
+from profkit.collector import dispatch, phases, saved, segments, slowdown
 from profkit.collector.segments import Clock, Segment
 from profkit.enrich import build, window
 from profkit.enrich.identity import spelling_of
 from profkit.formats.journal import events, steps
 from profkit.formats.journal.log import Log
 from profkit.formats.journal.reader import PRODUCER, describe
-from profkit.model.arrays import Ints, append
+from profkit.model import intervals
+from profkit.model.arrays import Ints, Mask
 from profkit.model.events import HostEvents
 from profkit.model.kinds import Kind, Role
 from profkit.model.notices import Notices
@@ -40,6 +41,7 @@ class Process:
     def segments(self) -> list[Segment]:
         """If none could be started for the steps, the set-up's are not passed off for them."""
         log, found = self.log, segments.read(self.log, self.folder, self.warnings)
+        found = sorted(_without_idle_frameworks(found), key=lambda one: one.end)
         if (reasons := segments.obstacles(log)) and not len(self._kept_of(found)):
             self.warnings.add("events_lost", reasons[0], int(bool(log.step_source or not found)))
             return [] if log.step_source else found
@@ -59,8 +61,38 @@ class Process:
         if not found or source != log.step_source:
             return np.arange(0)
         ends = log.value[log.step_rows]
-        numbers = np.arange(first, min(first + (log.options.steps or count), count))
-        return numbers[ends[numbers] <= found[-1].end]
+
+        def steps_from(first: int) -> Ints:
+            numbers = np.arange(first, min(first + (log.options.steps or count), count))
+            return numbers[ends[numbers] <= found[-1].end]
+
+        if log.options.exact_skip:
+            return steps_from(first)
+        # The steps move on to a warm prompt or past a capture, but the program may end too soon.
+        is_prefill, seen = self.phases.role == Role.PREFILL, self._seen_whole(found)
+        earlier = [one for its, one in reversed(log.facts["first_step"]) if its == source]
+        choices = [steps_from(first), *(np.intersect1d(steps_from(one), seen) for one in earlier)]
+        if not any(is_prefill[one].any() for one in choices):
+            prefills = np.flatnonzero(is_prefill[:first])[-1:]
+            choices += [np.intersect1d(steps_from(one), seen) for one in prefills]
+        return max(choices, key=lambda one: (is_prefill[one].any(), len(one)))
+
+    @cached_property
+    def phases(self) -> phases.Phases:
+        return phases.phases_of(self.log)
+
+    def _seen_whole(self, found: list[Segment]) -> Ints:
+        """The steps that lie in one unbroken stretch of recording."""
+        stretches: list[list[int]] = []
+        for before, one in zip([None, *found], found, strict=False):
+            if before and (before.reason == "restart" or before.end > one.start):
+                stretches[-1] = [min(stretches[-1][0], one.start), one.end]
+            else:
+                stretches.append([one.start, one.end])
+        starts, ends = self.phases.start.copy(), self.log.value[self.log.step_rows]
+        starts[:1] = np.maximum(starts[:1], stretches[0][0])
+        is_inside = [(a <= starts) & (a < ends) & (ends <= b) for a, b in stretches]
+        return np.flatnonzero(np.any(is_inside, axis=0))
 
     @property
     def stop_reason(self) -> str:
@@ -69,7 +101,12 @@ class Process:
     def trace(self, failed: bool) -> Trace:
         """If the program `failed`, what came after the last whole step is kept as well."""
         log, found = self.log, self._segments_to_use()
-        clock = Clock(log, found)
+        is_guest = {one.framework: one.framework in saved.ON_THE_JOURNALS_CLOCK for one in found}
+        clock = Clock(log, [one for one in found if not is_guest[one.framework]])
+        found = [
+            one._replace(trace=saved.retimed(one.trace, clock)) if is_guest[one.framework] else one
+            for one in found
+        ]
         main = max((one.trace for one in found), key=lambda trace: len(trace.host), default=None)
         info = describe(log, replace(main.info) if main else Info(PRODUCER))
         info.extra_info = info.extra_info | RECORDED
@@ -85,9 +122,7 @@ class Process:
             own.warnings.add("no_kernels", _NO_KERNELS)
         if self.is_idle:
             _add_the_whole_run(own, log)
-        for table in (own.host, own.frames, own.timers):
-            table.start, table.end = clock(table.start), clock(table.end)
-        own.memory.start = clock(own.memory.start)
+        own = saved.retimed(own, clock)
         bounds = self._add_steps(own, found, clock)
         part = self._part(bounds, found, clock, failed)
         if part:  # so that nothing outside it is warned of
@@ -100,33 +135,63 @@ class Process:
         if part and merged.source:  # what is wrong inside the part, its readers will find again
             ours = (*(one.code for one in own.warnings), "open_slice")
             merged.warnings = Notices(one for one in merged.warnings if one.code in ours)
-        return window.cut(merged, part, by_launch=True) if part else merged
+        if not part:
+            return merged
+        captures = clock(self._captures.ravel()).reshape(-1, 2)
+        earlier = intervals.of(*captures[captures[:, 0] < part.start].T)
+        return window.cut(merged, part, by_launch=True, also=earlier)
+
+    @property
+    def _captures(self) -> Ints:
+        """The start and end of each capture of a graph."""
+        return np.array(self.log.facts["captured"], np.int64).reshape(-1, 2)
 
     def _segments_to_use(self) -> list[Segment]:
-        """The warm-up's are only of use where the program got no further."""
+        """The warm-up's are only of use for a capture, or where the program got no further."""
         if not len(self.kept) or not self.kept[0]:
             return self.segments
         start = self.log.value[self.log.step_rows[self.kept[0] - 1]]
-        return [one for one in self.segments if one.end >= start]
+        captured = self._captures[:, 0]
+        return [
+            one
+            for one in self.segments
+            if one.end >= start or ((one.start <= captured) & (captured <= one.end)).any()
+        ]
 
     def _add_steps(self, own: Trace, found: list[Segment], clock: Clock) -> Window | None:
         log, rows = self.log, self.log.step_rows
         if not len(rows):
             return None
         thread = events.thread_of(own, log, int(log.track[rows[0]]))
-        track, tables = own.threads[thread][:2], []
-        for trace in (own, *(one.trace for one in found)):
-            here = np.array([one[:2] == track for one in trace.threads], bool)
-            tables.append(trace.host.take(here[trace.host.thread]))
-        others, ends = HostEvents.join(tables), clock(log.value[rows])
+        returns = clock(log.value[rows])
+        done = np.max([returns, *(dispatch.when_done(one.trace, returns) for one in found)], axis=0)
+        on_host = not any(one.trace.has_device_work for one in found)
+
+        def is_here(trace: Trace) -> Mask:
+            return np.array([one[:2] == own.threads[thread][:2] for one in trace.threads], bool)
+
+        for number, one in enumerate(found):
+            if on_host and one.framework == saved.JAX:
+                split = dispatch.with_waits_split(one.trace, is_here(one.trace), done)
+                found[number] = one._replace(trace=split)
+        traces = (own, *(one.trace for one in found))
+        others = HostEvents.join([one.host.take(is_here(one)[one.host.thread]) for one in traces])
+        ends = done if on_host else returns
         first = self._first_start(others, int(ends[0]), clock)
         start, end = steps.place(first, ends, others.start, others.end)
+        role, begins = self.phases
+        if (is_prefill := role == Role.PREFILL).any():
+            bounds = clock(begins[is_prefill]), start[is_prefill], end[is_prefill]
+            start[is_prefill] = phases.outside_of(*bounds, others)
 
         numbers = self.kept if len(self.kept) else np.arange(len(rows))
         if found and not len(self.kept) and "events_lost" not in self.warnings:
-            numbers = numbers[_seen_whole(log.value[rows], found)]
+            numbers = numbers[self._seen_whole(found)]
         prefix = spelling_of(own.info.producer).step_prefix
         steps.add(own, prefix, numbers, start[numbers], end[numbers], thread)
+        phases.mark(own, role[numbers], start[numbers], thread)
+        if found and (cost := slowdown.measured(log, self.kept, self.segments, done)):
+            own.info.extra_info |= cost.as_info()
         return Window(int(start[numbers[0]]), int(end[numbers[-1]])) if len(numbers) else None
 
     def _first_start(self, others: HostEvents, first_end: int, clock: Clock) -> int:
@@ -163,17 +228,10 @@ def _add_the_whole_run(own: Trace, log: Log) -> None:
     own.host = HostEvents.of(**times, name=len(own.names) - 1, kind=Kind.RANGE)
 
 
-def _seen_whole(ends: Ints, found: list[Segment]) -> Ints:
-    """The steps that lie in one unbroken stretch of recording."""
-    stretches: list[list[int]] = []
-    for before, one in zip([None, *found], found, strict=False):
-        if before and (before.reason == "restart" or before.end > one.start):
-            stretches[-1][1] = one.end
-        else:
-            stretches.append([one.start, one.end])
-    starts = append(stretches[0][0], ends[:-1])
-    is_inside = [(a <= starts) & (a < ends) & (ends <= b) for a, b in stretches]
-    return np.flatnonzero(np.any(is_inside, axis=0))
+def _without_idle_frameworks(found: list[Segment]) -> list[Segment]:
+    """A program that runs one framework often imports another."""
+    used = {one.framework for one in found if segments.has_operators([one])}
+    return [one for one in found if one.framework in used or not used]
 
 
 def _overlapping(events: HostEvents, part: Window) -> HostEvents:

@@ -24,7 +24,10 @@ from profkit.model.trace import Thread, Trace
 from support import ROOT, SHARED, by_name, tables
 
 PROGRAMS = ROOT / "tests/programs"
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(PROGRAMS), "GLOO_SOCKET_IFNAME": "lo"}
+ENVIRONMENT = os.environ | {
+    "PYTHONPATH": os.pathsep.join(map(str, (PROGRAMS, ROOT))),
+    "GLOO_SOCKET_IFNAME": "lo",
+}
 STAGES = ["Dataloader", "Forward", "Backward", "Optimization", "(other)"]
 frameworks = pytest.mark.frameworks
 

@@ -37,6 +37,8 @@ def arrange(trace: Trace, links: Links) -> None:
     host.kind[twice], host.role[twice] = Kind.INTERNAL, 0
     host.name[twice] = text_number(trace, "EagerExecute")
     _mark_phases(host)
+    if not len(trace.device):  # then only this tells the runs of a program apart
+        host.correlation[host.category == hlo] = links.host["run"][host.category == hlo]
 
     if (trace.device.category == hlo).any() or (trace.device.category == program).any():
         _unpack_programs(trace, links, hlo, program)
