@@ -30,6 +30,7 @@ ENVIRONMENT = os.environ | {
     "ORT_DISABLE_TELEMETRY": "1",  # or ONNX Runtime reports to its maker, from a thread
 }
 TORCH, PADDLE, JAX = ("torch", "torch._dynamo"), ("paddle",), ("jax",)
+TRANSFORMERS = (*TORCH, "transformers.models.llama.modeling_llama")
 ONNX = ("onnxruntime", "onnx")
 
 

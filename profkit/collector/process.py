@@ -72,7 +72,7 @@ class Process:
         is_prefill, seen = self.phases.role == Role.PREFILL, self._seen_whole(found)
         earlier = [one for its, one in reversed(log.facts["first_step"]) if its == source]
         choices = [steps_from(first), *(np.intersect1d(steps_from(one), seen) for one in earlier)]
-        if not any(is_prefill[one].any() for one in choices):
+        if log.options.steps or not is_prefill[choices[0]].any():
             prefills = np.flatnonzero(is_prefill[:first])[-1:]
             choices += [np.intersect1d(steps_from(one), seen) for one in prefills]
         return max(choices, key=lambda one: (is_prefill[one].any(), len(one)))

@@ -45,4 +45,5 @@ def run(arguments, folder, environment, streams, imports):
 
 
 if __name__ == "__main__":
+    sys.modules["torchvision"] = None  # transformers would import it, which takes seconds
     run(**next_program())

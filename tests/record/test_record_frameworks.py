@@ -6,72 +6,46 @@ import signal
 import socket
 import subprocess
 import sys
-from collections import Counter
 
 import numpy as np
 import pytest
+from recording import (
+    ENVIRONMENT,
+    PADDLE,
+    PROGRAMS,
+    TORCH,
+    by_step,
+    operators,
+    parents,
+    python,
+    record,
+    record_fresh,
+)
 
 import profkit
 from profkit.agent import profilers
 from profkit.agent.profilers import TICK
 from profkit.collector import segments
-from profkit.enrich.steps import steps_of
 from profkit.formats import files
 from profkit.formats.keep import Keep
 from profkit.model.events import HostEvents
 from profkit.model.kinds import Kind
 from profkit.model.trace import Thread, Trace
-from support import ROOT, SHARED, by_name, tables
+from support import SHARED, by_name, tables
 
-PROGRAMS = ROOT / "tests/programs"
-ENVIRONMENT = os.environ | {
-    "PYTHONPATH": os.pathsep.join(map(str, (PROGRAMS, ROOT))),
-    "GLOO_SOCKET_IFNAME": "lo",
-}
 STAGES = ["Dataloader", "Forward", "Backward", "Optimization", "(other)"]
 frameworks = pytest.mark.frameworks
-
-
-def python(folder, *args, status=0):
-    command = [sys.executable, *map(str, args)]
-    settings = {"cwd": folder, "env": ENVIRONMENT, "timeout": 240}
-    done = subprocess.run(command, capture_output=True, text=True, **settings)
-    assert done.returncode == status, done.stderr
-    return done
-
-
-def record(folder, *args, options=(), status=0):
-    ours = ("-m", "profkit", "record", "-o", "run.pb", *options)
-    return python(folder, *ours, "--", sys.executable, *args, status=status)
-
-
-def operators(path):
-    rows = profkit.load(path).operators
-    return {row["name"]: row["calls"] for row in rows if not row["name"].startswith("(")}
-
-
-def by_step(path, name):
-    """For each step's number, how many events of that name are under it."""
-    trace = files.read(path, Keep.TIMES)
-    assert not trace.warnings
-    named = trace.name_matches(trace.host.name, name.__eq__)
-    counts = (int(named[row : trace.stop[row]].sum()) for row in steps_of(trace).row)
-    return dict(zip(steps_of(trace).number.tolist(), counts, strict=True))
-
-
-def parents(path, name):
-    nodes = (node for node in profkit.load(path).walk() if node.name == name)
-    return Counter(node.parent and node.parent.name for node in nodes)
 
 
 @frameworks
 @pytest.mark.parametrize("framework", ["torch", "paddle"])
 def test_the_same_operator_calls_as_the_frameworks_own_profiler(framework, tmp_path):
-    printed = python(tmp_path, PROGRAMS / "own_profiler.py", framework).stdout
+    imports = TORCH if framework == "torch" else PADDLE
+    printed = python(tmp_path, PROGRAMS / "own_profiler.py", framework, imports=imports).out
     theirs = json.loads(printed.splitlines()[-1])
-    done = record(tmp_path, PROGRAMS / f"{framework}_train.py")
-    assert done.stdout.startswith("loss ")
-    assert "recording-" not in done.stderr
+    done = record_fresh(tmp_path, PROGRAMS / f"{framework}_train.py")
+    assert done.out.startswith("loss ")
+    assert "recording-" not in done.err
     assert operators(tmp_path / "run.pb") == theirs
     trace = profkit.load(tmp_path / "run.pb")
     assert [row["step"] for row in trace.steps] == list(range(3, 13))
@@ -90,7 +64,7 @@ def test_two_gloo_ranks_get_a_file_each_and_their_launcher_and_workers_none(tmp_
         port = probe.getsockname()[1]
     launch = ("-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1")
     script = (PROGRAMS / "torch_train.py", "--distributed", "--workers=1")
-    record(tmp_path, *launch, f"--master-port={port}", *script)
+    record_fresh(tmp_path, *launch, f"--master-port={port}", *script)
     assert sorted(os.listdir(tmp_path)) == ["run.rank0.pb", "run.rank1.pb"]
     for rank in (0, 1):
         path = tmp_path / f"run.rank{rank}.pb"
@@ -101,8 +75,10 @@ def test_two_gloo_ranks_get_a_file_each_and_their_launcher_and_workers_none(tmp_
 
 @frameworks
 def test_a_static_graph_has_steps_and_stages_and_stop_ends_the_program(tmp_path):
-    done = record(tmp_path, PROGRAMS / "paddle_train.py", "--static", options=("--stop",))
-    assert done.stdout == ""
+    done = record(
+        tmp_path, PROGRAMS / "paddle_train.py", "--static", imports=PADDLE, options=("--stop",)
+    )
+    assert done.out == ""
     assert operators(tmp_path / "run.pb")["pd_op.matmul_grad"] == 10
     assert [row["name"] for row in profkit.load(tmp_path / "run.pb").stages] == STAGES[1:]
 
@@ -128,7 +104,7 @@ with profkit.record("aside.pb"), paddle.profiler.Profiler(on_trace_ready=lambda 
     paddle.sin(x)
 assert theirs.profiler_result.get_data()
 """
-    assert "runs Paddle's profiler itself" in python(tmp_path, "-c", program).stderr
+    assert "runs Paddle's profiler itself" in python(tmp_path, program, imports=PADDLE).err
     assert parents(tmp_path / "spans.pb", "sin pybind_imperative_func") == {"mine": 1000}
     assert parents(tmp_path / "spans.pb", "cos pybind_imperative_func") == {None: 1000}
     assert by_step(tmp_path / "workers.pb", "conv2d dygraph") == {1: 1, 2: 1}
@@ -167,10 +143,10 @@ for _ in range(6):
     profkit.step()
 os.kill(os.getpid(), 9)
 """
-    done = record(tmp_path, "-c", program, options=("--max-seconds=0",), status=137)
-    assert "operators are missing" in done.stderr
-    assert "kept steps 0 to 5" in done.stderr
-    assert "cold" not in done.stderr
+    done = record(tmp_path, program, options=("--max-seconds=0",), status=137)
+    assert "operators are missing" in done.err
+    assert "kept steps 0 to 5" in done.err
+    assert "cold" not in done.err
 
 
 @frameworks
@@ -181,8 +157,8 @@ while torch.autograd._profiler_enabled():
     torch.ones(1); time.sleep(0.01)
 torch.zeros(1)
 """
-    done = record(tmp_path, "-c", program, options=("--max-seconds=2",))
-    assert "stopped after 2 s without a step" in done.stderr
+    done = record(tmp_path, program, options=("--max-seconds=0.5",))
+    assert "stopped after 0.5 s without a step" in done.err
     assert operators(tmp_path / "run.pb").keys() == {"aten::ones", "aten::empty", "aten::fill_"}
 
 
@@ -195,32 +171,36 @@ x = torch.ones(1)
 while torch.autograd._profiler_enabled():
     x = x + 1
 """
-    done = record(tmp_path, "-c", program, options=("--max-seconds=1000",))
-    assert "the trace grew large" in done.stderr
+    done = record(tmp_path, program, options=("--max-seconds=1000",))
+    assert "the trace grew large" in done.err
 
 
 @frameworks
-def test_asking_for_a_gpu_that_is_not_there(tmp_path, monkeypatch):
-    monkeypatch.setitem(ENVIRONMENT, "CUDA_VISIBLE_DEVICES", "")
+def test_asking_for_a_gpu_that_is_not_there(tmp_path):
     program = "import torch; print('ran')"
-    done = record(tmp_path, "-c", program, options=("--device=gpu",), status=2)
-    assert done.stderr.endswith("error: a GPU was asked for, but PyTorch finds none\n")
-    assert (done.stdout, os.listdir(tmp_path)) == ("", [])
+    done = record(
+        tmp_path,
+        program,
+        options=("--device=gpu",),
+        status=2,
+        environment={"CUDA_VISIBLE_DEVICES": ""},
+    )
+    assert done.err.endswith("error: a GPU was asked for, but PyTorch finds none\n")
+    assert (done.out, os.listdir(tmp_path)) == ("", [])
 
 
 @frameworks
 def test_kinds_of_pytorch_loop(tmp_path):
-    assert "runs PyTorch's profiler itself" in python(tmp_path, PROGRAMS / "torch_cases.py").stderr
+    assert "runs PyTorch's profiler itself" in python(tmp_path, PROGRAMS / "torch_cases.py").err
     for case, name, count in [
         ("accumulation", "batch", 5),
         ("two_optimizers_with_overflow", "aten::addmm", 4),
         *((case, "aten::addmm", 1) for case in ("inference", "on_a_thread", "compiled")),
         *((case, "aten::addmm", 1) for case in ("failed_step", "wrapped_optimizer")),
-        ("checkpointed", "AddmmBackward0", 1),
+        *((case, "AddmmBackward0", 1) for case in ("checkpointed", "evaluation_first")),
         ("interrupted_while_saving", "aten::addmm", 1),
     ]:
         assert by_step(tmp_path / f"{case}.pb", name) == dict.fromkeys((2, 3, 4), count), case
-    assert by_step(tmp_path / "evaluation_first.pb", "AddmmBackward0") == {3: 1, 4: 1, 5: 1}
     assert by_step(tmp_path / "long_warm_up.pb", "aten::addmm") == {15: 1, 16: 1, 17: 1}
     assert by_step(tmp_path / "short.pb", "AddmmBackward0") == {0: 1}
     assert parents(tmp_path / "accumulation.pb", "ProfilerStep#4") == {"epoch": 1}

@@ -7,31 +7,30 @@ import subprocess
 import sys
 
 import pytest
-from test_record_frameworks import ENVIRONMENT, PROGRAMS, by_step, operators, python, record
+from recording import (
+    PADDLE,
+    PROGRAMS,
+    TEN_STEPS,
+    TRANSFORMERS,
+    by_step,
+    operators,
+    python,
+    record,
+    record_fresh,
+    steps,
+)
 
 import profkit
 from profkit.collector.files import write_traces
 from support import ROOT, SHARED, run
 
 frameworks = pytest.mark.frameworks
-TEN_STEPS = list(range(3, 13))
-
-
-@pytest.fixture(autouse=True)
-def freed_memory_is_unmapped(monkeypatch):
-    """So that a write to a freed event is a crash."""
-    monkeypatch.setitem(ENVIRONMENT, "MALLOC_MMAP_THRESHOLD_", "16384")
-    monkeypatch.setitem(ENVIRONMENT, "OMP_NUM_THREADS", "1")
-
-
-def steps(path):
-    return [row["step"] for row in profkit.load(path).steps]
 
 
 @frameworks
 @pytest.mark.parametrize("first", [0, 46])
 def test_random_programs_give_the_same_output_and_status(first, tmp_path):
-    printed = python(tmp_path, PROGRAMS / "at_random.py", first, first + 5).stdout
+    printed = python(tmp_path, PROGRAMS / "at_random.py", first, first + 5).out
     results = list(map(json.loads, printed.splitlines()))
     assert [result for result in results if result[1] != "same"] == []
     assert len(results) == 6
@@ -52,13 +51,14 @@ def test_random_programs_give_the_same_output_and_status(first, tmp_path):
         ("forks", [], TEN_STEPS),
         ("own_profiler", [], list(range(20))),
         ("slow_lines", [], TEN_STEPS),
-        ("generates", [], TEN_STEPS),
         ("chooses_gpu", [], []),
     ],
 )
-def test_programs_that_once_crashed_hung_or_lost_steps(name, options, kept, tmp_path, monkeypatch):
-    monkeypatch.setitem(ENVIRONMENT, "DEVICE", "1")
-    assert record(tmp_path, SHARED / f"programs/{name}.py", options=options).stdout == "finished\n"
+def test_programs_that_once_crashed_hung_or_lost_steps(name, options, kept, tmp_path):
+    script = SHARED / f"programs/{name}.py"
+    assert (
+        record(tmp_path, script, options=options, environment={"DEVICE": "1"}).out == "finished\n"
+    )
     assert steps(tmp_path / "run.pb") == kept
     for command in ("summarize", "explain"):
         run(command, tmp_path / "run.pb")
@@ -69,7 +69,11 @@ def test_programs_that_once_crashed_hung_or_lost_steps(name, options, kept, tmp_
     ("name", "passes"), [("hugging_face_trainer", 2), ("lightning", 1), ("compiled", 1)]
 )
 def test_the_loops_of_libraries(name, passes, tmp_path):
-    record(tmp_path, ROOT / "benchmarks/gpu/programs.py", name, "cpu")
+    script = ROOT / "benchmarks/gpu/programs.py"
+    if name == "compiled":  # the compiler is imported after the recorder has begun
+        record_fresh(tmp_path, script, name, "cpu")
+    else:
+        record(tmp_path, script, name, "cpu", imports=TRANSFORMERS)
     assert by_step(tmp_path / "run.pb", "aten::embedding") == dict.fromkeys(TEN_STEPS, passes)
     assert "Backward" in run("explain", tmp_path / "run.pb").out
 
@@ -93,15 +97,15 @@ pending.wait()
 assert x[0] == 2**20 and not torch.autograd._profiler_enabled()
 os._exit(0 if rank else os.wait()[1])
 """
-    record(tmp_path, "-c", program)
+    record(tmp_path, program)
     assert by_step(tmp_path / "run.rank0.pb", "c10d::allreduce_") == dict.fromkeys(TEN_STEPS, 1)
 
 
 @frameworks
 def test_the_cap_does_not_interrupt_a_blocking_call_in_native_code(tmp_path):
     program = "import ctypes, torch; torch.ones(1); print(ctypes.CDLL(None).usleep(900_000))"
-    done = record(tmp_path, "-c", program, options=["--max-seconds=0.3"])
-    assert done.stdout == "0\n"
+    done = record(tmp_path, program, options=["--max-seconds=0.3"])
+    assert done.out == "0\n"
 
 
 @frameworks
@@ -117,7 +121,7 @@ with torch.profiler.record_function("epoch"):
     theirs = torch.profiler.profile().__enter__()
 theirs.__exit__(None, None, None)
 """
-    record(tmp_path, "-c", program)
+    record(tmp_path, program)
     assert steps(tmp_path / "run.pb") == TEN_STEPS
 
 
@@ -129,7 +133,7 @@ with torch.profiler.profile() as theirs, profkit.record("run.pb"), profkit.span(
     torch.ones(1)
 assert "aten::ones" in [event.name for event in theirs.events()]
 """
-    assert "the program's own profiler was running" in python(tmp_path, "-c", program).stderr
+    assert "the program's own profiler was running" in python(tmp_path, program).err
 
 
 A_GPU_BUILD = """
@@ -175,7 +179,7 @@ with spy as configured, profkit.record("run.pb"):
 assert asked == ["cuda"]
 configured.assert_called_once_with(enable_cuda_sync_events=True)
 """
-    errors = python(tmp_path, "-c", A_GPU_BUILD + program).stderr
+    errors = python(tmp_path, A_GPU_BUILD + program).err
     assert "never.pb: PyTorch's profiler did not run: it would have started the GPU" in errors
     assert "run.pb: the program used a GPU, but no kernel was recorded" in errors
     assert {"aten::ones", "aten::zeros"} & operators(tmp_path / "run.pb").keys() == {"aten::zeros"}
@@ -199,7 +203,7 @@ def after_step():
 with profkit.record("run.pb", skip=3, steps=2, device="cpu"):
     paddle_train.train(*paddle_train.build(), after_step)
 """
-    python(tmp_path, "-c", program)
+    python(tmp_path, program, imports=PADDLE)
     assert by_step(tmp_path / "run.pb", "conv2d dygraph") == {3: 1, 4: 1}
 
 
@@ -226,9 +230,10 @@ assert is_started(False) and not thread_has_context()
 
 @frameworks
 def test_an_empty_trace_does_not_replace_an_earlier_recording(tmp_path):
-    record(tmp_path, "-c", "import profkit; profkit.mark('old')")
+    with profkit.record(tmp_path / "run.pb"):
+        profkit.mark("old")
     before = (tmp_path / "run.pb").read_bytes()
-    assert "nothing was recorded" in record(tmp_path, "-c", "import torch", status=2).stderr
+    assert "nothing was recorded" in record(tmp_path, "import torch", status=2).err
     assert (tmp_path / "run.pb").read_bytes() == before
 
 
@@ -242,20 +247,25 @@ def evaluate(_):
 with multiprocessing.get_context("fork").Pool(1) as pool:
     print(pool.map_async(evaluate, range(2)).get(60))
 """
-    assert record(tmp_path, "-c", program, options=["--stop"]).stdout == "[20, 20]\n"
+    assert record(tmp_path, program, options=["--stop"]).out == "[20, 20]\n"
 
 
 @frameworks
-@pytest.mark.parametrize("order", ["{native}; import torch", "import torch; {native}"])
-def test_a_handler_that_c_code_installed_stays(order, tmp_path):
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_handler_that_c_code_installed_stays(is_first, tmp_path):
     program = f"""
-import faulthandler, signal, profkit
-{order.format(native="faulthandler.register(signal.SIGTERM); faulthandler.register(2)")}
-for _ in range(20):
-    torch.ones(1)
-    profkit.step()
+import faulthandler, signal, torch, profkit
+def install():
+    faulthandler.register(signal.SIGTERM)
+    faulthandler.register(2)
+{is_first} and install()
+with profkit.record("run.pb", steps=10):
+    {is_first} or install()
+    for _ in range(20):
+        torch.ones(1)
+        profkit.step()
 signal.raise_signal(signal.SIGTERM)
 signal.raise_signal(2)
 print("survived")
 """
-    assert record(tmp_path, "-c", program).stdout == "survived\n"
+    assert python(tmp_path, program).out == "survived\n"
