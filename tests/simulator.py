@@ -73,15 +73,17 @@ class Machine:
         self.ends.setdefault(stream, []).append(start + time)
         self.events.append(kernel(name, number, start + self.skew, time, 0, stream, cat, **args))
 
-    def kernel(self, name, time, stream=7, host=10, recorded=True, **args):
-        with self.inside("aten::op", "cpu_op", **args):
+    def kernel(
+        self, name, time, stream=7, host=10, recorded=True, grid=None, op="aten::op", **args
+    ):
+        with self.inside(op, "cpu_op", **args):
             self.now += host
             pending = self.ends.get(stream, [])
             room = pending[-self.queue] - CALL if len(pending) >= self.queue else 0
             number = self.call("cudaLaunchKernel", until=room)
             if not recorded:
                 self.events.pop()
-            self._enqueue(name, time, stream, number, self.now)
+            self._enqueue(name, time, stream, number, self.now, **{"grid": grid} if grid else {})
 
     def graph(self, kernels):
         number = self.call("cudaGraphLaunch", 30)

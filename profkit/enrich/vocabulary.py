@@ -50,6 +50,7 @@ class Kernel(Enum):
         r"(?i)gemv|gemmk1|gemmsn|depthwise|[dzc]gemm|f64|double|splitk|postgsu|offsets|workspace"
         r"|reduce"
     )
+    TURNS_LAYOUT = r"(?i)nchwToNhwc|nhwcToNchw|^batched_transpose_\d"
     HALF_GEMM = r"hgemm|gemm_b?fp?16|b?fp?16_sgemm"
     # CUTLASS names the elements in one load. The fast kernels load 16 bytes: 8 halves or 4 floats.
     # Doubles and complex numbers are always loaded one at a time.

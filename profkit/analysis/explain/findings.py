@@ -84,17 +84,17 @@ def _judged(replay: Replay, cause: str, suspect: Suspect | None) -> Finding | No
     bar = max(LEAST_SHARE * replay.step_ns, 1)
     if replay.ceiling_ns(*suspect.remedy) < bar:
         return None
-    savings = causes.savings(replay, suspect.remedy, suspect.is_inflated)
+    savings = causes.savings(replay, suspect.remedy)
     if (saving := replay.mean_saving(savings, suspect.remedy)) < bar:
         return None
     least, most = (
-        saving if remedy is None else causes.saving_ns(replay, remedy, suspect.is_inflated)
+        saving if remedy is None else causes.saving_ns(replay, remedy)
         for remedy in (suspect.least, suspect.most)
     )
     return finding._replace(
         saving_ns=saving,
         saving_pct=100 * saving / max(replay.step_ns, 1),
-        evidence=suspect.evidence + _one_off(replay, savings) + _without_profiler(replay, suspect),
+        evidence=suspect.evidence + _one_off(replay, savings),
         least_saving_ns=min(least, saving),
         most_saving_ns=max(most, saving),
         what_if=f"{cause}={FIXED}",
@@ -108,15 +108,6 @@ def _one_off(replay: Replay, savings: Ints) -> str:
     return f" Nearly all of the saving is in step {step}: record more steps to see if it recurs."
 
 
-def _without_profiler(replay: Replay, suspect: Suspect) -> str:
-    if not suspect.is_inflated:
-        return ""
-    added = causes.profiler_savings(replay).mean()
-    if added < LEAST_SHARE * replay.step_ns:
-        return ""
-    return f" The saving leaves out the {time_text(added)} or so that the profiler itself added."
-
-
 def _suspects(replay: Replay, found: list[Finding]) -> dict[str, Suspect]:
     return {f.cause: one for f in found if (one := causes.suspect(replay, f.cause))}
 
@@ -127,7 +118,7 @@ def all_together(replay: Replay, found: list[Finding]) -> list[str]:
     if len(suspects) < 2:
         return []
     remedy = tuple(change for one in suspects for change in one.remedy)
-    saving = causes.saving_ns(replay, remedy, any(one.is_inflated for one in suspects))
+    saving = causes.saving_ns(replay, remedy)
     saving = max(saving, *(finding.saving_ns for finding in found))
     phase = replay.scope.times.phase
     return [

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from profkit.analysis.explain.causes import LEAST_SHARE
+from profkit.analysis.explain.causes import LEAST_SHARE, without_profiler
+from profkit.analysis.explain.examples import a_step
 from profkit.analysis.explain.graph import Link
 from profkit.analysis.explain.replay import Replay
 from profkit.analysis.steps import left_out
@@ -41,6 +42,11 @@ def headline(replay: Replay) -> list[str]:
 def limits(replay: Replay) -> list[str]:
     trace, work, (spans, link, _) = replay.trace, replay.work, replay.path
     notes, whole = [], replay.count * replay.step_ns
+    if (added := without_profiler(replay)[1].mean()) >= LEAST_SHARE * replay.step_ns > 0:
+        notes.append(
+            f"The profiler itself adds about {time_text(added)} {a_step(replay)}. Savings are for "
+            "the program without it."
+        )
     unlinked = int(np.count_nonzero((work.events.launch < 0) & ~work.earlier))
     if len(work) and unlinked == len(work):
         notes.append("No launches were recorded, so what the device waited for is a guess.")

@@ -5,16 +5,22 @@ import numpy as np
 from profkit.enrich.derived import derived
 from profkit.enrich.lines import traced_frames
 from profkit.model import intervals
-from profkit.model.arrays import append, running_max, sort_order
+from profkit.model.arrays import Mask, append, running_max, sort_order
 from profkit.model.intervals import Intervals
-from profkit.model.kinds import Kind
+from profkit.model.kinds import Kind, Repair
 from profkit.model.trace import Trace
 
 # Both ratios are measured by benchmarks/causes/overhead.py.
-_COST_BY_LEAD = 1.8
+_COST_BY_LEAD = 2.7
 _FRAME_SHARE = 0.5  # of an operator's cost
 _LEAST_LEADS = 20  # fewer may all be operators that do work of their own
-_MOST_COST_NS = 8_000  # no profiler is slower, so a longer lead is the operators' own
+_MOST_COST_NS = 4_000  # more than was ever measured, so the rest of a longer lead is real work
+
+
+def _ran(trace: Trace) -> Mask:
+    """The operators of a replayed graph cost the host nothing."""
+    ran: Mask = trace.host.repair != Repair.UNTIMED
+    return ran
 
 
 @derived
@@ -24,18 +30,22 @@ def event_cost_ns(trace: Trace) -> int:
     Many operators only call another, so the time between the two starts is mostly the profiler's.
     That follows the machine and what was recorded, such as shapes.
     """
-    host, is_operator = trace.host, trace.host.is_a(Kind.OPERATOR)
+    host, is_operator = trace.host, trace.host.is_a(Kind.OPERATOR) & _ran(trace)
     is_first = is_operator[1:] & is_operator[:-1] & (np.diff(host.depth) == 1)
     leads = np.sort(np.diff(host.start)[is_first])
     if len(leads) < _LEAST_LEADS:
         return 0
-    return min(round(_COST_BY_LEAD * leads[: len(leads) // 2].mean()), _MOST_COST_NS)
+    return min(round(_COST_BY_LEAD * leads[: len(leads) // 10].mean()), _MOST_COST_NS)
 
 
 @derived
 def profiler_time(trace: Trace) -> Intervals:
     """By thread. Each event's cost follows its start, or the cost of the event before it."""
-    host, frames, cost = trace.host, trace.frames.take(traced_frames(trace)), event_cost_ns(trace)
+    host, frames, cost = (
+        trace.host.take(_ran(trace)),
+        trace.frames.take(traced_frames(trace)),
+        event_cost_ns(trace),
+    )
     start, thread = append(host.start, frames.start), append(host.thread, frames.thread)
     if not cost:
         return intervals.of(start[:0], start[:0])

@@ -62,19 +62,18 @@ def parse(text: str) -> Question:
 
 def what_if(replay: Replay, questions: list[Question]) -> Table:
     asked = [changes_for(replay, question) for question in questions]
-    rows = [_row(replay, q.text, *one) for q, one in zip(questions, asked, strict=True)]
+    # Only a question about the profiler itself has that time in its answer.
+    is_gross = [question.name == _PROFILER for question in questions]
+    rows = [_row(replay, q.text, asked[n], is_gross[n]) for n, q in enumerate(questions)]
     if len(rows) > 1:
-        changes = tuple(change for one, _ in asked for change in one)
-        # Whoever asks about the profiler too wants its share in the sum.
-        is_inflated = any(one for _, one in asked) and _PROFILER not in [q.name for q in questions]
-        rows.append(_row(replay, ALL_TOGETHER, changes, is_inflated))
+        rows.append(_row(replay, ALL_TOGETHER, sum(asked, ()), any(is_gross)))
     keys = ["change", "matched_host_ns", "matched_device_ns", "step_ns", "saving_ns", "saving_pct"]
     shown = ["change", "saving_ns", "step_ns", "saving_pct", *keys[1:3]]
     return Table.of_rows("what_if", "What if", keys, rows, shown=shown, limit=None)
 
 
-def _row(replay: Replay, name: str, changes: Remedy, is_inflated: bool) -> Row:
-    saving = saving_ns(replay, changes, is_inflated)
+def _row(replay: Replay, name: str, changes: Remedy, is_gross: bool) -> Row:
+    saving = replay.saving_ns(*changes) if is_gross else saving_ns(replay, changes)
     host = intervals.union(NOWHERE, *(change.host for change in changes if change.host is not None))
     steps = replay.scope.start[replay.counted], replay.scope.end[replay.counted]
     work = replay.counted_work & np.any([c.work for c in changes if c.work is not None], axis=0)
@@ -89,21 +88,20 @@ def _row(replay: Replay, name: str, changes: Remedy, is_inflated: bool) -> Row:
     }
 
 
-def changes_for(replay: Replay, question: Question) -> tuple[Remedy, bool]:
-    """What to replay, and whether the profiler's share of the saving is to be left out."""
+def changes_for(replay: Replay, question: Question) -> Remedy:
     if question.factor is None:
         found = suspect(replay, question.name) if question.name in CAUSES else None
         if not found:
             raise ProfkitError(f"--what-if {question.text!r}: the trace shows no such cause")
-        return found.remedy, found.is_inflated
+        return found.remedy
     if question.name == _PROFILER:
         if not len((spans := profiler_time(replay.trace)).start):
             raise ProfkitError(
                 f"--what-if {question.text!r}: the trace has too few nested operators to tell "
                 "what the profiler costs"
             )
-        return (Change(question.factor, spans),), False
-    return (_by_name(replay, question, question.factor),), False
+        return (Change(question.factor, spans),)
+    return (_by_name(replay, question, question.factor),)
 
 
 def _by_name(replay: Replay, question: Question, factor: float) -> Change:

@@ -10,7 +10,7 @@ from profkit.analysis.explain import explain
 from profkit.analysis.explain.causes import CAUSES
 from support import ROOT, by_name, span
 
-A100 = [{"id": 0, "name": "A100", "computeMajor": 8, "computeMinor": 0}]
+A100 = [{"id": 0, "name": "A100 80GB PCIe", "computeMajor": 8, "computeMinor": 0, "numSms": 108}]
 FAST_GEMM = "ampere_fp16_s16816gemm_fp16_128x128_ldg8_f2f_tn"
 
 
@@ -125,6 +125,47 @@ def pipeline_bubble(m, fixed):
     m.cpu("c10d::recv_", 5)
     m.kernel("ncclDevKernel_SendRecv", 10_000 if fixed else 20_000)
     train(m)
+
+
+def inputs(*dims, types=None):
+    return {"Input Dims": list(dims), "Input type": types or ["c10::Half"] * len(dims)}
+
+
+def unfused_kernels(m, fixed):
+    rows = [8192, 4096]
+    for name in ["triton_poi_fused"] if fixed else ["aten::sigmoid", "aten::neg", "aten::exp"]:
+        m.kernel("elementwise_kernel", 1500, op=name, **inputs(rows))
+    train(m)
+
+
+def unfused_attention(m, fixed):
+    heads, scores = [64, 4096, 64], [64, 4096, 4096]
+    if fixed:
+        m.kernel("flash_fwd_kernel", 2500)
+    else:
+        m.kernel(FAST_GEMM, 3000, op="aten::bmm", **inputs(heads, [64, 64, 4096]))
+        m.kernel("elementwise_kernel", 3000, op="aten::mul", **inputs(scores))
+        m.kernel("SoftMaxForward", 4000, op="aten::_softmax", **inputs([8, 8, 4096, 4096]))
+        m.kernel(FAST_GEMM, 3000, op="aten::bmm", **inputs(scores, heads))
+
+
+def casts(m, fixed):
+    weight = [8192, 8192]
+    if not fixed:
+        types = ["c10::Half", "float"]
+        m.kernel("direct_copy", 900, op="aten::copy_", **inputs(weight, weight, types=types))
+    m.kernel(FAST_GEMM, 300, op="aten::mm", **inputs([8, 8192], weight))
+
+
+def layout_changes(m, fixed):
+    if not fixed:
+        m.kernel("nchwToNhwcKernel", 3000)
+    train(m)
+
+
+def below_roof(m, fixed):
+    shapes = inputs([512, 2**20], [2**20, 512])
+    m.kernel(FAST_GEMM, 3524 if fixed else 20_000, grid=[4, 4, 1], op="aten::mm", **shapes)
 
 
 @pytest.mark.parametrize("cause", sorted(set(CAUSES) - {"cold_start"}))

@@ -15,7 +15,7 @@ from support import event, kernel, launch, op, span, step, trace_of
 def predicted(trace, *questions):
     """Each step's time in microseconds."""
     replay = Replay(trace)
-    changes = [changes_for(replay, parse(text))[0][0] for text in questions]
+    changes = [changes_for(replay, parse(text))[0] for text in questions]
     return (replay.step_times(*changes) / 1000).tolist()
 
 

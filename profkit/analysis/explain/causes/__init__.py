@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import NamedTuple
 
+import numpy as np
+
 from profkit.analysis.explain.examples import Example
 from profkit.analysis.explain.overhead import profiler_time
 from profkit.analysis.explain.replay import Change, Replay, kept
@@ -17,6 +19,11 @@ CAUSES = (
     "host_syncs",
     "host_work",
     "small_operators",
+    "unfused_kernels",
+    "unfused_attention",
+    "casts",
+    "layout_changes",
+    "below_roof",
     "pageable_copy",
     "exposed_copies",
     "no_tensor_cores",
@@ -42,8 +49,6 @@ class Suspect(NamedTuple):
     least: Remedy | None = None
     """Where the remedy rests on an assumption: the poorest outcome, or () for no gain at all."""
     most: Remedy | None = None
-    is_inflated: bool = False
-    """The profiler adds to this time at every event, which no fix can save."""
 
 
 @kept
@@ -53,21 +58,23 @@ def suspect(replay: Replay, cause: str) -> Suspect | None:
 
 
 @kept
-def no_profiler(replay: Replay) -> Change:
-    return Change(host=profiler_time(replay.trace))
+def without_profiler(replay: Replay) -> tuple[Remedy, Ints]:
+    """The change that takes the profiler's own time off, if that is much, and what it saves."""
+    change = Change(host=profiler_time(replay.trace))
+    # Even if the device hides that time now, it may not once the device's work is fixed.
+    if replay.ceiling_ns(change) >= LEAST_SHARE * replay.step_ns:
+        return (change,), replay.savings(change)
+    return (), np.zeros(int(replay.steady.sum()), np.int64)
 
 
-def savings(replay: Replay, remedy: Remedy, is_inflated: bool = False) -> Ints:
-    """In each steady step. Findings and questions both get their figures here."""
-    if not is_inflated or not len(profiler_time(replay.trace).start):
-        return replay.savings(*remedy)
-    return replay.savings(no_profiler(replay), *remedy) - profiler_savings(replay)
+def savings(replay: Replay, remedy: Remedy) -> Ints:
+    """In each steady step of the program as it runs with no profiler.
+
+    Findings and questions both get their figures here.
+    """
+    unprofiled, added = without_profiler(replay)
+    return replay.savings(*unprofiled, *remedy) - added
 
 
-def saving_ns(replay: Replay, remedy: Remedy, is_inflated: bool = False) -> int:
-    return replay.mean_saving(savings(replay, remedy, is_inflated), remedy) if remedy else 0
-
-
-@kept
-def profiler_savings(replay: Replay) -> Ints:
-    return replay.savings(no_profiler(replay))
+def saving_ns(replay: Replay, remedy: Remedy) -> int:
+    return replay.mean_saving(savings(replay, remedy), remedy) if remedy else 0

@@ -62,7 +62,6 @@ def find(replay: Replay) -> Suspect | None:
         (Change(host=spans),),
         example,
         least=(Change(0.5, spans),),
-        is_inflated=True,
     )
 
 

@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from profkit.analysis.explain.calls import work_in
 from profkit.analysis.explain.causes import Suspect
 from profkit.analysis.explain.examples import (
     number,
     time_a_step,
     work_example,
 )
-from profkit.analysis.explain.replay import Change, Replay
+from profkit.analysis.explain.replay import Change, Replay, kept
+from profkit.enrich.fusion import unfused_attention
 from profkit.enrich.shapes import Inputs, shapes
 from profkit.enrich.vocabulary import Kernel, TensorCores, is_kernel, tensor_cores
 from profkit.model.arrays import Ints, Mask, lookup
@@ -17,6 +19,7 @@ _LEAST_SPEED_UP, _SPEED_UP, _MOST_SPEED_UP = 1.2, 2, 4  # an assumption, which t
 _ALIGNMENT = 8  # the half-precision values in one 16-byte load
 
 
+@kept
 def misaligned(replay: Replay) -> Mask:
     """Kernels whose name admits it, and those that left Tensor Cores for an odd size."""
     trace, work = replay.trace, replay.work
@@ -40,6 +43,8 @@ def _has_odd_size(inputs: Inputs) -> bool:
 
 def find(replay: Replay) -> Suspect | None:
     slow, duration = misaligned(replay), replay.work.events.duration
+    if slow.any():  # fused attention takes any length
+        slow = slow & ~work_in(replay, unfused_attention(replay.trace).calls)
     if not (seen := slow & replay.counted_work).any():
         return None
     inputs = str(shapes(replay.trace).of(_details(replay)[seen][duration[seen].argmax()]))

@@ -8,25 +8,28 @@ from profkit.analysis.explain.examples import (
     work_example,
 )
 from profkit.analysis.explain.program import program_of
-from profkit.analysis.explain.replay import Change, Replay
+from profkit.analysis.explain.replay import Change, Replay, kept
 from profkit.enrich.vocabulary import Kernel, TensorCores, is_kernel, tensor_cores
+from profkit.model.arrays import Mask
 
 _FIRST_WITH_TENSOR_CORES = 7  # Volta's compute capability
 _FIRST_WITH_TF32 = 8
 _LEAST_SPEED_UP, _SPEED_UP, _MOST_SPEED_UP = 1.5, 3, 8  # an assumption, which the advice states
 
 
-def find(replay: Replay) -> Suspect | None:
+@kept
+def on_plain_cores(replay: Replay) -> Mask:
     trace, work = replay.trace, replay.work
     verdict = tensor_cores(trace)[work.rows]
-    if (replay.generation or 0) < _FIRST_WITH_TENSOR_CORES and not (
-        verdict == TensorCores.YES
-    ).any():
-        return None
-    plain = (verdict == TensorCores.NO) & ~misaligned(replay)
-    plain &= (is_kernel(trace, Kernel.MATRIX) & ~is_kernel(trace, Kernel.FIXED_PRECISION))[
-        work.rows
-    ]
+    has_them = (replay.generation or 0) >= _FIRST_WITH_TENSOR_CORES
+    has_them |= bool((verdict == TensorCores.YES).any())
+    could_use = is_kernel(trace, Kernel.MATRIX) & ~is_kernel(trace, Kernel.FIXED_PRECISION)
+    plain: Mask = (verdict == TensorCores.NO) & ~misaligned(replay) & could_use[work.rows]
+    return plain & has_them
+
+
+def find(replay: Replay) -> Suspect | None:
+    trace, work, plain = replay.trace, replay.work, on_plain_cores(replay)
     if not (seen := plain & replay.counted_work).any():
         return None
     example, has_tf32 = work_example(replay, seen), (replay.generation or 0) >= _FIRST_WITH_TF32

@@ -16,7 +16,7 @@ from profkit.model import intervals
 from profkit.model.arrays import append, run_starts
 from profkit.model.kinds import Kind, Role
 
-_SMALL_NS = 50_000  # from one operator's start to the next; under a profiler most of it is dispatch
+SMALL_NS = 50_000  # from one operator's start to the next; under a profiler most of it is dispatch
 _SHORTEST_SERIES = 100  # a model's own views and reshapes come in shorter series than this
 _UNINTERRUPTED_SHARE = 0.95  # an interruption now and then does not end a series
 _SPEED_UP = 10  # an assumption, which the advice states
@@ -28,7 +28,7 @@ def find(replay: Replay) -> Suspect | None:
         return None
     rows = np.flatnonzero(host.is_a(Kind.OPERATOR) & (owners(trace) == np.arange(len(host))))
     calls = intervals.of(host.start[rows], np.roll(host.start[rows], -1), host.thread[rows])
-    small = (calls.end - calls.start <= _SMALL_NS) & ~np.roll(run_starts(calls.group), -1)
+    small = (calls.end - calls.start <= SMALL_NS) & ~np.roll(run_starts(calls.group), -1)
     counts = append(0, np.cumsum(small))
     dense = (
         counts[_SHORTEST_SERIES:] - counts[:-_SHORTEST_SERIES]
@@ -57,5 +57,4 @@ def find(replay: Replay) -> Suspect | None:
         example,
         least=(Change(0.5, spans),),
         most=(Change(0, spans),),
-        is_inflated=True,
     )

@@ -1,0 +1,86 @@
+"""Memory-bound operators in a row, each of which writes what the next one reads back."""
+
+import numpy as np
+
+from profkit.analysis.chains import names_of, operators_in, times_of
+from profkit.analysis.explain.calls import fewer_launches, is_counted, shortened, work_in
+from profkit.analysis.explain.causes import Remedy, Suspect
+from profkit.analysis.explain.causes.small_operators import SMALL_NS
+from profkit.analysis.explain.examples import Example, number, quoted, time_a_step, when
+from profkit.analysis.explain.program import program_of
+from profkit.analysis.explain.replay import Replay
+from profkit.enrich.code import code_of
+from profkit.enrich.fusion import chains_of
+from profkit.enrich.work import work_of
+from profkit.model.arrays import Ints, run_starts, sum_by
+
+_MOST_NAMED = 3
+_WORTH_NAMING = 0.1  # of the saving
+
+
+def find(replay: Replay) -> Suspect | None:
+    trace = replay.trace
+    (members, chain), left, optimizer = chains_of(trace)
+    now, fused, longest = times_of(trace)
+    # Fusing removes traffic and not arithmetic, so the slowest of the calls sets the pace.
+    likely = np.maximum(fused, longest)
+    if not len(replay.work):  # the time of tiny ones is not traffic: see `small_operators`
+        likely = np.where(longest > SMALL_NS, likely, now)
+    seen = is_counted(replay, members[run_starts(chain)]) & (likely < now)
+    if not seen.any():
+        return None
+    is_fused, names = (likely < now)[chain], names_of(trace)
+
+    def taking(time: Ints) -> Remedy:
+        return shortened(replay, members[is_fused], (time / np.maximum(now, 1))[chain[is_fused]])
+
+    gain = np.where(seen, now - likely, 0)
+    by_name = sum_by(names.number, gain, len(names.values))
+    first, *others = np.argsort(-by_name, kind="stable")[:_MOST_NAMED].tolist()
+    named = [first, *(n for n in others if by_name[n] > _WORTH_NAMING * gain.sum())]
+    places = ", ".join(
+        f"{quoted(names.values[n])} ({time_a_step(replay, now[seen & (names.number == n)])})"
+        for n in named
+    )
+    worst = int(np.argmax(gain * (names.number == first)))
+    example = _example(replay, members[chain == worst])
+    count = int(seen[chain].sum())
+    launches = fewer_launches(replay, members[is_fused], chain[is_fused])
+    return Suspect(
+        f"{number(replay, count, 'memory-bound operator')} in "
+        f"{number(replay, int(seen.sum()), 'chain')} take {time_a_step(replay, now[seen])}, and "
+        f"each reads back what the last one wrote. Most is in {places}. See {example}.",
+        _advice(replay, [names.values[n] for n in named], bool(optimizer[worst] >= 0)),
+        (*taking(likely), *launches),
+        example,
+        least=() if np.isnan(left).all() else taking((likely + now) // 2),
+        most=(*taking(fused), *launches),
+    )
+
+
+def _example(replay: Replay, chain: Ints) -> Example:
+    trace, rows = replay.trace, work_of(replay.trace).calls.host[chain]
+    start, end = int(trace.host.start[rows[0]]), int(trace.host.end[rows].max())
+    text = f"{operators_in(trace, chain)} {when(replay, start)}"
+    if (launched := work_in(replay, chain)).any():
+        events = replay.work.events
+        start, end = int(events.start[launched].min()), int(events.end[launched].max())
+    name = trace.names[trace.host.name[rows[0]]]
+    return Example(text, start, end, name, code_of(trace).place(rows))
+
+
+def _advice(replay: Replay, names: list[str], in_optimizer: bool) -> str:
+    program = program_of(replay.trace)
+    if in_optimizer:
+        return program.advice(
+            "Use an optimizer that updates each weight in one kernel.",
+            torch="Adam, AdamW, SGD and Adagrad take fused=True.",
+        )
+    has_kernel = any("rmsnorm" in name.lower().replace("_", "") for name in names)
+    return program.advice(
+        "Fuse each chain into one kernel, with a compiler or a library's fused operator.",
+        torch="Apply torch.compile to the model, or to those parts of it."
+        + " torch.nn.functional.rms_norm is one operator." * has_kernel,
+        server="Let the server compile the model (no --enforce-eager), or give these layers its "
+        "fused operators.",
+    )
