@@ -12,9 +12,13 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import library_workloads  # noqa: F401  (it adds its own)
 import torch
 import torch._dynamo  # optimizers import it, which takes seconds in each process
 import torch.distributed as dist
@@ -23,14 +27,27 @@ from workloads import WORKLOADS, Step, Workload
 import profkit
 import profkit.collector.files  # so that each fork does not import it anew
 
-WARM_UP, STEPS = 5, 15
-RUN_SECONDS = 60  # a run takes a few, so one that takes this long is stuck
+WARM_UP, STEPS, TURN = 5, 15, 5
+KEYS = ("least_saving_ns", "saving_ns", "most_saving_ns")
+IS_ASIDE = attrgetter("is_kept_aside")
+RUN_SECONDS = 600  # a run takes a minute at most, so one that takes this long is stuck
 
 
-class Run(NamedTuple):
-    step_ms: float
-    unrecorded_ms: float  # the step with no profiler
-    saving_ms: float | None  # that `explain` gives the cause, if it finds it
+class Outcome(NamedTuple):
+    """Medians over the rounds. Savings are shares of the step, as speed drifts."""
+
+    workload: Workload
+    first: int  # rounds in which the cause was the first finding
+    is_gone: bool  # from the fixed program
+    step_ms: float  # with no profiler, as for the measured saving
+    least: float
+    predicted: float
+    most: float
+    measured: float
+
+    @property
+    def error(self) -> float | None:
+        return None if self.workload.cause == "memory_leak" else self.predicted / self.measured - 1
 
 
 def in_forks(action: Callable[[int], None], count: int = 1) -> None:
@@ -53,7 +70,7 @@ def mean_ms(step: Step, count: int, device: str) -> float:
     for _ in range(count):
         step()
     getattr(torch, device).synchronize()
-    return (time.perf_counter() - start) / count * 1e3
+    return (time.perf_counter() - start) / max(count, 1) * 1e3
 
 
 def record_steps(step: Step, path: Path, **options: bool) -> None:
@@ -63,59 +80,86 @@ def record_steps(step: Step, path: Path, **options: bool) -> None:
             profkit.step()
 
 
-def record(workload: Workload, fixed: bool, device: str, path: Path) -> Run:
-    unrecorded = multiprocessing.Value("d")
+def in_turns(workload: Workload, sides: list[Step], device: str) -> list[float]:
+    """The mean step of each side. A loader's workers would get ahead during short turns."""
+    turn = STEPS if workload.cause == "input_pipeline" else TURN
+    times: list[list[float]] = [[], []]
+    for number in range(STEPS // turn):
+        for own, step in zip(times, sides, strict=True):
+            mean_ms(step, 0 if number else WARM_UP, device)
+            own.append(mean_ms(step, turn, device))
+    return list(map(statistics.mean, times))
+
+
+def explained(path: Path) -> tuple[list[dict[str, Any]], float]:
+    """The findings, and the step that they predict with no profiler."""
+    report = profkit.explain(path)
+    step_ns = sum(row["per_step_ns"] for row in report["breakdown"])
+    with suppress(profkit.ProfkitError):
+        step_ns = next(iter(profkit.explain(path, "profiler=0")["what_if"]))["step_ns"]
+    return list(report["findings"]), step_ns
+
+
+def measure(workload: Workload, device: str, rounds: int, folder: Path) -> Outcome:
+    """Slow and fixed steps take turns in one process. The traces go to `folder`."""
+    times = multiprocessing.Array("d", 2 * rounds)
+    paths = [folder / f"{workload.name}_{name}.pb" for name in (*range(rounds), "fixed")]
+    store = folder / f"{workload.name}.store"
 
     def run(rank: int) -> None:
         torch.set_num_threads(1)
         if device != "cpu":
             torch.cuda.set_device(rank)
         if workload.ranks > 1:
-            backend, store = "gloo" if device == "cpu" else "nccl", path.with_suffix(".store")
+            backend = "gloo" if device == "cpu" else "nccl"
             dist.init_process_group(backend, store.as_uri(), world_size=workload.ranks, rank=rank)
-        step = workload.make(fixed, device)
-        mean_ms(step, WARM_UP, device)
-        unrecorded.value = mean_ms(step, STEPS, device)
-        # Shapes and memory slow the host, so they are recorded only for a cause that needs them.
-        shapes, memory = workload.cause == "misaligned_gemm", workload.cause == "memory_leak"
-        record_steps(step, path, shapes=shapes, memory=memory)
+        sides = [workload.make(fixed, device) for fixed in (False, True)]
+        for number, path in enumerate(paths):
+            if number < rounds:
+                times[2 * number : 2 * number + 2] = in_turns(workload, sides, device)
+            memory = workload.cause == "memory_leak"
+            record_steps(sides[number == rounds], path, memory=memory, force=True)
 
-    path.with_suffix(".store").unlink(missing_ok=True)
+    store.unlink(missing_ok=True)
     in_forks(run, workload.ranks)
-    report = profkit.load(path.with_suffix(".rank0.pb") if workload.ranks > 1 else path).explain()
-    savings = {row["cause"]: row["saving_ns"] / 1e6 for row in report["findings"]}
-    step_ms = sum(row["per_step_ns"] for row in report["breakdown"]) / 1e6
-    return Run(step_ms, unrecorded.value, savings.get(workload.cause))
-
-
-def table(workloads: Iterable[Workload], device: str, repeats: int, folder: Path) -> Iterator[str]:
-    """Markdown lines. Slow and fixed runs take turns, and their traces go to `folder`."""
-    yield (
-        "| Cause | Workload | Found, slow / fixed | Step, ms | Predicted | Measured | Error "
-        "| Measured with no profiler |"
-    )
-    yield "|---|---|---|--:|--:|--:|--:|--:|"
-    errors = []
-    for one in workloads:
-        runs = [
-            record(one, bool(fixed), device, folder / f"{one.name}_{variant}_{repeat}.pb")
-            for repeat in range(repeats)
-            for fixed, variant in enumerate(("slow", "fixed"))
+    suffix = ".rank0.pb" if workload.ranks > 1 else ".pb"
+    *slow, (fixed, _) = (explained(path.with_suffix(suffix)) for path in paths)
+    shares = [
+        [
+            sum(row[key] or 0 for row in rows if row["cause"] == workload.cause) / step
+            for key in KEYS
         ]
-        sides = runs[::2], runs[1::2]
-        slow, fixed = (statistics.median(run.step_ms for run in side) for side in sides)
-        bare = [statistics.median(run.unrecorded_ms for run in side) for side in sides]
-        predicted = statistics.median(run.saving_ms or 0 for run in sides[0])
-        found = " / ".join(str(sum(run.saving_ms is not None for run in side)) for side in sides)
-        error = None if one.cause == "memory_leak" else predicted / (slow - fixed) - 1
-        errors += [] if error is None else [abs(error)]
-        yield (
-            f"| `{one.cause}` | {one.name} | {found} | {slow:.1f} | {predicted:.1f} "
-            f"| {slow - fixed:.1f} | {'-' if error is None else f'{error:+.0%}'} "
-            f"| {bare[0] - bare[1]:.1f} |"
-        )
-    if errors:
-        yield f"\nMedian error: {statistics.median(errors):.0%}"
+        for rows, step in slow
+    ]
+    return Outcome(
+        workload,
+        sum([row["cause"] for row in rows[:1]] == [workload.cause] for rows, _ in slow),
+        all(row["cause"] != workload.cause for row in fixed),
+        statistics.median(times[::2]),
+        *map(statistics.median, zip(*shares, strict=True)),
+        statistics.median(1 - b / a for a, b in zip(times[::2], times[1::2], strict=True)),
+    )
+
+
+def table(workloads: Iterable[Workload], device: str, rounds: int, folder: Path) -> Iterator[str]:
+    """Markdown lines. The workloads that were kept aside come last, and are summed up apart."""
+    for aside, some in groupby(sorted(workloads, key=IS_ASIDE), IS_ASIDE):
+        yield from ["", "Kept aside:", ""] * aside
+        yield "| Cause | Workload | First | Gone | Step | Range | Predicted | Measured | Error |"
+        yield "|---|---|--:|---|--:|--:|--:|--:|--:|"
+        outcomes = []
+        for workload in some:
+            outcomes.append(one := measure(workload, device, rounds, folder))
+            yield (
+                f"| `{workload.cause}` | {workload.name} | {one.first} "
+                f"| {'yes' if one.is_gone else 'no'} | {one.step_ms:.1f} ms "
+                f"| {one.least:.0%} to {one.most:.0%} | {one.predicted:.1%} | {one.measured:.1%} "
+                f"| {'-' if one.error is None else f'{one.error:+.0%}'} |"
+            )
+        first = sum(one.first for one in outcomes)
+        yield f"\nFirst in {first} of {rounds * len(outcomes)} recordings."
+        if errors := [abs(one.error) for one in outcomes if one.error is not None]:
+            yield f"Median error: {statistics.median(errors):.0%}, at worst {max(errors):.0%}."
 
 
 def main() -> None:
@@ -124,7 +168,8 @@ def main() -> None:
     )
     parser.add_argument("names", nargs="*", help="workloads or causes; by default all")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
-    parser.add_argument("--repeats", type=int, default=30)
+    parser.add_argument("--repeats", type=int, default=9)
+    parser.add_argument("--keep", type=Path, help="a folder for the traces")
     parser.add_argument("--smoke", action="store_true")
     options = parser.parse_args()
     chosen = [w for w in WORKLOADS if not options.names or {w.name, w.cause} & set(options.names)]
@@ -136,7 +181,7 @@ def main() -> None:
         return
     chosen = [one for one in chosen if options.device != "cpu" or not one.needs_gpu]
     with tempfile.TemporaryDirectory() as folder:
-        for line in table(chosen, options.device, options.repeats, Path(folder)):
+        for line in table(chosen, options.device, options.repeats, options.keep or Path(folder)):
             print(line, flush=True)
 
 

@@ -1,7 +1,9 @@
 """A slow and a fixed PyTorch workload for each cause. Each function returns one training step."""
 
+import gc
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import count
 from typing import NamedTuple
 
 import torch
@@ -19,14 +21,17 @@ class Workload(NamedTuple):
     make: Callable[[bool, str], Step]  # of whether it is fixed, and the device
     needs_gpu: bool
     ranks: int
+    is_kept_aside: bool  # it played no part in choosing the method or its constants
 
 
 WORKLOADS: list[Workload] = []
 
 
-def workload(cause: str, *, needs_gpu: bool = False, ranks: int = 1) -> Callable[..., object]:
+def workload(
+    cause: str, *, needs_gpu: bool = False, ranks: int = 1, aside: bool = False
+) -> Callable[..., object]:
     def register(make: Callable[[bool, str], Step]) -> object:
-        WORKLOADS.append(Workload(make.__name__, cause, make, needs_gpu, ranks))
+        WORKLOADS.append(Workload(make.__name__, cause, make, needs_gpu, ranks, aside))
         return make
 
     return register
@@ -88,6 +93,91 @@ def decoding(fixed: bool, device: str) -> Step:
 @workload("input_pipeline")
 def slow_storage(fixed: bool, device: str) -> Step:
     return loading(lambda: time.sleep(0.03), 4 if fixed else 0, device)
+
+
+def epochs(loader: DataLoader[torch.Tensor]) -> Iterator[torch.Tensor]:
+    while True:
+        yield from loader
+
+
+@workload("input_pipeline")
+def short_epochs(fixed: bool, device: str) -> Step:
+    train, batch = trainer(device)
+    loader = DataLoader([batch.cpu()] * 5, None, num_workers=2, persistent_workers=fixed)
+    batches = epochs(loader)
+    return lambda: train(next(batches).to(device)).item()
+
+
+def every(period: int, work: Step) -> Step:
+    steps = count(1)
+    return lambda: next(steps) % period or work()
+
+
+@workload("periodic_work")
+def evaluation(fixed: bool, device: str) -> Step:
+    train, batch = trainer(device)
+    model = mlp(width_for(device), 4, device).requires_grad_(False)
+    evaluate = every(5, lambda: [model(batch).abs().mean().item() for _ in range(20)])
+    return lambda: (train(batch), fixed or evaluate())
+
+
+@workload("periodic_work", aside=True)
+def garbage(fixed: bool, device: str) -> Step:
+    train, batch = trainer(device)
+    collect = every(5, gc.collect)
+    return lambda: (train(batch), fixed or collect())
+
+
+@workload("recompilation")
+def growing_batches(fixed: bool, device: str) -> Step:
+    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10**4
+    model, steps = mlp(width_for(device), 4, device), count()
+    # Each side needs a function of its own, since compiled code is kept with the function.
+    forward = (lambda x: model(x).sum()) if fixed else (lambda x: model(x).sum())  # noqa: RUF034
+    compiled = torch.compile(forward, backend="aot_eager", dynamic=fixed)
+    rows = torch.randn(10_000, width_for(device), device=device)
+    return lambda: compiled(rows[: 100 + next(steps) // 5].clone()).backward()
+
+
+@workload("unfused_kernels")
+def gated_activation(fixed: bool, device: str) -> Step:
+    def gate(values: torch.Tensor, gates: torch.Tensor) -> torch.Tensor:
+        return (values * torch.sigmoid(1.702 * gates) + values).clamp(-5, 5) * 0.5
+
+    train, batch = trainer(device)
+    values, gates = torch.randn(2, 4 * width_for(device), 2048, device=device)
+    gated = torch.compile(gate) if fixed else gate
+    return lambda: (train(batch), gated(values, gates))
+
+
+@workload("unfused_kernels")
+def adam_update(fixed: bool, device: str) -> Step:
+    model = mlp(2 * width_for(device), 4, device)
+    optimizer = torch.optim.Adam(model.parameters(), fused=fixed or None)
+    batch = torch.randn(32, 2 * width_for(device), device=device)
+    return lambda: (optimizer.zero_grad(), model(batch).sum().backward(), optimizer.step())
+
+
+@workload("unfused_attention")
+def written_attention(fixed: bool, device: str) -> Step:
+    length, dtype = (512, torch.float32) if device == "cpu" else (4096, torch.float16)
+    query, key, value = torch.randn(3, 2, 8, length, 32, device=device, dtype=dtype)
+    if fixed:
+        return lambda: nn.functional.scaled_dot_product_attention(query, key, value)
+    return lambda: (query @ key.mT / 32**0.5).softmax(-1) @ value
+
+
+@workload("casts", aside=True)
+def autocast_inference(fixed: bool, device: str) -> Step:
+    dtype, width = torch.bfloat16, 4 * width_for(device)
+    model = mlp(width, 4, device).to(dtype if fixed else torch.float32)
+    batch = torch.randn(1, width, device=device, dtype=dtype)
+
+    def step() -> None:
+        with torch.no_grad(), torch.autocast(device, dtype, enabled=not fixed):
+            model(batch)
+
+    return step
 
 
 @workload("host_work")
@@ -211,8 +301,29 @@ def prefetch(fixed: bool, device: str) -> Step:
 @workload("no_tensor_cores", needs_gpu=True)
 def full_precision(fixed: bool, device: str) -> Step:
     train, batch = trainer(device)
-    torch.set_float32_matmul_precision("high" if fixed else "highest")
-    return lambda: train(batch)
+    precision = "high" if fixed else "highest"
+    return lambda: (torch.set_float32_matmul_precision(precision), train(batch))
+
+
+def convolutions(device: str, layout: torch.memory_format) -> Step:
+    dtype, side = (torch.float32, 8) if device == "cpu" else (torch.float16, 112)
+    model = nn.Sequential(*(nn.Conv2d(64, 64, 3, padding=1) for _ in range(8)))
+    model = model.to(device, dtype, memory_format=layout)
+    images = torch.randn(64, 64, side, side).to(device, dtype, memory_format=layout)
+    return lambda: model(images).sum().backward()
+
+
+@workload("layout_changes", needs_gpu=True)
+def channels_first(fixed: bool, device: str) -> Step:
+    return convolutions(device, torch.channels_last if fixed else torch.contiguous_format)
+
+
+@workload("below_roof", needs_gpu=True)
+def narrow_products(fixed: bool, device: str) -> Step:
+    width = width_for(device)
+    batch, weights = torch.randn(512, width, device=device), torch.randn(4096, width, device=device)
+    parts = [weights] if fixed else weights.split(128)
+    return lambda: [batch @ part.T for part in parts]
 
 
 @workload("misaligned_gemm", needs_gpu=True)

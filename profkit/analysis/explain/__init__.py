@@ -18,6 +18,7 @@ from profkit.analysis.explain.replay import Replay
 from profkit.analysis.explain.what_if import parse, what_if
 from profkit.errors import ProfkitError
 from profkit.model.table import Report
+from profkit.model.timeline import Evidence
 from profkit.model.trace import Trace
 
 __all__ = ["Finding", "explain", "findings_table"]
@@ -36,15 +37,16 @@ def explain(trace: Trace, what_ifs: Sequence[str] = ()) -> Report:
     questions = [parse(text) for text in what_ifs]
     replay = replayed(trace)
     answers = what_if(replay, questions)
-    found, others = findings(replay), other_phases(replay)
-    notes = [*all_together(replay, found), *limits(replay)]
-    table = findings_table([*found, *(one for other in others for one in findings(other))], notes)
+    judged = [(one, findings(one)) for one in (replay, *other_phases(replay))]
+    notes = [*all_together(*judged[0]), *limits(replay)]
+    table = findings_table((finding for _, found in judged for finding in found), notes)
     shares = (breakdown.breakdown, breakdown.idle, breakdown.operators, breakdown.critical_path)
     tables = [table, answers, *(share(replay) for share in shares), breakdown.steps(replay)]
-    lines = headline(replay)
-    lines[0] = " ".join(
-        [lines[0], *(line for one in (replay, *others) for line in time_a_token(one))]
-    )
-    report = Report(tables, lines, trace.warnings)
-    report.evidence, report.critical_path = evidence(replay, found), breakdown.path_taken(replay)
+    first, *rest = headline(replay)
+    first = " ".join([first, *(line for one, _ in judged for line in time_a_token(one))])
+    report = Report(tables, [first, *rest], trace.warnings)
+    for one, found in judged:
+        report.critical_path = report.critical_path.joined(breakdown.path_taken(one))
+        for cause, places in evidence(one, found).items():
+            report.evidence[cause] = places.joined(report.evidence.get(cause, Evidence()))
     return report

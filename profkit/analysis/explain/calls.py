@@ -6,10 +6,11 @@ from profkit.analysis.explain.causes import Remedy
 from profkit.analysis.explain.examples import Example, host_example, work_example
 from profkit.analysis.explain.owners import owners
 from profkit.analysis.explain.replay import Change, Replay
-from profkit.enrich.launches import LONGEST_DISPATCH_NS
+from profkit.enrich.launches import LONGEST_DISPATCH_NS, PAUSE_NS
 from profkit.enrich.vocabulary import Call, calls_to
 from profkit.enrich.work import work_of
 from profkit.model.arrays import Floats, Ints, Mask, append, run_starts
+from profkit.model.intervals import Intervals
 
 
 def is_counted(replay: Replay, calls: Ints) -> Mask:
@@ -39,10 +40,15 @@ def shortened(replay: Replay, calls: Ints, left: Floats | float) -> Remedy:
 
 def fewer_launches(replay: Replay, calls: Ints, group: Ints) -> Remedy:
     """The host makes only the first call of each group."""
+    trace, found = replay.trace, work_of(replay.trace).calls
+    rows = found.host[calls]
     if not len(replay.work):
-        return ()
-    trace = replay.trace
-    rows = work_of(trace).calls.host[calls]
+        # Between the calls it dispatches, and frees what only passed from one to the next.
+        start, end, thread = replay.host_spans(rows)
+        is_inside = ~run_starts(group)[1:]
+        is_inside &= start[1:] - end[:-1] < np.maximum(found.time_ns[calls[:-1]], PAUSE_NS)
+        is_inside &= start[1:] > end[:-1]
+        return (Change(host=Intervals(end[:-1], start[1:], thread[1:]).take(is_inside)),)
     # The operator that the program called goes too, unless it does other work as well.
     whole = owners(trace)[rows]
     rows = np.where(trace.device_total_ns[whole] == trace.device_total_ns[rows], whole, rows)

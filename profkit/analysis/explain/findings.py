@@ -136,6 +136,5 @@ def evidence(replay: Replay, found: list[Finding]) -> dict[str, Evidence]:
         work = np.zeros(len(events), bool)
         for change in one.remedy:
             work |= False if change.work is None else change.work
-        example = one.example and (one.example.start, one.example.end)
-        places[cause] = Evidence(intervals.union(NOWHERE, *host), on_device.take(work), example)
+        places[cause] = Evidence(intervals.union(NOWHERE, *host), on_device.take(work))
     return places

@@ -17,7 +17,7 @@ from profkit.analysis.explain.threads import link_threads
 from profkit.analysis.explain.work import work_of
 from profkit.enrich import device_time
 from profkit.model import intervals
-from profkit.model.arrays import Floats, Ints, Mask, lookup
+from profkit.model.arrays import INT_MIN, Floats, Ints, Mask, lookup
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import Kind, among
 from profkit.model.trace import Trace
@@ -75,6 +75,7 @@ class Replay:
         self.joins = link_threads(builder, scope, work, origin)
         """When the main thread waited for others."""
         self.graph = builder.finish(scope.main, scope.start, scope.end)
+        self._ends = self.graph.edges.source.tolist(), self.graph.edges.target.tolist()
         self._by_turn = np.argsort(work.turn, kind="stable")
         self.recorded = intervals.of(scope.times.begin, scope.times.done)
         self._cut_work_ends = 0
@@ -92,11 +93,9 @@ class Replay:
 
     def step_times(self, *changes: Change) -> Ints:
         """How long each step takes with all of these changes."""
-        source, target, _, _ = self.graph.edges
-        lag, kept = self._lags(changes), self._kept(changes)
+        lag = np.where(self._kept(changes), self._lags(changes), INT_MIN)
         time = [0] * len(self.graph.time)
-        edges = (column[kept].tolist() for column in (source, target, lag))
-        for earlier, later, delay in zip(*edges, strict=True):
+        for earlier, later, delay in zip(*self._ends, lag.tolist(), strict=True):
             if (reached := time[earlier] + delay) > time[later]:
                 time[later] = reached
         steps = self._steps(np.array(time, np.int64))

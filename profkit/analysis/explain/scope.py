@@ -9,12 +9,14 @@ from profkit.enrich.step_times import StepTimes, main_thread, step_times
 from profkit.enrich.steps import steps_of
 from profkit.enrich.typical import HABIT
 from profkit.enrich.window import cut, restrict
-from profkit.model.arrays import Ints
+from profkit.model.arrays import Ints, append
 from profkit.model.trace import Trace, Window
 from profkit.model.units import time_text
 
 MOST_EVENTS = 400_000
-"""The replay walks its graph once for each change, and this many events take about a second."""
+"""The replay walks its graph once for each change, and this many events take a few seconds."""
+_SMALL_SAMPLE = 0.1  # of that; it serves if its steps take as long as all steps do
+_ALIKE = 0.02
 
 
 class Scope(NamedTuple):
@@ -57,7 +59,7 @@ def _one_process(trace: Trace, main: int) -> tuple[Trace, list[str]]:
 
 
 def _sample(trace: Trace, main: int) -> tuple[Trace, list[str]]:
-    """Consecutive steps from the middle of a long trace."""
+    """Consecutive steps that stand for a long trace."""
     share = MOST_EVENTS / max(len(trace.host) + len(trace.device) + len(trace.frames), 1)
     steps, times = steps_of(trace), step_times(trace)
     steps = steps.take(steps.thread == main)
@@ -65,9 +67,10 @@ def _sample(trace: Trace, main: int) -> tuple[Trace, list[str]]:
     if share >= 1 or 0 < len(steps) <= count:
         return trace, []
     if len(steps):
-        typical = times.steps.start[times.counted]
-        middle = int(np.searchsorted(steps.start, typical[len(typical) // 2]))
-        first = min(max(middle - count // 2, 0), len(steps) - count)
+        times = times.take(times.steps.thread == main)
+        few = max(int(_SMALL_SAMPLE * count), HABIT + 1)
+        first, error = _most_typical(times, few)
+        first, count = (first, few) if error < _ALIKE else (_most_typical(times, count)[0], count)
         last = first + count - 1
         window = Window(int(steps.start[first]), int(steps.end[last]))
         part = f"steps {steps.number[first]} to {steps.number[last]}, of {len(steps):,},"
@@ -80,3 +83,19 @@ def _sample(trace: Trace, main: int) -> tuple[Trace, list[str]]:
         option = "--window"
     note = f"The trace is long, so only {part} were replayed. {option} chooses others."
     return cut(trace, window, by_launch=True), [note]
+
+
+def _most_typical(times: StepTimes, count: int) -> tuple[int, float]:
+    """The first of `count` steps whose mean is near that of all, and by what share it is off.
+
+    So rare slow steps get their weight. Of those that are near enough, the middle ones are taken.
+    """
+    took, counted = (
+        np.cumsum(append(0, values)) for values in (times.step_ns * times.counted, times.counted)
+    )
+    some = counted[count:] - counted[:-count]
+    mean = (took[count:] - took[:-count]) / np.maximum(some, 1)
+    error = np.abs(mean * counted[-1] / max(took[-1], 1) - 1) + (2 * some < some.max())
+    distance = np.abs(np.arange(len(error)) - len(error) // 2)
+    first = int(np.lexsort((distance, np.maximum(error, _ALIKE / 2)))[0])
+    return first, float(error[first])

@@ -115,9 +115,8 @@ def test_without_a_device_the_step_is_shared_out_by_stage_and_operator():
 def test_what_if_gives_each_change_and_all_together():
     rows = report("explain", SLOW, "--what-if", "Data Loader = 0", "--what-if", "backward=2x")
     loader, backward, both = rows["tables"]["what_if"]
-    # The profiler's own time is matched too, but no fix saves it.
-    assert 0.9 < loader["saving_ns"] / loader["matched_host_ns"] < 1
-    assert 0.45 < backward["saving_ns"] / backward["matched_host_ns"] < 0.5
+    assert loader["saving_ns"] == pytest.approx(loader["matched_host_ns"], abs=1)
+    assert backward["saving_ns"] == pytest.approx(backward["matched_host_ns"] / 2, rel=1e-3)
     assert both["saving_ns"] == pytest.approx(loader["saving_ns"] + backward["saving_ns"], abs=2)
 
 

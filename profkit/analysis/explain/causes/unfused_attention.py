@@ -28,8 +28,8 @@ def find(replay: Replay) -> Suspect | None:
     time, is_product = calls.time_ns[members], calls.category[members] == Category.MATMUL
     is_softmax = calls.category[members] == Category.REDUCTION
     now, products, softmax = (groups.sum(time, which) for which in (None, is_product, is_softmax))
-    # A fused kernel keeps the arithmetic of the products, and that of the softmax.
-    likely = best = products + softmax / 2
+    # What the products no longer write and read pays for the arithmetic of the softmax.
+    likely, best = 1.0 * products, products / 2
     if len(replay.work):
         peak, flops = roofline_of(trace).peak_tflops[members], calls.flops[members]
         ideal = np.where(flops > 0, flops / (1000 * peak), np.nan)
@@ -63,5 +63,5 @@ def find(replay: Replay) -> Suspect | None:
         (*taking(likely), *launches),
         example,
         least=taking(np.maximum(likely, products + softmax)),
-        most=(*taking(np.minimum(best, products)), *launches),
+        most=(*taking(best), *launches),
     )

@@ -15,6 +15,7 @@ from profkit.enrich.work import work_of
 from profkit.model.arrays import Ints, run_starts, sum_by
 
 _MOST_NAMED = 3
+_WORTH_COMPILING = 0.05  # of a step on a CPU, where compiled code has costs of its own
 _WORTH_NAMING = 0.1  # of the saving
 
 
@@ -23,18 +24,19 @@ def find(replay: Replay) -> Suspect | None:
     (members, chain), left, optimizer = chains_of(trace)
     now, fused, longest = times_of(trace)
     # Fusing removes traffic and not arithmetic, so the slowest of the calls sets the pace.
-    likely = np.maximum(fused, longest)
+    likely = np.where(optimizer >= 0, _at_best_rate(replay, fused), np.maximum(fused, longest))
+    fused = np.minimum(fused, likely)
     if not len(replay.work):  # the time of tiny ones is not traffic: see `small_operators`
         likely = np.where(longest > SMALL_NS, likely, now)
     seen = is_counted(replay, members[run_starts(chain)]) & (likely < now)
-    if not seen.any():
+    gain = np.where(seen, now - likely, 0)
+    if gain.sum() <= (not len(replay.work)) * _WORTH_COMPILING * replay.step_ns * replay.count:
         return None
     is_fused, names = (likely < now)[chain], names_of(trace)
 
     def taking(time: Ints) -> Remedy:
         return shortened(replay, members[is_fused], (time / np.maximum(now, 1))[chain[is_fused]])
 
-    gain = np.where(seen, now - likely, 0)
     by_name = sum_by(names.number, gain, len(names.values))
     first, *others = np.argsort(-by_name, kind="stable")[:_MOST_NAMED].tolist()
     named = [first, *(n for n in others if by_name[n] > _WORTH_NAMING * gain.sum())]
@@ -56,6 +58,18 @@ def find(replay: Replay) -> Suspect | None:
         least=() if np.isnan(left).all() else taking((likely + now) // 2),
         most=(*taking(fused), *launches),
     )
+
+
+def _at_best_rate(replay: Replay, fused: Ints) -> Ints:
+    """An optimizer's update is all traffic, and fused it needs no temporaries, which are slow."""
+    (members, chain), left, _ = chains_of(replay.trace)
+    calls = work_of(replay.trace).calls
+    moved, time = np.maximum(calls.moved_bytes[members], 0), calls.time_ns[members]
+    rate = np.zeros(len(left))
+    np.maximum.at(rate, chain, moved / np.maximum(time, 1))
+    needed = np.nan_to_num(left) * np.bincount(chain, moved, len(left))
+    best: Ints = np.where(rate > 0, needed / np.maximum(rate, 1e-9), fused).astype(np.int64)
+    return np.clip(best, fused // 2, fused)
 
 
 def _example(replay: Replay, chain: Ints) -> Example:
