@@ -23,6 +23,7 @@ VIEWS = {
     ),
     "categories": View("categories", "device time as matmul, attention and so on", (), True),
     "roofline": View("roofline", "FLOPs and bytes by operator, against the GPU's peaks", (), True),
+    "chains": View("chains", "runs of memory-bound kernels, and what fusing would save", (), True),
     "copies": View("copies", "copies and fills, with bytes and bandwidth", (), True),
     "runtime": View("operators", "CUDA and HIP API calls", ("thread", "stack", "step", "phase")),
     "ranges": View("operators", "your own ranges", ("thread", "stack", "step", "phase")),
