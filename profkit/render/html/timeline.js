@@ -34,7 +34,9 @@ class Timeline {
     const { scenes } = this.data;
     this.buttons = scenes.map((scene) => element("button", { onclick: () => this.open(scene) }, scene.name));
     this.box = searchBox("Search", (text) => this.search(text && names.matcher(text)));
-    this.box.onkeydown = (event) => event.key === "Enter" && this.next(event.shiftKey ? -1 : 1);
+    this.box.onkeydown = (event) => {
+      if (event.key === "Enter") this.next(event.shiftKey ? -1 : 1);
+    };
     const switcher = element("div", { className: "switcher", role: "group", hidden: !scenes[1] }, ...this.buttons);
     title.append(element("div", { className: "controls" }, switcher, this.box, this.zoom.buttons()));
   }
