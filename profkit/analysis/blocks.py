@@ -1,5 +1,6 @@
 """Allocations paired with their frees, and those alive at the peak."""
 
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -133,9 +134,10 @@ def _shared_name(layers: Iterable[str]) -> str | None:
     """`encoder.*.mlp` for `encoder.0.mlp.up` and `encoder.1.mlp.down`."""
     shared = []
     for parts in map(set, zip(*(name.split(".") for name in layers), strict=False)):
-        if len(parts) > 1 and not all(map(str.isdigit, parts)):
+        alike = parts if len(parts) == 1 else {re.sub(r"\d+", "*", part) for part in parts}
+        if len(alike) > 1:
             break
-        shared.append(parts.pop() if len(parts) == 1 else "*")
+        shared += alike
     return ".".join(shared) or None
 
 

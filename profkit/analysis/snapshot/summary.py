@@ -13,7 +13,10 @@ from profkit.model.pools import Pool
 from profkit.model.trace import Trace
 from profkit.model.units import SIZE_UNITS, counted, size_text, time_text
 
-HOW_TO_RECORD = "call torch.cuda.memory._record_memory_history() before the model is built"
+HOW_TO_RECORD = (
+    "use `profkit record --memory-history`, or call torch.cuda.memory._record_memory_history() "
+    "before the model is built"
+)
 
 
 def default_views(trace: Trace) -> dict[str, int | None]:

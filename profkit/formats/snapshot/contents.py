@@ -44,7 +44,7 @@ class Device(NamedTuple):
 
     def does(self, *actions: str) -> Any:
         """Which entries of the history have one of these actions."""
-        return np.array([*(one in actions for one in unpack.ACTIONS), False])[self.action]
+        return np.array([False, *(one in actions for one in unpack.ACTIONS)])[self.action]
 
 
 class Annotation(NamedTuple):
@@ -101,7 +101,7 @@ def _checked(found: dict[str, Any]) -> Contents:
     }
     for one in devices.values():
         # A program can ask for any size, and fail.
-        entries = one.size[(one.action >= 0) & ~one.does("oom")]
+        entries = one.size[~one.does("oom")]
         sizes = np.concatenate([one.segment_size, one.block_request, one.block_size, entries])
         is_wild = ((sizes < 0) | (sizes > _MAX_SIZE)).any() or sizes.sum(dtype=float) > 2**61
         if is_wild:

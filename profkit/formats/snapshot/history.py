@@ -55,9 +55,7 @@ def stack_of_entry(device: Device) -> Ints:
 
 def blocks(device: Device, notices: Notices) -> Changes:
     """Every block has its allocation and, unless it is in the final state, one free."""
-    allocates, frees = device.does("alloc"), device.does("free_completed")
-    if not frees.any():  # The recording skipped them.
-        frees = device.does("free_requested")
+    allocates, frees = device.does("alloc"), device.does("free")
     entry = np.flatnonzero((allocates | frees) & (device.size > 0))
     entry = entry[np.argsort(device.address[entry], kind="stable")]
     address, size, is_new = device.address[entry], device.size[entry], allocates[entry]

@@ -16,7 +16,7 @@ from profkit.formats.snapshot.history import NO_STACK, Changes
 from profkit.formats.snapshot.layout import Layout
 from profkit.formats.snapshot.stacks import BACKWARD_PASS, UNKNOWN, Origin, origins
 from profkit.model import tree
-from profkit.model.arrays import Interner, Ints, Mask, inverse, run_starts
+from profkit.model.arrays import Interner, Ints, Mask, inverse, lookup, run_starts
 from profkit.model.events import CounterSamples, HostEvents, MemoryEvents
 from profkit.model.kinds import Kind, Role
 from profkit.model.pools import EARLIER, FORWARD_PASS, MAX_AMOUNT, Moment, Pool
@@ -91,9 +91,10 @@ class _Builder:
         host.reorder(order)
         host.parent = tree.nest(host.thread, host.start, host.end, is_mark[order])
         trace.relink(inverse(order, len(order)))
+        owners = trace.memory.parent[trace.memory.change > 0]
         trace.info.options = {
             "memory": True,
-            "stacks": bool(self._has_frames.any()),
+            "stacks": bool(lookup(host.details, owners, 0).any()),
             "history": any(one.does("alloc").any() for one in devices.values()),
             "times": self._first_ns is not None,
         }

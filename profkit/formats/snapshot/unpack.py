@@ -17,10 +17,10 @@ from itertools import accumulate, compress, repeat
 from typing import Any, NoReturn
 
 ACTIONS = (
-    *("alloc", "free_requested", "free_completed", "oom"),
+    *("alloc", "free", "oom"),
     *("segment_alloc", "segment_free", "segment_map", "segment_unmap"),
 )
-"""An entry's action is its position here, or -1."""
+"""An entry's action is its position here, counted from 1. Other entries are left out."""
 
 _LEAST_ENTRY_BYTES = 8  # Only a file that repeats one entry by reference has more of them.
 _LONGEST_TEXT = 400
@@ -93,9 +93,12 @@ class _Stacks:
 
 
 def _history(entries: list[Any], stacks: _Stacks) -> Columns:
-    codes = {action: code for code, action in enumerate(ACTIONS)}
-    codes["free"] = codes["free_completed"]  # as PyTorch's own tools still read it
-    actions = list(map(codes.get, _column(entries, "action"), repeat(-1)))
+    codes = {action: code for code, action in enumerate(ACTIONS, 1)}
+    words = _column(entries, "action")
+    # Another stream may use a block until its free completes, but a recording can skip those.
+    codes["free_completed" if "free_completed" in words else "free_requested"] = codes["free"]
+    actions = list(map(codes.get, words, repeat(0)))
+    entries, actions = list(compress(entries, actions)), list(filter(None, actions))
     # The stack of a free says where the block was let go, which names no owner.
     asking = list(compress(entries, map({codes["alloc"], codes["oom"]}.__contains__, actions)))
     failed = list(compress(entries, map(codes["oom"].__eq__, actions)))

@@ -6,7 +6,7 @@ import pytest
 from simulated_allocator import GIB, MIB, Allocator, OutOfMemory, fragmented, saved, train
 
 import profkit
-from support import by_name, refusal, report, run, tables
+from support import alloc, by_name, event, op, refusal, report, run, tables, write_trace
 
 
 @pytest.fixture
@@ -138,3 +138,26 @@ def test_a_window_still_knows_the_owners_of_older_blocks(path_of):
     assert "train.py:5 in main" in late.at_peak["name"]
     assert sum(late.at_peak["held_bytes"]) == late.peaks["peak_allocated_bytes"][0]
     assert late.pool["moment"] == ["end"]
+
+
+def test_a_failure_with_no_history_says_how_to_record_the_owners(tmp_path):
+    gpu = fragmented()
+    for _, block in gpu.blocks():
+        block["frames"] = []
+    del gpu.history[-1]["time_us"]
+    said = words("summarize", saved(tmp_path / "s", gpu.snapshot(-1)))
+    assert "train.py:9" in said and "Fragmentation is to blame" in said
+    assert "no history and no stacks" in said
+
+
+def test_the_owners_of_an_ordinary_peak_name_their_line_and_layer(tmp_path):
+    events = []
+    for n in range(2):
+        names = [f"nn.Module: Block_{n}", "/src/model.py(7): forward"]
+        events += [
+            event("python_function", name, 20 * n + k, 15 - 2 * k) for k, name in enumerate(names)
+        ]
+        events += [op("aten::mm", 20 * n + 3, 5), alloc(20 * n + 4, 8, 8 * (n + 1), n + 1)]
+    (row,) = tables(write_trace(tmp_path / "t.json", events), "at_peak")["at_peak"]
+    assert (row["name"], row["line"], row["held_bytes"]) == ("aten::mm", "model.py:7", 16)
+    assert row["layer"] == "Block_*"
