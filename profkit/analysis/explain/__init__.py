@@ -39,6 +39,9 @@ def explain(trace: Trace, what_ifs: Sequence[str] = ()) -> Report:
     answers = what_if(replay, questions)
     judged = [(one, findings(one)) for one in (replay, *other_phases(replay))]
     notes = [*all_together(*judged[0]), *limits(replay)]
+    clean = [str(one.scope.times.phase) for one, found in judged if not found]
+    if 0 < len(clean) < len(judged):
+        notes.insert(0, f"No known cause costs much in {' or '.join(clean)} steps.")
     table = findings_table((finding for _, found in judged for finding in found), notes)
     shares = (breakdown.breakdown, breakdown.idle, breakdown.operators, breakdown.critical_path)
     tables = [table, answers, *(share(replay) for share in shares), breakdown.steps(replay)]

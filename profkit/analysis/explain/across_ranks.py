@@ -197,7 +197,9 @@ def _what_if(
     found: list[Finding],
     exposed: Exposed,
 ) -> Table:
-    rows, of_findings = [], {finding.cause: finding.saving_ns for finding in reversed(found)}
+    rows: list[tuple[str, int, int, int, float]] = []
+    of_findings = {finding.cause: finding.saving_ns for finding in reversed(found)}
+    waiting = 0
     for text in [*what_ifs, *[ALL_TOGETHER] * (len(what_ifs) > 1)]:
         own = {rank: one.savings[text] for rank, one in ranks.items() if text in one.savings}
         saving, question = _saving(own, slack), None if text == ALL_TOGETHER else parse(text)
@@ -208,7 +210,10 @@ def _what_if(
         elif question and question.name.lower() in ("communication", "exposed_communication"):
             # However fast the network, a rank still waits for the others to compute.
             gain = round(exposed.transfer_ns * (1 - (question.factor or 0)))
+            waiting = max(waiting, saving - gain)
             saving = min(saving, gain, key=abs)
+        elif not question:
+            saving = max(saving - waiting, min(saving, *(row[3] for row in rows)))
         rows.append((text, len(own) or 1, step_ns - saving, saving, 100 * saving / step_ns))
     keys = ("change", "ranks", "step_ns", "saving_ns", "saving_pct")
     return Table.of_rows(

@@ -56,8 +56,8 @@ def _about_saving(finding: Finding) -> str:
     least, most = finding.least_saving_ns, finding.most_saving_ns
     text = ""
     if least is not None and most is not None and least < most:
-        bound = "an upper bound" if most == finding.saving_ns else "an estimate"
-        text = f" The saving is {bound}: expect {time_text(least)} to {time_text(most)}."
+        lead = "The saving is an upper bound: expect" if most == finding.saving_ns else "Expect"
+        text = f" {lead} {time_text(least)} to {time_text(most)}."
     if finding.what_if:
         phase = f"--phase {finding.phase} " if finding.phase else ""
         text += f" To reproduce the saving: {phase}--what-if {finding.what_if}"

@@ -5,6 +5,7 @@ import numpy as np
 from profkit.analysis.explain.causes import LEAST_SHARE, without_profiler
 from profkit.analysis.explain.examples import a_step
 from profkit.analysis.explain.graph import Link
+from profkit.analysis.explain.program import program_of
 from profkit.analysis.explain.replay import Replay
 from profkit.analysis.steps import left_out
 from profkit.enrich.launches import MOST_LOST_SHARE, SLACK_NS, lost_launches
@@ -76,7 +77,8 @@ def limits(replay: Replay) -> list[str]:
         notes.append(f"{time_text(between)} passed between the steps and is not explained here.")
     absent = {
         "device work": len(work),
-        "a data loader": (replay.given.host.role == Role.DATALOADER).any(),
+        "a data loader": program_of(trace).serves
+        or (replay.given.host.role == Role.DATALOADER).any(),
         "memory": len(replay.given.memory),
         "operators": trace.is_operator.any(),
     }

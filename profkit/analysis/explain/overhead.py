@@ -10,9 +10,10 @@ from profkit.model.intervals import Intervals
 from profkit.model.kinds import Kind, Repair
 from profkit.model.trace import Trace
 
-# Both ratios are measured by benchmarks/causes/overhead.py.
+# These three are measured by benchmarks/causes/overhead.py.
 _COST_BY_LEAD = 2.7
 _FRAME_SHARE = 0.5  # of an operator's cost
+_MOST_SHARE = 0.6  # of a thread's time, however dense its events are
 _LEAST_LEADS = 20  # fewer may all be operators that do work of their own
 _MOST_COST_NS = 4_000  # more than was ever measured, so the rest of a longer lead is real work
 
@@ -40,7 +41,7 @@ def event_cost_ns(trace: Trace) -> int:
 
 @derived
 def profiler_time(trace: Trace) -> Intervals:
-    """By thread. Each event's cost follows its start, or the cost of the event before it."""
+    """By thread. Each event's cost follows its start, or the events before it if those are close."""
     host, frames, cost = (
         trace.host.take(_ran(trace)),
         trace.frames.take(traced_frames(trace)),
@@ -52,6 +53,7 @@ def profiler_time(trace: Trace) -> Intervals:
     costs = np.repeat([cost, round(_FRAME_SHARE * cost)], [len(host), len(frames)])
     order = sort_order(thread, start)
     start, thread, costs = start[order], thread[order], costs[order]
-    spent = np.cumsum(costs)
-    end = spent + running_max(thread, start - spent + costs)
-    return intervals.merge(intervals.of(end - costs, end, thread))
+    room = (costs / _MOST_SHARE).astype(np.int64)
+    spent = np.cumsum(room)
+    start = spent - room + running_max(thread, start - spent + room)
+    return intervals.of(start, start + costs, thread)

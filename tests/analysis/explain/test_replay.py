@@ -340,4 +340,4 @@ def test_a_long_trace_is_sampled_and_says_so(monkeypatch):
     whole = Replay(trace).step_ns
     monkeypatch.setattr(scope, "MOST_EVENTS", 400)
     assert Replay(trace).step_ns == whole
-    assert "only steps 17 to 22, of 40," in explain(trace).headline[1]
+    assert "only steps 18 to 21, of 40," in explain(trace).headline[1]

@@ -38,7 +38,9 @@ def find(replay: Replay) -> Suspect | None:
     example = span_example(replay, spans, worst)
     after = f", after {quoted(trace.names[previous[worst]])}" if previous[worst] else ""
     what = "launches nothing, and the device is idle," if len(replay.work) else "runs no operator"
-    once = " Seen once, it may be a first call's set-up." if len(duration) == 1 else ""
+    is_first = replay.scope.has_steps and replay.counted[0] and replay.count == 1
+    is_once = len(duration) == 1 or is_first
+    once = " Seen once, it may be a first call's set-up." if is_once else ""
     program = program_of(trace)
     look = f" {HOW_TO_RECORD}" if program.is_torch and not len(trace.frames) else ""
     advice = program.advice(

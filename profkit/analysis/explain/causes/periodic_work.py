@@ -94,12 +94,12 @@ def _rare_calls(replay: Replay, is_heavy: Mask) -> Intervals:
     # A range around the training itself is only a label.
     staged_before = append(0, np.cumsum(is_staged))
     is_rare &= staged_before[np.searchsorted(rows, trace.stop[rows])] == staged_before[:-1]
+    # It goes on after its last call until the program makes one of its usual calls again.
+    usual = append(host.start[rows[~is_rare]], trace.span.end)
     series, rows = Groups(step[is_rare], staged_before[:-1][is_rare]), rows[is_rare]
-    spans = intervals.of(
-        -series.max(-host.start[rows]),
-        series.max(host.end[rows]),
-        host.thread[rows[series.example]],
-    )
+    start, end = -series.max(-host.start[rows]), series.max(host.end[rows])
+    end = np.minimum(usual[np.searchsorted(usual[:-1], end)], steps.end[steps.at(start)])
+    spans = intervals.of(start, end, host.thread[rows[series.example]])
     collections = trace.name_matches(trace.frames.name, COLLECTS_GARBAGE.fullmatch)
     frames = trace.frames.take(collections)
     return intervals.union(spans, intervals.of(frames.start, frames.end, frames.thread))

@@ -25,7 +25,7 @@ def find(replay: Replay) -> Suspect | None:
     now, fused, longest = times_of(trace)
     # Fusing removes traffic and not arithmetic, so the slowest of the calls sets the pace.
     likely = np.where(optimizer >= 0, _at_best_rate(replay, fused), np.maximum(fused, longest))
-    fused = np.minimum(fused, likely)
+    fused = np.where(np.isnan(left), fused // 2, np.minimum(fused, likely))
     if not len(replay.work):  # the time of tiny ones is not traffic: see `small_operators`
         likely = np.where(longest > SMALL_NS, likely, now)
     seen = is_counted(replay, members[run_starts(chain)]) & (likely < now)
@@ -47,11 +47,15 @@ def find(replay: Replay) -> Suspect | None:
     worst = int(np.argmax(gain * (names.number == first)))
     example = _example(replay, members[chain == worst])
     count = int(seen[chain].sum())
+    spared = (
+        f" Fusing also spares the host {number(replay, count - int(seen.sum()), 'launch call')}."
+    )
+    spared *= bool(len(replay.work))
     launches = fewer_launches(replay, members[is_fused], chain[is_fused])
     return Suspect(
         f"{number(replay, count, 'memory-bound operator')} in "
         f"{number(replay, int(seen.sum()), 'chain')} take {time_a_step(replay, now[seen])}, and "
-        f"each reads back what the last one wrote. Most is in {places}. See {example}.",
+        f"each reads back what the last one wrote.{spared} Most is in {places}. See {example}.",
         _advice(replay, [names.values[n] for n in named], bool(optimizer[worst] >= 0)),
         (*taking(likely), *launches),
         example,
