@@ -46,10 +46,10 @@ def place(trace: Trace, frames: HostEvents, seen: HostEvents) -> Placed:
     outside = noted & (trace.operator_of < 0)
     ranges = nested(host, outside & among(host.role, _ONE_CALL))
     steps = host.take(outside & host.is_a(Kind.STEP))
-    is_first = run_starts(seen.thread)
-    ends = seen.take(is_first | np.roll(is_first, -1))
-    ends.start, ends.end = ends.start - 1, ends.end + 1
-    pieces = pieces_between(operators, frames, ranges, steps, ends)
+    threads = np.unique(seen.thread)
+    whole = HostEvents.of(start=np.full(len(threads), trace.span.start), thread=threads)
+    whole.end[:] = trace.span.end
+    pieces = pieces_between(operators, frames, ranges, steps, whole)
     frame, operator, within = (
         innermost(table, pieces.group, pieces.start) for table in (frames, operators, ranges)
     )
