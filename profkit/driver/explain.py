@@ -10,6 +10,7 @@ from profkit.analysis.views import EXPLAIN_VIEWS, Request
 from profkit.driver import sources
 from profkit.driver.caller import Caller
 from profkit.driver.reports import check_views, chosen_views, deliver
+from profkit.driver.snapshots import fullest
 from profkit.driver.sources import Source
 from profkit.errors import ProfkitError
 from profkit.formats.existing import Content
@@ -29,7 +30,7 @@ def explain(
     for text in what_ifs:
         parse(text)  # A mistake should show before a long read.
     caller.check_output(source.paths, Content.TEXT)
-    trace = None
+    source, trace = fullest(source, caller), None
     found = _of_job(source, what_ifs, views, caller) if source.is_many else source
     if isinstance(found, Report):
         report = found

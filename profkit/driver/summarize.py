@@ -9,6 +9,7 @@ from profkit.analysis.views import GROUPINGS_WITH_DETAILS, VIEWS, Request
 from profkit.driver import sources
 from profkit.driver.caller import Caller
 from profkit.driver.reports import check_views, chosen_views, deliver
+from profkit.driver.snapshots import fullest
 from profkit.driver.sources import Source
 from profkit.errors import ProfkitError
 from profkit.formats.existing import Content
@@ -21,6 +22,7 @@ def summarize(source: Source, views: Sequence[str], request: Request, caller: Ca
     views = chosen_views(views, caller, None)
     check_views(views, [*VIEWS, *JOB_VIEWS])
     caller.check_output(source.paths, Content.TEXT)
+    source = source if views else fullest(source, caller)
     is_job = source.is_many or JOB_VIEWS.keys() & views
     return (_of_job if is_job else _of_trace)(source, views, request, caller)
 
