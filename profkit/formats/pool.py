@@ -9,6 +9,7 @@ import os
 import pickle
 import signal
 import struct
+import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -52,7 +53,8 @@ def ordered_map(
     tasks = iter(tasks)
     first = list(islice(tasks, _MIN_TASKS))
     count = min(cores(), allowance.get(), _MAX_WORKERS)
-    if len(first) < _MIN_TASKS or not hasattr(os, "fork"):
+    # In a program that uses JAX, each fork gets a warning of a deadlock.
+    if len(first) < _MIN_TASKS or not hasattr(os, "fork") or "jax" in sys.modules:
         count = 1
     workers: list[_Worker[Task, Result]] = []
     try:
