@@ -41,7 +41,7 @@ def event_cost_ns(trace: Trace) -> int:
 
 @derived
 def profiler_time(trace: Trace) -> Intervals:
-    """By thread. Each event's cost follows its start, or the events before it if those are close."""
+    """By thread. Each event's cost follows its start, or else the costs before it."""
     host, frames, cost = (
         trace.host.take(_ran(trace)),
         trace.frames.take(traced_frames(trace)),

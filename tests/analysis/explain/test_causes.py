@@ -379,4 +379,6 @@ def test_overlapping_findings_are_not_presented_as_a_sum():
 @pytest.mark.frameworks
 def test_a_real_leak_is_found_and_its_fix_is_not():
     command = [sys.executable, ROOT / "benchmarks/causes/run.py", "--repeats=1", "kept_outputs"]
-    assert "| 1 / 0 |" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert (
+        "| 1 | yes |" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    )

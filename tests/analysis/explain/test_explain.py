@@ -44,7 +44,11 @@ def assert_sound(tables):
     assert sum(tables["operators"]["per_step_ns"]) in (0, whole)
     idle = by_name(tables["breakdown"]).get("idle", {"per_step_ns": 0})["per_step_ns"]
     assert sum(tables["idle"]["per_step_ns"]) == idle
-    assert all(0 <= saving <= whole for saving in tables["findings"]["saving_ns"])
+    for row in tables["findings"]:
+        assert (
+            0 <= (row["least_saving_ns"] or 0) <= row["saving_ns"] <= (row["most_saving_ns"] or 0)
+        )
+        assert row["saving_pct"] <= 100
 
 
 def test_a_recorded_slow_loader_is_found_and_the_saving_is_near_the_measured_one():
@@ -187,9 +191,20 @@ TIMES, LENGTHS, IDS = (
 CALLS = ["cudaLaunchKernel", "cudaMemcpy", "cudaFree", "cudaMalloc", "cudaStreamWaitEvent"]
 CALLS += [f"cuda{what}Synchronize" for what in ("Device", "Stream", "Event")] + ["cudaEventRecord"]
 RANGES = st.sampled_from(["enumerate(DataLoader)#", "gloo:all_reduce", "backward", "x"])
+RANGES |= st.sampled_from(["enumerate(DataLoader)#MultiProcess", "step[DECODE bs=2]", "gloo:recv"])
+OPERATORS = [f"aten::{name}" for name in ("mm", "bmm", "_softmax", "add_", "copy_", "random_")]
+OPERATORS += ["aten::_softmax_backward_data", "dynamo", "Torch-Compiled Region: 0/1"]
+SHAPES = st.lists(st.sampled_from([[], [0], [2, 8, 8], [2**40] * 3]), max_size=2)
 EVENTS = st.one_of(
     st.builds(step, IDS, TIMES, LENGTHS),
-    st.builds(op, st.just("aten::mm"), TIMES, LENGTHS, tid=st.integers(1, 2)),
+    st.builds(
+        op,
+        st.sampled_from(OPERATORS),
+        TIMES,
+        LENGTHS,
+        tid=st.integers(1, 2),
+        **{"Input Dims": SHAPES},
+    ),
     st.builds(span, RANGES, TIMES, LENGTHS, tid=st.integers(1, 2)),
     st.builds(launch, IDS, TIMES, LENGTHS, st.sampled_from(CALLS), tid=st.integers(1, 2)),
     st.builds(

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from simulated_ranks import Collective, Pause, Simulation, Work, data_parallel
+from simulated_ranks import Collective, Pause, Simulation, Work, data_parallel, pipeline
 
 from profkit.analysis.ranks.untraced import untraced
 from support import by_name, op, refusal, report, run, span, step, trace_of
@@ -110,3 +110,14 @@ def test_a_pause_before_zero_grad_is_placed_by_its_neighbours():
     events += [op("aten::mm", 3020, 900), op("MmBackward0", 4000, 1000)]
     words, place, _, time = untraced(trace_of(events))
     assert words(place[time.argmax()]) == "between aten::randn and Optimizer.zero_grad#SGD"
+
+
+def test_a_pipelines_waiting_is_its_bubble_and_no_transfer(tmp_path):
+    folder = Simulation(4, pipeline(4), jitter=0).write(tmp_path, backend="gloo")
+    questions = ("--what-if=communication=0", "--what-if=pipeline_bubble=fixed")
+    tables = report("explain", folder, *questions)["tables"]
+    found, (free, fixed, _) = by_name(tables["findings"], "cause"), tables["what_if"]
+    # Each stage waits for three others, and sends and receives nine times in 100 µs.
+    assert found["pipeline_bubble"]["most_saving_ns"] == pytest.approx(3.3e6, rel=0.2)
+    assert fixed["saving_ns"] == found["pipeline_bubble"]["saving_ns"]
+    assert free["saving_ns"] <= 0.9e6

@@ -46,6 +46,7 @@ def restarts(replay: Replay) -> Intervals:
     )
     calls = calls[host.is_a(Kind.OPERATOR)[calls] | (host.role[calls] == Role.DATALOADER)]
     others = calls[~trace.name_matches(host.name[calls], SEEDS_LOADER.fullmatch)]
+    rows = rows[np.isin(rows, others[1:])]
     first = calls[np.searchsorted(calls, others[np.searchsorted(others, rows) - 1], "right")]
     spans = intervals.of(host.start[first], host.start[rows], host.thread[rows])
     draws = np.flatnonzero(trace.name_matches(host.name, "aten::random_".__eq__))

@@ -1,0 +1,285 @@
+"""Findings that only look right, and advice that must fit the program."""
+
+import numpy as np
+import pytest
+from simulator import Machine
+from test_causes import A100, FAST_GEMM, findings, inputs, periodic_work, recompilation, train
+
+from profkit.analysis.explain import explain
+from profkit.analysis.explain.overhead import event_cost_ns, profiler_time
+from profkit.enrich.vocabulary import tokens_in
+from profkit.model import intervals
+from support import by_name, event, kernel, refusal, tables, write_trace
+
+
+def saving(machine, question):
+    (answer,) = explain(machine.trace(deviceProperties=A100), [question]).tables[1]
+    return answer["saving_ns"] / 1000
+
+
+def polling(m, late=lambda: 0):
+    for _ in range(3):
+        m.kernel(FAST_GEMM, 4000)
+        m.now = m.free_at[7] + 5 + late()
+
+
+def test_a_host_that_polls_memory_waits_for_the_device():
+    slow, quick = Machine().run(polling), Machine({FAST_GEMM: 0.5}).run(polling)
+    assert saving(slow, "device=2x") == slow.step_times[-1] - quick.step_times[-1]
+
+
+def test_a_pause_that_ends_with_the_kernel_only_now_and_then_is_no_polling():
+    delays = iter([0, 300, 500] * 4)
+    assert saving(Machine().run(lambda m: polling(m, lambda: next(delays))), "device=2x") < 100
+
+
+def test_a_wait_for_a_kernel_whose_launch_is_unknown_is_followed():
+    def program(m):
+        m.kernel(FAST_GEMM, 2500)
+        m.wait_event(20, m.record(7))
+        m.kernel("ncclDevKernel_Generic", 1700, stream=20)
+        m.events[-1]["args"]["correlation"] = 0
+        m.synchronize()
+
+    assert saving(Machine().run(program), "communication=0") == pytest.approx(1700, rel=0.01)
+
+
+def test_the_finding_of_a_wait_and_the_question_about_its_call_agree():
+    machine = Machine().run(lambda m: (train(m), m.synchronize(), m.python("log", 3000)), 6)
+    found = findings(machine)["host_syncs"]["saving_ns"] / 1000
+    assert found == saving(machine, "cudaDeviceSynchronize=0") == pytest.approx(3000, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("question", "words"), [("mm=fixed", "only the cause"), ("casts=fixed", "no such cause")]
+)
+def test_only_a_cause_that_is_there_can_be_fixed(tmp_path, question, words):
+    path = write_trace(tmp_path / "t.json", Machine().run(train).events)
+    assert words in refusal("explain", path, "--what-if", question)
+
+
+def profiled(cost):
+    """Every event costs the host this much more, and the quickest leads show it."""
+
+    def program(m):
+        for _ in range(100):
+            with m.inside("aten::linear", "cpu_op"):
+                m.now += cost / 2.7
+                m.kernel("add", 2, host=20 + 3 * cost - cost / 2.7)
+
+    return Machine().run(program)
+
+
+def test_the_profilers_own_time_is_no_saving():
+    bare, slowed = profiled(0), profiled(3)
+    assert event_cost_ns(slowed.trace()) == pytest.approx(3000, rel=0.01)
+    assert saving(slowed, "profiler=0") == pytest.approx(900, rel=0.02)
+    savings = [findings(one)["launch_bound"]["saving_ns"] for one in (bare, slowed)]
+    assert savings[1] == pytest.approx(savings[0], rel=0.02)
+
+
+def test_the_profiler_never_takes_all_of_a_threads_time():
+    machine = Machine()
+    for _ in range(500):
+        with machine.inside("aten::t", "cpu_op"):
+            machine.now += 1
+            machine.cpu("aten::transpose", 0.1)
+    trace = machine.trace()
+    assert intervals.covered(profiler_time(trace), *map(np.atleast_1d, trace.span)) < 0.61 * 550_000
+
+
+def test_an_ordinary_kernel_of_doubles_is_not_misaligned():
+    name = "Kernel2<cutlass_80_tensorop_d884gemm_64x32_16x4_nn_align1>"
+    assert not findings(Machine().run(lambda m: m.kernel(name, 9000)))
+
+
+def test_churn_of_expandable_segments_is_not_told_to_use_them():
+    def program(m):
+        m.call("cuMemMap", 3000)
+        train(m)
+        m.synchronize()
+        m.call("cuMemUnmap", 3000)
+
+    assert "expandable" not in findings(Machine().run(program))["allocator_churn"]["advice"]
+
+
+def test_a_recompilation_names_the_shape_that_changed():
+    found = findings(Machine().run(lambda m: recompilation(m, False), 6))["recompilation"]
+    assert "3 times in 3 of 6 steps" in found["evidence"]
+    assert "from [64,8] to [65,8]" in found["evidence"]
+
+
+def test_a_first_compilation_is_a_cold_start():
+    machine = Machine()
+    machine.cpu("dynamo", 90_000)
+    machine.cpu("Torch-Compiled Region: 0/0", 1000)
+    assert list(findings(machine)) == ["cold_start"]
+
+
+@pytest.mark.parametrize(("names", "found"), [("abcd", True), ("aaaa", False)])
+def test_slow_launches_are_a_cold_start_if_each_is_the_first_of_its_kernel(names, found):
+    machine = Machine()
+    for name in names:
+        number = machine.call("cudaLaunchKernel", 9000)
+        machine.events.append(kernel(name, number, machine.now + 5, 10))
+        machine.now += 100
+    assert ("cold_start" in findings(machine)) == found
+
+
+def test_periodic_work_says_its_period_and_points_to_its_time():
+    found = findings(Machine().run(lambda m: periodic_work(m, False), 9))["periodic_work"]
+    assert "One step in 3, from step 2 on, does 24.0 ms" in found["evidence"]
+    assert (found["end_ns"] - found["start_ns"], found["event"]) == (24e6, "aten::linear")
+
+
+def test_an_update_after_accumulating_is_not_periodic_work():
+    def program(m):
+        periodic_work(m, True)
+        if m.step % 3 == 2:
+            with m.inside("Optimizer.step#SGD.step"):
+                m.cpu("aten::_fused_sgd_", 20_000)
+
+    assert not findings(Machine().run(program, 9))
+
+
+def test_a_pause_in_every_fourth_step_may_be_garbage_collection():
+    machine = Machine().run(
+        lambda m: (m.cpu("aten::mm", 9000), m.python("x", 30_000 * (m.step % 4 == 3))), 8
+    )
+    found = findings(machine)["periodic_work"]
+    assert found["saving_ns"] == pytest.approx(7.5e6, rel=0.01)
+    assert "gc.freeze" in found["advice"]
+
+
+@pytest.mark.parametrize(("start_up", "found"), [(30_000, True), (300, False)])
+def test_workers_that_start_in_each_epoch_should_persist(start_up, found):
+    def program(m):
+        if m.step % 4 == 3:
+            m.cpu("aten::random_", 10)
+            m.now += start_up
+        m.python("enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__", 500)
+        m.cpu("aten::mm", 9000)
+
+    rows = findings(Machine().run(program, 12))
+    assert list(rows) == ["input_pipeline"] * found
+    assert all("persistent_workers" in row["advice"] for row in rows.values())
+
+
+def gradients(buckets, transfer):
+    def program(m):
+        with m.inside("backward"):
+            for _ in range(buckets):
+                m.kernel(FAST_GEMM, 20_000 / buckets)
+                m.synchronize_stream()
+                m.wait_event(20, m.record(7))
+                m.kernel("ncclDevKernel_AllReduce", transfer / buckets, stream=20)
+        m.synchronize()
+
+    return findings(Machine().run(program))["exposed_communication"]["advice"]
+
+
+def test_smaller_buckets_are_advised_only_where_they_can_help():
+    assert "smaller buckets" in gradients(1, 5000)
+    assert "bucket" not in gradients(10, 15_000)
+    assert "bucket" not in gradients(1, 90_000)
+
+
+def test_a_tiny_collective_that_takes_long_is_waiting():
+    def program(m):
+        train(m)
+        m.kernel("ncclDevKernel_AllReduce", 30_000)
+        m.events[-1]["args"] |= {
+            "Collective name": "allreduce",
+            "In msg nelems": 1,
+            "dtype": "Float",
+        }
+
+    assert "exposed_communication" not in findings(Machine().run(program))
+
+
+def server():
+    m = Machine()
+    for name in ["context_2(512)_generation_0(0)"] + ["context_0(0)_generation_4(4)"] * 5:
+        with m.inside(f"execute_{name}"):
+            if "512" in name:
+                for _ in range(200):
+                    m.kernel("add", 5, host=40)
+            else:
+                m.graph([(FAST_GEMM, 100)] * 30)
+        m.synchronize()
+        m.now += 900
+    return m
+
+
+def test_a_server_has_each_phase_judged_apart_and_gets_no_advice_on_training():
+    report = explain(server().trace())
+    rows = list(report.tables[0])
+    assert (rows[0]["phase"], rows[0]["cause"]) == ("decode", "host_syncs")
+    assert by_name(rows, "cause")["launch_bound"]["phase"] == "prefill"
+    assert "A decode step handles 4 tokens" in report.headline[0]
+    assert "A prefill step handles 512 tokens" in report.headline[0]
+    advice = " ".join(row["advice"] for row in rows)
+    assert not any(word in advice for word in ("optimizer", "gradient", "torch.", "metrics"))
+
+
+@pytest.mark.parametrize(
+    ("name", "tokens"),
+    [
+        ("execute_context_1(500)_generation_3(3)", 503),
+        ("execute_new_0_cached_4", 4),
+        ("execute_new_2_cached_2", 0),
+        ("step[DECODE bs=7]", 7),
+        ("step[EXTEND bs=1 toks=300]", 300),
+    ],
+)
+def test_the_name_of_a_servers_step_may_tell_its_tokens(name, tokens):
+    assert tokens_in(name) == tokens
+
+
+def chains(program, tmp_path):
+    machine = Machine()
+    program(machine)
+    return by_name(tables(write_trace(tmp_path / "t.json", machine.events), "chains")["chains"])
+
+
+def test_a_chain_is_named_by_its_class_and_saves_the_traffic_in_between(tmp_path):
+    def program(m):
+        for number in range(2):
+            start = m.now
+            for name in ("aten::neg", "aten::exp", "aten::sqrt", "aten::tanh"):
+                m.kernel("elementwise_kernel", 100, op=name, **inputs([4096, 4096]))
+            m.events.append(
+                event("python_function", f"nn.Module: Gate_{number}", start, m.now - start)
+            )
+            m.kernel("elementwise_kernel", 100, op="aten::abs", **inputs([4096, 4096]))
+            m.kernel(FAST_GEMM, 100, op="aten::mm")
+
+    ((name, row),) = chains(program, tmp_path).items()
+    assert (name, row["chains"], row["launches_saved"]) == ("Gate", 2, 6)
+    assert row["device_saving_ns"] == 2 * 300_000
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        [("aten::add_", 4096)] * 4,
+        [("aten::mul_", 4096), ("aten::add_", 64)] * 2,
+        [("triton_poi_fused_0", 4096), ("triton_red_fused_1", 4096)],
+        [("aten::neg", 4096), ("aten::mm", 4096), ("aten::exp", 4096)],
+    ],
+)
+def test_unrelated_or_compiled_kernels_are_no_chain(tmp_path, calls):
+    def program(m):
+        for name, size in calls:
+            m.kernel("k", 100, op=name, **inputs([size, size], [size, size]))
+
+    assert not chains(program, tmp_path)
+
+
+def test_a_softmax_between_products_of_other_sizes_is_no_attention():
+    def program(m):
+        m.kernel(FAST_GEMM, 3000, op="aten::bmm", **inputs([8, 512, 64], [8, 64, 512]))
+        m.kernel("SoftMaxForward", 4000, op="aten::_softmax", **inputs([8, 512, 16]))
+        m.kernel(FAST_GEMM, 3000, op="aten::bmm", **inputs([8, 512, 512], [8, 512, 64]))
+
+    assert "unfused_attention" not in findings(Machine().run(program))
