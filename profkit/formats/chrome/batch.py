@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, TypeVar, cast
@@ -93,6 +94,8 @@ def read_objects(texts: Sequence[Raw], shape: type[Args]) -> list[Args]:
 
 def integer(value: object, default: int = -1) -> int:
     """A whole number however the producer spelled it. Unsigned 64-bit values wrap."""
+    if type(value) is int and INT_MIN <= value <= INT_MAX:
+        return value
     try:
         if isinstance(value, str):
             value = int(value, 16 if value.startswith("0x") else 10)
@@ -109,10 +112,11 @@ def packed(values: Sequence[Any], code: str) -> Array:
 
 
 def integers(values: Sequence[Any], default: int = -1) -> Ints:
-    try:
+    with suppress(struct.error):
         return packed(values, "q")
-    except struct.error:
-        return np.array([integer(value, default) for value in values], np.int64)
+    with suppress(struct.error, TypeError, ValueError, OverflowError):
+        return packed(list(map(int, values)), "q")
+    return np.array([integer(value, default) for value in values], np.int64)
 
 
 def text_of(value: object) -> str:

@@ -45,13 +45,16 @@ _AFTER_ITEM = re.compile(rb'\s*+,[\s,]*+(?:["{\[\d-]|true|false|null)|%s|%s' % (
 _AFTER_EVENT_MEMBER = re.compile(
     rb'\s*+,\s*+"(%s)"\s*+:|[\s,]*+\}[\s,]*+(?:[\]{]|\Z)|%s' % (EVENT_KEYS, _END)
 )
-# Members that need no mending, each with its comma. Taking them in one step saves most of the time.
+# Members that need no mending. Taking them in one step saves most of the time.
 _PLAIN = rb'"[ !#-\[\]-~]*+"'
 _SCALAR = rb"(?:%s|%s)" % (_PLAIN, _LITERAL.pattern)
 _LIST_OF = rb"\[\s*+(?:%s(?:\s*+,\s*+%s)*+\s*+)?\]"
 _ITEM = rb"(?:%s|%s)" % (_SCALAR, _LIST_OF % (_SCALAR, _SCALAR))
-_SOUND_MEMBERS = rb"(?:%s\s*+:\s*+(?:%s|%s)\s*+,\s*+(?=%s))++" % (
-    (_PLAIN, _SCALAR, _LIST_OF % (_ITEM, _ITEM), _ANY_KEY)
+_VALUE = rb"(?:%s|%s)" % (_SCALAR, _LIST_OF % (_ITEM, _ITEM))
+_INNER_MEMBER = rb'\s*+(?!"%s")%s\s*+:\s*+%s\s*+' % (EVENT_KEYS, _PLAIN, _VALUE)
+_OBJECT = rb"\{(?:%s(?:,(?!\s*+\})|(?=\})))*+\}" % _INNER_MEMBER
+_SOUND_MEMBERS = rb"(?:(?:\s*+,\s*+)?(%s)\s*+:\s*+(?:%s|%s)(?=\s*+,\s*+%s|%s))++" % (
+    (_PLAIN, _VALUE, _OBJECT, _ANY_KEY, _CLOSER)
 )
 _EVENT_KEY = re.compile(rb'"(%s)"\s*+:' % EVENT_KEYS)
 _LOOK_AHEAD = 4096  # The end of a damaged string is sought only this far, to keep mending quick.
@@ -137,7 +140,7 @@ class _Mender:
         return False
 
     def _next_member(self, is_first: bool) -> bool:
-        """Step to the open container's next value, or close the container and say so."""
+        """Step to the open container's next value. False if it closed, or only moved on."""
         before, keys = self.at, self.open[-1]
         char = self._peek(_COMMAS)
         commas = self.text.count(b",", before, self.at)
@@ -154,7 +157,8 @@ class _Mender:
         if keys is not None:
             if char != b'"':
                 raise Unreadable
-            self._take_sound_members(keys)
+            if self._take_sound_members(keys):
+                return False
             self.key = self._string(_AFTER_KEY)
             if self._peek() != b":":
                 raise Unreadable
@@ -165,14 +169,15 @@ class _Mender:
             self.out += [self.key, b":"]
         return True
 
-    def _take_sound_members(self, keys: set[bytes]) -> None:
+    def _take_sound_members(self, keys: set[bytes]) -> bool:
         if sound := _sound_members().match(self.text, self.at):
             found = _EVENT_KEY.findall(sound[0])
             if found.count(b"ts") + (b"ts" in keys) > 1:
                 raise Unreadable
             keys.update(found)
             self.out.append(sound[0])
-            self.at = sound.end()
+            self.at, self.key = sound.end(), sound[1]
+        return bool(sound)
 
     def _string(self, follower: re.Pattern[bytes]) -> bytes:
         first = self.at + 1

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -28,6 +29,7 @@ _KEY = re.compile(rb'"((?:[^"\\]|\\.){0,1000}+)"\s*+:')
 _FIRST_KEY = re.compile(rb'\{\s*+("\w{1,100}")')
 _SCALAR = re.compile(rb"[-+.\w]{1,1000}")
 _NOT_FINITE = re.compile(rb"(?<=[:\s,\[-])(?:NaN|Infinity)(?=\s*+[,\]}])")
+_NEXT_LIST = re.compile(rb'\]\s*+,\s*+"\w++"\s*+:\s*+\[')
 _LOOK_AHEAD = 2**13  # This holds any key, and the last few entries of a piece.
 
 
@@ -46,11 +48,12 @@ class Scanner:
     def __init__(self, source: Input) -> None:
         self._source, self._text, self._at = source, b"", 0
 
-    def _hold(self, size: int) -> None:
-        """Have this much text after the cursor, unless the input ends first."""
+    def _hold(self, size: int) -> bool:
+        """Have this much text after the cursor, or all that is left. Says whether any is."""
         lacking = size - (len(self._text) - self._at)
         if lacking > 0 and (block := self._source.read(max(lacking, HEAD_BYTES))):
             self._text, self._at = self._text[self._at :] + block, 0
+        return self._at < len(self._text)
 
     def peek(self) -> bytes:
         """The next character that is not white space, or nothing at the end."""
@@ -156,20 +159,26 @@ class Scanner:
     def _parsed_pieces(
         self, parse: Callable[[Any], _Parsed], border: re.Pattern[bytes], sent: deque[memoryview]
     ) -> Generator[_Parsed, None, None]:
-        def piece(size: int = PIECE_BYTES) -> memoryview:
-            self._hold(size)
-            text, at = self._text, self._at
-            stop = min(at + size, len(text))
-            last = deque(border.finditer(text, max(stop - _LOOK_AHEAD, at), stop), 1)
-            last = last or deque(border.finditer(text, at, stop), 1)
-            self._at = last[0].end() if last else stop
-            sent.append(memoryview(text)[at : self._at])
-            return sent[-1]
+        def pieces(size: int) -> Iterator[memoryview]:
+            """Stop where the list seems to, so that workers waste no time on what follows."""
+            while True:
+                self._hold(size)
+                text, at = self._text, self._at
+                stop = min(at + size, len(text))
+                last = deque(border.finditer(text, max(stop - _LOOK_AHEAD, at), stop), 1)
+                last = last or deque(border.finditer(text, at, stop), 1)
+                self._at = last[0].end() if last else stop
+                if self._at == at:
+                    return
+                sent.append(memoryview(text)[at : self._at])
+                yield sent[-1]
+                if _NEXT_LIST.search(text, at, stop):
+                    return
 
-        # Most lists are short, and need no workers.
-        yield from map(parse, map(piece, (_LOOK_AHEAD, PIECE_BYTES)))
-        with closing(ordered_map(parse, iter(piece, memoryview(b"")))) as results:
-            yield from (parsed for _, parsed in results)
+        yield from map(parse, islice(pieces(_LOOK_AHEAD), 1))  # Most lists are short.
+        while self._hold(1):
+            with closing(ordered_map(parse, pieces(PIECE_BYTES))) as results:
+                yield from (parsed for _, parsed in results)
 
 
 def _result(parsed: _Parsed) -> Any:

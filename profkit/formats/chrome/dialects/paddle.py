@@ -36,11 +36,16 @@ class _Args(msgspec.Struct, gc=False):
     correlation: Any = msgspec.field(default=-1, name="correlation id")
 
 
-def _offset_ns(text: str) -> int:
+def _micros(text: str) -> float:
     try:
-        return integer(round(float(text.removesuffix(" us")) * 1000))
-    except (ValueError, OverflowError):
-        return -1
+        return float(text.removesuffix(" us"))
+    except ValueError:
+        return np.nan
+
+
+def _offsets_ns(texts: list[str]) -> Ints:
+    micros = np.fromiter(map(_micros, texts), np.float64, len(texts))
+    return np.rint(np.where(np.abs(micros) < 2**53, micros, -0.001) * 1000).astype(np.int64)
 
 
 class Paddle(Dialect):
@@ -60,7 +65,7 @@ class Paddle(Dialect):
         args = batch.read_args(rows, _Args)
         return {
             "correlation": integers([one.correlation for one in args]),
-            "offset": integers([_offset_ns(one.start_time) for one in args]),
+            "offset": _offsets_ns([one.start_time for one in args]),
         }
 
     def is_memory(self, label: Label) -> bool:

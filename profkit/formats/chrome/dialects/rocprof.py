@@ -66,6 +66,19 @@ def _with_place(label: Label, place: tuple[Any, Any, Any]) -> Label:
     return label._replace(cat=f"{device} {track_id(label.tid)}")
 
 
+def _drop_serial_numbers(batch: Batch) -> None:
+    names = nvtx.without_serial_numbers([text_of(one.name).encode() for one in batch.labels])
+    keys = Interner[tuple[Any, ...]]()
+    number = keys.numbers(
+        (ph, cat, name, pid, tid)
+        for (ph, cat, _, pid, tid), name in zip(batch.labels, names, strict=True)
+    )
+    batch.label = number[batch.label]
+    batch.labels = [
+        Label(ph, cat, name.decode() or None, pid, tid) for ph, cat, name, pid, tid in keys
+    ]
+
+
 class LegacyRocprof(Dialect):
     detail_keys = ("grd", "wgr", "lds", "arch_vgpr", "vgpr")
     exact_times = False
@@ -78,6 +91,7 @@ class LegacyRocprof(Dialect):
         flows_as_slices(batch, ROCPROF_FLOW)
 
     def links(self, batch: Batch, rows: Ints) -> dict[str, Array]:
+        _drop_serial_numbers(batch)
         found, labels, label = batch.read_args(rows, _Args), batch.labels, batch.label[rows]
         flow = integers([one.correlation for one in found])
         begin, end = integers([one.begin for one in found]), integers([one.end for one in found])
