@@ -161,3 +161,11 @@ def test_the_owners_of_an_ordinary_peak_name_their_line_and_layer(tmp_path):
     (row,) = tables(write_trace(tmp_path / "t.json", events), "at_peak")["at_peak"]
     assert (row["name"], row["line"], row["held_bytes"]) == ("aten::mm", "model.py:7", 16)
     assert row["layer"] == "Block_*"
+
+
+def test_of_many_snapshots_the_one_that_failed_is_shown(path_of, tmp_path):
+    paths = [path_of(gpu) for gpu in (train(), train(capacity=300 * MIB), train(layers=2))]
+    for command in ("summarize", "explain"):
+        done = run(command, tmp_path)
+        assert done.out == run(command, paths[1]).out
+        assert "of 3 snapshots, 1 ran out of memory; this is 1.pickle" in done.err
