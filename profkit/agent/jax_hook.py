@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from importlib import import_module
 from types import ModuleType
@@ -17,9 +18,10 @@ from weakref import finalize
 from profkit.agent import jax_profiler, session, wrappers
 from profkit.agent.options import MODEL, OPTIMIZER
 
-_api, _core, _pjit, _stages = (
-    import_module(f"jax._src.{name}") for name in ("api", "core", "pjit", "stages")
-)
+_api: Any = import_module("jax._src.api")
+_core: Any = import_module("jax._src.core")
+_pjit: Any = import_module("jax._src.pjit")
+_JAXPR = 4  # its place in what a call in Python returns
 
 
 class _Step(NamedTuple):
@@ -27,16 +29,15 @@ class _Step(NamedTuple):
     key: int
 
 
-_steps: dict[int, _Step | None] = {}  # by the id of the plain function; None for JAX's own
+_steps: dict[int, _Step] = {}  # by the id of the plain function
 
 
 def attach() -> ModuleType:
     # Our frames must not become part of the source locations in a compiled program.
     import_module("jax._src.source_info_util").register_exclusion(__file__)
-    hook = _api._post_hook_state
-    _follow_python_calls(_pjit)
-    _follow_compiled_calls(_stages.Compiled)
-    _api._post_hook_state = _SharedHook(hook)  # type: ignore[attr-defined]
+    _follow_python_calls()
+    _follow_compiled_calls(import_module("jax._src.stages").Compiled)
+    _api._post_hook_state = _SharedHook(_api._post_hook_state)
     wrappers.before(import_module("jax._src.profiler")._profiler, "ProfilerSession", _step_aside)
     return jax_profiler
 
@@ -63,25 +64,27 @@ def _followed(theirs: Callable[..., None] | None) -> Callable[..., None]:
         if theirs:
             theirs(jitted, *call)
         if session.current and (function := getattr(jitted, "_fun", None)) is not None:
-            _ends(_step_of(function))
+            _ends_inside(function, _steps.get(id(function)) or _step_of(function))
 
     return after_call
 
 
-def _follow_python_calls(pjit: Any) -> None:
-    original = pjit._run_python_pjit
+def _follow_python_calls() -> None:
+    name = "_run_python_pjit" if hasattr(_pjit, "_run_python_pjit") else "_python_pjit_helper"
+    original = getattr(_pjit, name)
+    position = list(inspect.signature(original).parameters).index("fun")
 
     @wraps(original)
-    def run(params: Any, args: Any, function: Any, *more: Any) -> Any:
+    def run(*args: Any, **kwargs: Any) -> Any:
         if not session.current or not _core.trace_state_clean():  # it is only being traced
-            return original(params, args, function, *more)
-        step = _step_of(function, params.params["jaxpr"])
-        _begins(step)
-        result = original(params, args, function, *more)
-        _ends(step)
+            return original(*args, **kwargs)
+        function = args[position]
+        _begins(_is_the_programs(function))
+        result = original(*args, **kwargs)
+        _ends_inside(function, _steps.get(id(function)) or _step_of(function, result[_JAXPR].jaxpr))
         return result
 
-    pjit._run_python_pjit = run
+    setattr(_pjit, name, run)
 
 
 def _follow_compiled_calls(compiled: Any) -> None:
@@ -90,6 +93,7 @@ def _follow_compiled_calls(compiled: Any) -> None:
 
     @wraps(original)
     def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        _begins(True)
         result = original(self, *args, **kwargs)
         _ends(_Step(MODEL, id(self)))
         return result
@@ -97,18 +101,23 @@ def _follow_compiled_calls(compiled: Any) -> None:
     compiled.__call__ = __call__
 
 
+def _is_the_programs(function: Any) -> bool:
+    """Each operation of `jax.numpy` is a jitted function too."""
+    module = str(getattr(function, "__module__", ""))
+    return not module.startswith("jax.") or module == "jax._src.pmap"
+
+
 def _step_of(function: Any, jaxpr: Any = None) -> _Step | None:
-    if id(function) not in _steps:
+    if not _is_the_programs(function):
+        return None
+    # A loop may make the function anew each time, but its code stays.
+    code = getattr(inspect.unwrap(function), "__code__", type(function))
+    key = hash((str(getattr(function, "__name__", "")), id(code)))
+    step = _Step(OPTIMIZER if jaxpr is not None and _takes_gradients(jaxpr) else MODEL, key)
+    with suppress(TypeError):  # nothing would tell when its id is free again
         finalize(function, _steps.pop, id(function), None)
-        _steps[id(function)] = None
-        module = str(getattr(function, "__module__", ""))
-        if not module.startswith("jax.") or module == "jax._src.pmap":
-            trains = jaxpr is not None and _takes_gradients(jaxpr.jaxpr)
-            # By its code, since a loop may make the function anew each time.
-            code = getattr(inspect.unwrap(function), "__code__", None)
-            key = hash((getattr(function, "__name__", type(function)), id(code)))
-            _steps[id(function)] = _Step(OPTIMIZER if trains else MODEL, key)
-    return _steps[id(function)]
+        _steps[id(function)] = step
+    return step
 
 
 def _takes_gradients(jaxpr: Any) -> bool:
@@ -122,19 +131,28 @@ def _takes_gradients(jaxpr: Any) -> bool:
     return False
 
 
-def _begins(step: _Step | None) -> None:
+def _begins(is_step: bool) -> None:
     if (now := session.current) and not wrappers.thread.in_model:
         now.join(jax_profiler)
-        if step:
+        if is_step:
             now.model_begins()
         else:
             now.steer()
 
 
 def _ends(step: _Step | None) -> None:
-    _begins(step)  # C++ tells of no call before it is over
+    _begins(bool(step))  # C++ tells of no call before it is over, and this may start the backend
     if step and session.current and not wrappers.thread.in_model:
         session.current.called(*step)
+
+
+def _ends_inside(function: Any, step: _Step | None) -> None:
+    """JAX's own range around the call is still open."""
+    jax_profiler.thread.dispatched = function
+    try:
+        _ends(step)
+    finally:
+        jax_profiler.thread.dispatched = None
 
 
 def _step_aside(*_: Any, **__: Any) -> None:

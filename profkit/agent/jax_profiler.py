@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
+import threading
 from contextlib import suppress
 from importlib import import_module
 from time import monotonic, monotonic_ns, sleep
@@ -16,11 +17,20 @@ NAME, SUFFIX, IS_BOUND = "JAX", ".xplane.pb", False
 _WORK_SECONDS, _POLL_SECONDS = 60.0, 0.002  # the host may be many steps ahead of its work
 
 jax: Any = sys.modules["jax"]
+if jax.__version_info__ < (0, 8):  # whose operators on the CPU do not say which call they are of
+    raise ImportError(f"it takes JAX 0.8 or later, and this is {jax.__version__}")
 _api: Any = import_module("jax._src.profiler")
 _bridge: Any = import_module("jax._src.xla_bridge")
 _new_session = _api._profiler.ProfilerSession
 _session: Any = None
 _is_forked = False
+
+
+class _Thread(threading.local):
+    dispatched: Any = None  # the function of a call that is about to return
+
+
+thread = _Thread()
 
 
 def _backends() -> list[Any]:
@@ -33,7 +43,7 @@ def has_gpu() -> bool:
 
 
 def used_gpu() -> bool:
-    return any(one.platform != "cpu" and one.live_arrays() for one in _backends())
+    return any(one.platform != "cpu" for one in _backends())
 
 
 def in_backward() -> bool:
@@ -52,6 +62,7 @@ def start(options: Options, all_threads: bool) -> None:
     global _session
     settings = jax.profiler.ProfileOptions()
     settings.python_tracer_level = 0  # it would time every Python call
+    settings.host_tracer_level = 2  # which has the operators on the CPU
     if options.device == "cpu":
         settings.device_tracer_level = 0
     _session = _new_session(settings)
@@ -64,6 +75,9 @@ def can_stop(to_resume: bool, is_urgent: bool) -> bool:
 def stop(path: str | None) -> None:
     global _session
     session, _session = _session, None
+    if thread.dispatched is not None:  # its range would be lost, and its operators are not
+        name = import_module("jax._src.util").fun_name(thread.dispatched)
+        tick(f"PjitFunction({name})")
     if path:
         _wait_for_dispatched_work()
     recorded = session.stop()

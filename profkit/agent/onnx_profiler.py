@@ -23,7 +23,6 @@ class Profile:
 
     def __init__(self, session: Any, prefix: str) -> None:
         self.session, self.prefix = ref(session), prefix
-        self.on_gpu = any(one.startswith(("CUDA", "ROCM")) for one in session.get_providers())
         self.running: list[None] = []  # one for each run that is under way
         self.ends: list[int] = []  # of its runs, by which its clock is set against ours
 
@@ -43,6 +42,8 @@ def new_prefix(folder: str) -> str:
 
 
 def add(session: Any, prefix: str) -> None:
+    global _used_gpu
+    _used_gpu |= any(one.startswith(("CUDA", "ROCM")) for one in session.get_providers())
     if earlier := _profiles.get(id(session)):
         _saved.append(earlier)
     _profiles[id(session)] = Profile(session, prefix)
@@ -79,14 +80,12 @@ def can_stop(to_resume: bool, is_urgent: bool) -> bool:
 
 def stop(path: str | None) -> None:
     """`path` gets a list of the sessions' own files."""
-    global _used_gpu
     profiles = [*_saved, *_profiles.values()]
     _saved.clear()
     _profiles.clear()
     for profile in profiles:
         if session := profile.session():
             session.end_profiling()
-    _used_gpu = any(one.on_gpu and one.ends for one in profiles)
     if path:
         listed = {os.path.basename(file): one.ends for one in profiles for file in one.files}
         with open(path, "w") as file:

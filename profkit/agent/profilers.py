@@ -15,6 +15,7 @@ from time import monotonic_ns
 
 from profkit.agent.home import undisturbed
 from profkit.agent.journal import say
+from profkit.agent.options import Options
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
     from profkit.agent.home import Home
     from profkit.agent.journal import Journal
-    from profkit.agent.options import Options
 
     class Profiler(Protocol):
         """What a module such as `torch_profiler` provides."""
@@ -191,11 +191,18 @@ class Profilers:
         path = f"{os.path.splitext(self._journal.path)[0]}.{self._files}{profiler.SUFFIX}"
         self._files += 1
         self._hold_lock()
-        profiler.start(self._options, self.all_threads)
+        profiler.start(self._options_of(profiler), self.all_threads)
         if profiler.IS_BOUND and not self.all_threads:
             self._owner = get_ident()
         self.running[profiler] = os.path.basename(path)
         self._journal.note(began=[self.running[profiler], profiler.NAME, monotonic_ns()])
+
+    def _options_of(self, profiler: Profiler) -> Options:
+        """Only one profiler can trace a GPU, and a JAX program may load its data with PyTorch."""
+        others = (one for one in self.available if one is not profiler)
+        if any(one.used_gpu() for one in others) and not profiler.used_gpu():
+            return Options(**vars(self._options) | {"device": "cpu"})
+        return self._options
 
     def _stop(self, reason: str, chosen: list[Profiler]) -> None:
         save = not self.is_unwanted

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from profkit.agent.options import MODEL
-from profkit.collector import dispatch, phases, saved, segments, slowdown
+from profkit.collector import phases, saved, segments, slowdown
+from profkit.collector.bounds import of_steps
 from profkit.collector.segments import Clock, Segment
 from profkit.enrich import build, window
 from profkit.enrich.identity import spelling_of
@@ -15,7 +16,7 @@ from profkit.formats.journal import events, steps
 from profkit.formats.journal.log import Log
 from profkit.formats.journal.reader import PRODUCER, describe
 from profkit.model import intervals
-from profkit.model.arrays import Ints, Mask
+from profkit.model.arrays import Ints
 from profkit.model.events import HostEvents
 from profkit.model.kinds import Kind, Role
 from profkit.model.notices import Notices
@@ -42,7 +43,9 @@ class Process:
         """If none could be started for the steps, the set-up's are not passed off for them."""
         log, found = self.log, segments.read(self.log, self.folder, self.warnings)
         found = sorted(_without_idle_frameworks(found), key=lambda one: one.end)
-        if (reasons := segments.obstacles(log)) and not len(self._kept_of(found)):
+        reasons = segments.obstacles(log)
+        free = [one for one in found if not any(why.startswith(one.framework) for why in reasons)]
+        if reasons and not len(self._kept_of(found)) and not segments.has_operators(free):
             self.warnings.add("events_lost", reasons[0], int(bool(log.step_source or not found)))
             return [] if log.step_source else found
         return found
@@ -123,7 +126,7 @@ class Process:
         if self.is_idle:
             _add_the_whole_run(own, log)
         own = saved.retimed(own, clock)
-        bounds = self._add_steps(own, found, clock)
+        bounds, found = self._add_steps(own, found, clock)
         part = self._part(bounds, found, clock, failed)
         if part:  # so that nothing outside it is warned of
             own.host, own.timers = (_overlapping(one, part) for one in (own.host, own.timers))
@@ -158,52 +161,24 @@ class Process:
             if one.end >= start or ((one.start <= captured) & (captured <= one.end)).any()
         ]
 
-    def _add_steps(self, own: Trace, found: list[Segment], clock: Clock) -> Window | None:
+    def _add_steps(
+        self, own: Trace, found: list[Segment], clock: Clock
+    ) -> tuple[Window | None, list[Segment]]:
+        """Returns the time that they cover, and the segments that nest with them."""
         log, rows = self.log, self.log.step_rows
         if not len(rows):
-            return None
+            return None, found
         thread = events.thread_of(own, log, int(log.track[rows[0]]))
-        returns = clock(log.value[rows])
-        done = np.max([returns, *(dispatch.when_done(one.trace, returns) for one in found)], axis=0)
-        on_host = not any(one.trace.has_device_work for one in found)
-
-        def is_here(trace: Trace) -> Mask:
-            return np.array([one[:2] == own.threads[thread][:2] for one in trace.threads], bool)
-
-        for number, one in enumerate(found):
-            if on_host and one.framework == saved.JAX:
-                split = dispatch.with_waits_split(one.trace, is_here(one.trace), done)
-                found[number] = one._replace(trace=split)
-        traces = (own, *(one.trace for one in found))
-        others = HostEvents.join([one.host.take(is_here(one)[one.host.thread]) for one in traces])
-        ends = done if on_host else returns
-        first = self._first_start(others, int(ends[0]), clock)
-        start, end = steps.place(first, ends, others.start, others.end)
-        role, begins = self.phases
-        if (is_prefill := role == Role.PREFILL).any():
-            bounds = clock(begins[is_prefill]), start[is_prefill], end[is_prefill]
-            start[is_prefill] = phases.outside_of(*bounds, others)
-
+        start, end, done, found = of_steps(log, own, thread, found, clock)
         numbers = self.kept if len(self.kept) else np.arange(len(rows))
         if found and not len(self.kept) and "events_lost" not in self.warnings:
             numbers = numbers[self._seen_whole(found)]
-        prefix = spelling_of(own.info.producer).step_prefix
-        steps.add(own, prefix, numbers, start[numbers], end[numbers], thread)
-        phases.mark(own, role[numbers], start[numbers], thread)
+        start, end = start[numbers], end[numbers]
+        steps.add(own, spelling_of(own.info.producer).step_prefix, numbers, start, end, thread)
+        phases.mark(own, self.phases.role[numbers], start, thread)
         if found and (cost := slowdown.measured(log, self.kept, self.segments, done)):
             own.info.extra_info |= cost.as_info()
-        return Window(int(start[numbers[0]]), int(end[numbers[-1]])) if len(numbers) else None
-
-    def _first_start(self, others: HostEvents, first_end: int, clock: Clock) -> int:
-        """Setting up is no part of a step, so step 0 starts with its data or its model."""
-        log = self.log
-        loads = others.start[(others.role == Role.DATALOADER) & (others.start < first_end)]
-        if (called := log.last("first_model_call")) and clock.at(called) < first_end:
-            loads = loads[loads < clock.at(called)]
-            return int(loads.max()) if len(loads) else clock.at(called)
-        work = loads if len(loads) else others.start[~others.is_a(Kind.MARK)]
-        work = work[work < first_end]
-        return int(work.min()) if len(work) else clock.at(log.process["start"])
+        return Window(int(start[0]), int(end[-1])) if len(numbers) else None, found
 
     def _part(
         self, bounds: Window | None, found: list[Segment], clock: Clock, failed: bool

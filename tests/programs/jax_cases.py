@@ -3,9 +3,11 @@
 python jax_cases.py NAME
 """
 
+import itertools
 import sys
 import tempfile
 import threading
+import time
 from functools import partial
 
 import jax
@@ -20,7 +22,7 @@ BATCH = np.linspace(0, 1, 256 * 256, dtype="float32").reshape(256, 256)
 
 
 def loss(weights, batch):
-    return jax.lax.reduce_sum(jax.lax.tanh(batch @ weights), (0, 1))
+    return jax.numpy.tanh(batch @ weights).sum()
 
 
 def update(weights, batch, rate=1e-6):
@@ -51,6 +53,20 @@ def running_ahead():
 
 def logging_now_and_then():
     return train(jax.jit(update), wait_every=6)
+
+
+def starved():
+    """Batches come in pairs, so two computations end while the host waits for the next pair."""
+    import profkit
+
+    step, count = jax.jit(update), itertools.count()
+
+    def fed(*args):
+        with profkit.span("load"):
+            time.sleep(0.05 * (next(count) % 2))
+        return step(*args)
+
+    return train(fed, wait_every=STEPS)
 
 
 def several_functions():
@@ -93,10 +109,10 @@ def on_a_thread():
 
 
 def annotated():
-    step = jax.jit(update)
+    step, count = jax.jit(update), itertools.count()
 
     def annotated_step(*args):
-        with jax.profiler.StepTraceAnnotation("train", step_num=7):
+        with jax.profiler.StepTraceAnnotation("train", step_num=next(count)):
             return step(*args)
 
     return train(annotated_step)
