@@ -1,5 +1,6 @@
 """The result goes to stdout or a file, and everything else to stderr."""
 
+import os
 import signal
 import sys
 from collections.abc import Iterator, Mapping
@@ -7,8 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import fields
 from typing import Any, BinaryIO
 
-from profkit.cli import streams
-from profkit.cli.progress import progress_bar
+from profkit.cli import progress, streams
 from profkit.driver.caller import Caller, Progress
 from profkit.errors import ProfkitError
 from profkit.model.notices import Notices
@@ -21,7 +21,7 @@ _ENDING_SIGNALS = ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
 
 
 def say(message: str) -> None:
-    with streams.standard_error():
+    with progress.cleared(), streams.standard_error():
         print(f"profkit: {printable(message)}", file=sys.stderr, flush=True)
 
 
@@ -46,7 +46,7 @@ class Console(Caller):
         return f"--{switch}"
 
     def progress(self, total_bytes: int | None) -> AbstractContextManager[Progress | None]:
-        return progress_bar(total_bytes)
+        return progress.reading(total_bytes)
 
     @property
     def output_file(self) -> str | None:
@@ -59,6 +59,11 @@ class Console(Caller):
     @contextmanager
     def open_output(self, replace: bool = True) -> Iterator[BinaryIO]:
         """A reader that stops early, as `head` does, causes no message and no other status."""
+        target = self.output_file or "/dev/stdout"
+        if os.path.isfile(target) or (self.output_file and not os.path.exists(target)):
+            progress.show("Writing")
+        else:  # What goes into a pipe may come out on the same terminal.
+            progress.end()
         opened = super().open_output(replace) if self.output_file else _standard_output()
         with suppress(BrokenPipeError), opened as file:
             yield file
@@ -90,6 +95,7 @@ def clean_termination() -> Iterator[None]:
             signal.signal(number, unwind)
         yield
     finally:
+        progress.end()
         for number, handler in previous.items():
             signal.signal(number, handler)
 

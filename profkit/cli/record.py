@@ -133,6 +133,7 @@ def _run(
     command: Sequence[str], output: str, options: Options, force: bool
 ) -> tuple[int, list["Written"]]:
     start_numpy()
+    from profkit.cli import progress
     from profkit.cli.output import clean_termination, say
     from profkit.collector import files, program
     from profkit.formats.existing import refuse_to_overwrite
@@ -150,6 +151,7 @@ def _run(
         return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN, []
     try:
         with clean_termination():
+            progress.show("Writing")
             written = files.write_traces(folder, output, status != 0, force)
     except (KeyboardInterrupt, SystemExit):
         say(f"stopped before the trace was written; what was recorded is kept in {folder}")
