@@ -79,7 +79,8 @@ def programs(device: str, folder: Path, _: int) -> Iterator[str]:
 def predictions(device: str, folder: Path, repeats: int) -> Iterator[str]:
     gpus = python("-c", "import torch; print(torch.cuda.device_count())").stdout
     most_ranks = 2 if device == "cpu" else int(gpus)
-    chosen = [w for w in WORKLOADS if w.needs_gpu or w.ranks > 1 or w.cause == "input_pipeline"]
+    also = ("input_pipeline", "unfused_kernels", "unfused_attention", "casts")
+    chosen = [w for w in WORKLOADS if w.needs_gpu or w.ranks > 1 or w.cause in also]
     yield from causes.table([w for w in chosen if w.ranks <= most_ranks], device, repeats, folder)
     if left_out := [one.name for one in chosen if one.ranks > most_ranks]:
         yield f"\nLeft out for want of a second GPU: {', '.join(left_out)}."
