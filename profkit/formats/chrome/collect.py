@@ -109,9 +109,11 @@ class Collector:
             )
             self.notices.add("reordered", message)
         trace = _Builder(self, header).build()
+        hosts = [*hosts, HeaderValues(header).get("host_name", str, "")]
         if self.store is not None:  # A writer will follow, and it loses nothing.
+            trace.machine = hosts[-1]
             return trace
-        return without_hosts(trace, [*hosts, HeaderValues(header).get("host_name", str, "")])
+        return without_hosts(trace, hosts)
 
 
 class _LabelTable(NamedTuple):
