@@ -14,6 +14,7 @@ from profkit.analysis.summarize import view
 from profkit.analysis.timeline import scenes
 from profkit.analysis.timeline.thinning import outline
 from profkit.analysis.views import Request
+from profkit.enrich.code import code_of
 from profkit.enrich.selection import only_chosen_phase
 from profkit.enrich.stages import host_time_by_step
 from profkit.enrich.steps import steps_of
@@ -35,9 +36,11 @@ def round_out(report: Report, trace: Trace) -> None:
         "memory_curve": memory_curve,
         "at_peak": lambda trace: view(trace, "at_peak", Request()),
     }
+    if trace.is_snapshot:
+        del makers["flame"]
     if report.is_summary:
         _explain(report, trace)
-        makers["roofline"] = _roofline
+        makers |= {"layers": _layers, "roofline": _roofline}
     made = [make(trace) for name, make in makers.items() if name not in report.table_names]
     report.figures += filter(len, made)
     report.timeline = scenes(trace, report)
@@ -55,12 +58,20 @@ def _explain(summary: Report, trace: Trace) -> None:
     summary.evidence, summary.critical_path = report.evidence, report.critical_path
     tables = {table.name: table for table in report.tables}
     # The summary's headline has the median step, and these tables are of the mean one.
-    tables["findings"].notes[:0] = report.headline
+    tables["findings"].notes[:0] = [
+        line for line in report.headline if line not in summary.headline
+    ]
     summary.figures.append(tables["findings"])
     # With no device the breakdown is by stage, which a summary already has.
     if trace.has_device_work:
         tables["breakdown"].notes[:0] = report.headline[:1]
         summary.figures.append(tables["breakdown"])
+
+
+def _layers(trace: Trace) -> Table:
+    if not code_of(trace).layers:
+        return Table("layers", "", {})
+    return replace(view(trace, "layers", Request()), limit=2 * _ROWS_SHOWN)
 
 
 def _roofline(trace: Trace) -> Table:

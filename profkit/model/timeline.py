@@ -18,7 +18,6 @@ class Evidence(NamedTuple):
 
     host: Intervals = NOWHERE  # by thread
     device: Intervals = NOWHERE  # by stream
-    example: tuple[int, int] | None = None  # the start and end of the one that the words name
 
     def joined(self, other: "Evidence") -> "Evidence":
         return Evidence(

@@ -225,9 +225,8 @@ def test_the_memory_curve_names_its_peak_and_keeps_its_zoom_in_the_dark(opened, 
     assert tip(page, "memory_curve")[:3] == ["mm", "Allocated", "4.00 KiB"]
 
     def time_shown():
-        return page.evaluate(
-            "(({start, end}) => end - start)(Object.values(Bokeh.index).at(-1).model.x_range)"
-        )
+        view = "Bokeh.index.roots.find((view) => view.el.closest('#memory_curve'))"
+        return page.evaluate(f"(({{ start, end }}) => end - start)({view}.model.x_range)")
 
     page.keyboard.press("Escape")
     whole = time_shown()
@@ -345,9 +344,10 @@ def test_the_timeline_by_mouse(opened, starved):
         assert page.inner_text("#timeline .found").startswith("1 box matches")
         page.fill("#kernels input", typed)
         assert names(page, "kernels") == [shown]
-        page.evaluate("drawn.length = 0")
-        page.fill("#flame input", typed)
-        wait_until_drawn(page, "99.9% highlighted")
+        for text, share in (("no such name", 0), (typed, 99.9)):
+            page.evaluate("drawn.length = 0")
+            page.fill("#flame input", text)
+            wait_until_drawn(page, f" {share:.1f}% highlighted")
 
 
 def test_the_timeline_and_the_roofline_by_keyboard_alone(opened, starved):

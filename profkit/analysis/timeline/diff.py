@@ -11,7 +11,8 @@ from profkit.model.table import Row, Table
 from profkit.model.timeline import Look, Scene, Strip
 from profkit.model.units import time_text
 
-_LEAST_SHARE = 0.01  # of the step; marking every smaller doubt would colour nearly all of it
+# Of the step, by table. Marking smaller changes would colour nearly all of it.
+_LEAST_SHARES = {"changes": 0.001, "unproven": 0.01}
 
 
 def compared(base: Strip | None, new: Strip | None, tables: Sequence[Table]) -> list[Scene]:
@@ -19,12 +20,13 @@ def compared(base: Strip | None, new: Strip | None, tables: Sequence[Table]) -> 
     sides = {side: one for side, one in (("Base", base), ("New", new)) if one and one.lanes}
     if not sides:
         return []
-    least = _LEAST_SHARE * min(one.length_ns for one in sides.values())
-    rows = {t.name: list(t)[: len(t) - t.remainders] for t in tables if "delta_ns" in t.columns}
-    changes = {
-        r["name"]: (r, False) for r in rows.get("unproven", ()) if abs(r["delta_ns"]) > least
-    }
-    changes |= {row["name"]: (row, True) for row in reversed(rows.get("changes", []))}
+    step_ns = min(one.length_ns for one in sides.values())
+    by_name = {table.name: table for table in tables}
+    changes: dict[str, tuple[Row, bool]] = {}
+    for name, share in _LEAST_SHARES.items():
+        for row in by_name.get(name, ()):
+            if abs(row["delta_ns"]) >= share * step_ns:
+                changes.setdefault(row["name"], (row, name == "changes"))
     strips = [_marked(one, side, changes) for side, one in sides.items()]
     if len(strips) == 1:
         strips[0].notes.append("A baseline holds no events, so only one side is drawn.")

@@ -49,7 +49,8 @@ def scenes(trace: Trace, report: Report) -> list[Scene]:
 
 
 def _has_events(trace: Trace) -> bool:
-    return bool(trace.host.duration.any() or trace.work_ns.any())
+    """A memory snapshot may hold a few ranges, but they are no account of its time."""
+    return not trace.is_snapshot and bool(trace.host.duration.any() or trace.work_ns.any())
 
 
 def _around(times: StepTimes, start: int, end: int) -> tuple[int, Window]:

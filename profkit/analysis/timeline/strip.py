@@ -131,19 +131,24 @@ def _facts(trace: Trace, host_row: Ints, device_row: Ints) -> dict[str, Array]:
     operator = lookup(trace.operator_of, source, -1)
     inputs = of_details[lookup(host.details, np.where(operator >= 0, operator, source), 0)]
     used, inputs = np.unique(inputs, return_inverse=True)
+    layers = (one.name for one in code.layers)
 
     def names(rows: Ints) -> Array:
         texts = trace.text(lookup(host.name, rows, 0))
         texts[rows < 0] = None
         return texts
 
+    def own(of_host: Ints, of_work: Ints) -> Ints:
+        on_device = lookup(of_work, device_row, -1)
+        return np.where(device_row >= 0, on_device, lookup(of_host, host_row, -1))
+
     launch = lookup(trace.device.launch, device_row, -1)
     return {
         "launch": names(np.where(launch == operator, -1, launch)),
         "operator": names(np.where(operator == host_row, -1, operator)),
         "shapes": objects(str(distinct[n]) or None for n in used.tolist())[inputs],
-        "layer": code.layer_names(source),
-        "line": code.line_names(source),
+        "layer": objects([*layers, None])[own(code.layer, code.work_layer)],
+        "line": objects([*code.line_labels, None])[own(code.line, code.work_line)],
     }
 
 

@@ -11,7 +11,7 @@ from profkit.render.html.text import markup, public, size_of
 from profkit.render.html.timeline import timeline
 
 _SUMMARY = (
-    *("findings", "breakdown", "step_times", "stages", "categories", "layers", "lines", "flame"),
+    *("findings", "breakdown", "step_times", "stages", "categories", "layers", "flame"),
     "",  # All other tables go here.
     *("roofline", "memory_curve", "peaks", "at_peak"),
 )

@@ -142,7 +142,7 @@ class Curve extends Series {
       marker.data = row === undefined ? { x: [], y: [] } : { x: [time[row]], y: [used[row]] };
     };
 
-    styleAxes(plot, unit, null);
+    styleAxes(plot, unit, timeUnit ? null : "Events in order, since their times were not recorded");
     plot.xaxes[0].formatter = withUnit(timeUnit);
     plot.xaxes[0].ticker.desired_num_ticks = Math.min(Math.floor(width / 110), 6);
     return plot;

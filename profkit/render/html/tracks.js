@@ -11,7 +11,7 @@ const LOOKS = {
 const HATCHED = ["idle", "not recorded", "waits for a rank", "unproven"];
 const STRONG = ["slower", "faster"];
 const [ROW, THIN_ROW, FULL_ROWS, LANE_GAP, CURVE, AXIS] = [19, 4, 3, 7, 48, 24];
-const FADED = 0.3;
+const FADED = 0.35;
 
 class Tracks {
   constructor(timeline) {
@@ -177,7 +177,8 @@ class Tracks {
     if (box.count > 1) return fitted(`${box.count.toLocaleString("en")} merged`, width);
     const whole = `${short}  ${this.timeline.time(box.busy)}`;
     if (widthOf(whole) <= width) return whole;
-    return fitted(widthOf(short) <= width ? short : short.replace(/^(\w+::)+(evaluate_function: )?/, ""), width);
+    const prefix = box.sort.look === "layer" ? /^.*\.(?=\D)/ : /^(\w+::)+(evaluate_function: )?/;
+    return fitted(widthOf(short) <= width ? short : short.replace(prefix, ""), width);
   }
 
   paintSpans(pen, spans, y, height) {
