@@ -12,7 +12,6 @@ from profkit.driver.many import Found
 from profkit.driver.sources import Loaded, Source, stamp_of
 from profkit.errors import ProfkitError
 from profkit.formats import folders
-from profkit.formats.keep import Keep
 from profkit.model.ranks import listed
 from profkit.model.table import Report
 
@@ -27,7 +26,7 @@ class LoadedRanks(NamedTuple):
     def trace(self, rank: int, caller: Caller) -> Loaded:
         if rank not in self.files:
             raise ProfkitError(f"no trace of rank {rank!r}: the job has {listed(list(self.files))}")
-        return sources.read(self.source.only(self.files[rank]), Keep.EVERYTHING, caller)
+        return sources.read_to_keep(self.source.only(self.files[rank]), caller)
 
 
 def load(source: Source, caller: Caller) -> Loaded | LoadedRanks:
@@ -36,7 +35,7 @@ def load(source: Source, caller: Caller) -> Loaded | LoadedRanks:
         if len(paths) != 1 or damaged:
             return _load_job(source, caller)
         source = source.only(*paths)
-    return sources.read(source, Keep.EVERYTHING, caller)
+    return sources.read_to_keep(source, caller)
 
 
 def _load_job(source: Source, caller: Caller) -> Loaded | LoadedRanks:

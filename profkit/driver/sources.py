@@ -31,6 +31,8 @@ class Loaded(NamedTuple):
     trace: Trace
     stored: Trace
     """As the file has it. `whole` also has the operators of graph replays."""
+    writable: Callable[[], Trace] | None = None
+    """Gives `stored` with what only a writer needs, if it lacks that."""
 
     def select(self, selection: Selection) -> "Loaded":
         return self._replace(parts=(*self.parts, selection), trace=select(self.trace, selection))
@@ -125,6 +127,8 @@ def fetch(source: Source, keep: Keep, caller: Caller) -> Loaded:
     """The one trace of a source as it is stored, with no warning given and no selection made."""
     (item,) = source.items
     if isinstance(item, Loaded):
+        if keep == Keep.EVERYTHING and item.writable:
+            item = item._replace(stored=item.writable(), writable=None)
         return item.based_on(item.stored)
     with opened(item, caller) as stream:
         trace = reader_for(stream)(stream, keep)
@@ -150,9 +154,11 @@ def read_whole(source: Source, keep: Keep, caller: Caller) -> Loaded:
             return fetch(source, Keep.DETAILS, caller).stored
         return trace
 
-    (item,), captures = source.items, source.selection.capture
-    loaded = completed(item, read, captures)
-    already_shown = source.was_loaded and not captures
+    return _announced(completed(source.items[0], read, source.selection.capture), source, caller)
+
+
+def _announced(loaded: Loaded, source: Source, caller: Caller) -> Loaded:
+    already_shown = source.was_loaded and not source.selection.capture
     caller.warn(files.display_name(loaded.path), loaded.whole.warnings, already_shown=already_shown)
     return loaded
 
@@ -161,4 +167,20 @@ def read(source: Source, keep: Keep, caller: Caller) -> Loaded:
     """The wanted part of the one trace of a source."""
     loaded = read_whole(source, keep, caller)
     with about(loaded.path):
+        return loaded.select(source.selection)
+
+
+def read_to_keep(source: Source, caller: Caller) -> Loaded:
+    """As `read`, for a caller who may ask anything of the trace, or write it."""
+    from profkit.formats.copies import read_writable
+
+    (item,) = source.items
+    if isinstance(item, Loaded):
+        return read(source, Keep.DETAILS, caller)
+    with opened(item, caller) as stream:
+        trace, writable = read_writable(stream)
+    source.check_unchanged()
+    loaded = Loaded(item, trace, (), trace, trace, writable).with_captures(source.selection.capture)
+    _announced(loaded, source, caller)
+    with about(item):
         return loaded.select(source.selection)

@@ -42,6 +42,8 @@ class Input:
         """The file that holds just these bytes, for a reader that cannot work from a stream."""
         self.progress: Progress | None = None
         """Such a reader reports its progress to this."""
+        self.on_read: Callable[[bytes], None] | None = None
+        """This is given the bytes that the reader takes."""
         self.head = self._fill(HEAD_BYTES)
         self._unread = BytesIO(self.head)
 
@@ -56,6 +58,8 @@ class Input:
         if len(data) < size:
             data += self._fill(size - len(data))
         self.consumed += len(data)
+        if self.on_read:
+            self.on_read(data)
         return data
 
     def count_events(self, count: int) -> None:
