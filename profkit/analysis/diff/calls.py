@@ -155,8 +155,10 @@ class Collector:
             device_time.busy(trace), host.start[runtime], host.end[runtime]
         )
         # The step's thread also waits while other threads do its work, such as a backward pass.
-        during = intervals.covered(helping, host.start, host.end)
         waiting = (host.thread == self.main) & ~trace.is_operator & ~runtime
+        rows = np.flatnonzero(waiting | lookup(waiting, host.parent, False))
+        during = np.zeros(len(host), np.int64)
+        during[rows] = intervals.covered(helping, host.start[rows], host.end[rows])
         return np.where(waiting, during - sum_by(host.parent, during, len(host)), waited)
 
     def _host(self) -> Calls:
