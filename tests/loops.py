@@ -1,12 +1,14 @@
 """Invented training loops for `diff`, whose true costs are known. Times are microseconds."""
 
+import json
 import random
 from typing import NamedTuple
 
 from profkit.analysis.diff.reduce import reduce
 from profkit.analysis.diff.report import Listing, against_base
+from profkit.formats.keep import Keep
 from profkit.model.limits import Gates, time_limit
-from support import alloc, kernel, launch, op, span, step, trace_of, write_trace
+from support import alloc, kernel, launch, op, read_bytes, span, step, trace_of, write_trace
 
 
 class Op(NamedTuple):
@@ -15,6 +17,8 @@ class Op(NamedTuple):
     shapes: tuple = (32, 64)
     kernels: tuple = ()  # of (name, time)
     thread: int = 1  # the step waits for 2, and not for 3
+    stream: int = 7
+    dtype: str = "float"
 
 
 class Range(NamedTuple):
@@ -42,7 +46,7 @@ GPU_MODEL = tuple(Op(o.name, 20, kernels=((o.name[6:] + "_kernel", o.time),)) fo
 
 class _Clock:
     def __init__(self, speed, shapes):
-        self.events, self.now, self.device_free = [], 1000, 0
+        self.events, self.now, self.free_at = [], 1000, {7: 0}
         self.speed, self.shapes = speed, shapes
 
     def play(self, items):
@@ -53,7 +57,7 @@ class _Clock:
                 self.play(item.inside)
                 self.events.append(span(item.name, start, round(self.now - start, 3)))
             elif isinstance(item, Sync):
-                self.now = max(self.now + 5, self.device_free)
+                self.now = max(self.now + 5, *self.free_at.values())
                 time = round(self.now - start, 3)
                 self.events.append(op(item.name, start, time))
                 self.events.append(launch(-1, start, time, "cudaStreamSynchronize"))
@@ -68,20 +72,23 @@ class _Clock:
 
     def operator(self, item):
         time = round(item.time * self.speed(), 3)
-        dims = {"Input Dims": [list(item.shapes)]} if self.shapes else {}
+        dims = (
+            {"Input Dims": [list(item.shapes)], "Input type": [item.dtype]} if self.shapes else {}
+        )
         self.events.append(op(item.name, self.now, time, tid=item.thread, **dims))
         for number, (name, duration) in enumerate(item.kernels):
-            link, start = len(self.events), max(self.device_free, self.now + time)
+            link, start = len(self.events), max(self.free_at.get(item.stream, 0), self.now + time)
             self.events.append(launch(link, self.now + 1 + number, tid=item.thread))
-            self.events.append(kernel(name, link, round(start, 3), duration))
-            self.device_free = start + duration
+            self.events.append(kernel(name, link, round(start, 3), duration, stream=item.stream))
+            self.free_at[item.stream] = start + duration
         self.now += time * (item.thread != 3)
 
 
-def loop(program, steps=8, speed=1, noise=0, seed=0, marks=True, shapes=True):
+def loop(program, steps=8, speed=1, noise=0, seed=0, marks=True, shapes=True, start=0):
     """The events of a run. `program` is what a step does, or a function of its number."""
     rng = random.Random(seed)
     clock = _Clock(lambda: speed * (1 + noise * rng.random()), shapes)
+    clock.now += start
     for number in range(steps):
         start = clock.now
         clock.play(program(number) if callable(program) else program)
@@ -105,11 +112,28 @@ def folder(path, program, count=1, seed=0, **options):
     return path
 
 
+def in_turn(base, new, machines=("a", "a"), count=3):
+    """Both sides, each given as the options of `loop`, recorded one run after the other."""
+    sides = [], []
+    for turn in range(2 * count):
+        events = loop(seed=turn, start=10**7 * turn, **(base, new)[turn % 2])
+        text = json.dumps({"host_name": machines[turn % 2], "traceEvents": events})
+        sides[turn % 2].append(reduce(read_bytes(text.encode(), Keep.DETAILS)))
+    return sides
+
+
+def gated(base, new, limit="3%"):
+    return against_base(base, new, Gates(limit and time_limit(limit)), Listing())
+
+
 def judged(base, new, limit="3%"):
     """The tables of a gate on two lists of runs."""
-    report = against_base(base, new, Gates(limit and time_limit(limit)), Listing())
-    tables = {table.name: list(table) for table in report.tables}
+    tables = {table.name: list(table) for table in gated(base, new, limit).tables}
     assert sum(row["delta_ns"] for row in tables["changes"]) == tables["summary"][0]["delta_ns"]
+    for row in tables["changes"][:-1]:
+        assert abs(row["delta_ns"]) <= max(row["base_ns"], row["new_ns"]) + 1
+    summary = tables["summary"][0]
+    assert summary["proven_ns"] >= min(summary["delta_ns"], 0) - len(tables["changes"])
     return tables
 
 

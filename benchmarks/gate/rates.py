@@ -91,8 +91,11 @@ def cost(plant, same, planted):
     def low(side, part):
         return statistics.quantiles([getattr(one, part) for one in side], method="inclusive")[0]
 
-    part = "tail_ns" if plant in CAUSES else "model_ns"
-    added = low(planted, part) - low(same, part)
+    added = of_model = low(planted, "model_ns") - low(same, "model_ns")
+    if plant in CAUSES:
+        added = low(planted, "tail_ns") - low(same, "tail_ns")
+        # A large tensor can spare the model its page faults, and then the step pays less.
+        added += of_model if -of_model > added / 2 else 0
     return added, added / (low(same, "model_ns") + low(same, "tail_ns"))
 
 

@@ -25,7 +25,7 @@ def test_the_first_screen():
     assert lines[1] == "Step: 10.0 ms → 10.8 ms, +800 µs (+8.0%)."
     row = next(n for n, line in enumerate(lines) if line.startswith("aten::sort"))
     assert lines[row].split() == ["aten::sort", "new", "0", "1", "+800", "µs", "+8.0"]
-    assert lines[row + 1] == "    in metrics; [32,64]"
+    assert lines[row + 1] == "    in metrics; [32,64] float"
 
 
 @pytest.mark.parametrize(

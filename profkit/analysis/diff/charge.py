@@ -64,6 +64,21 @@ def less_displaced(
     reduce_by(changes, median((0, -joined, unpaid)) if is_replayed else 0)
 
 
+def beyond_idle(changes: list[Change], base: Sequence[Run], new: Sequence[Run]) -> None:
+    """A host that waits in an unrecorded way seems to hide the device. It cannot hide more work
+    than the base's step had room for."""
+    busy = median(run.step_ns - (run.idle_ns or 0) for run in new)
+    paid = median(sum(w.ns * (w.paid or 0) for w in run.work if w.on_device) for run in new)
+    hidden = [c for c in changes if not c.doubt and c.hidden_ns > 0]
+    hidden = [c for c in hidden if c.pair.key.on_device or c.kernels]
+    missing = busy - median(run.step_ns for run in base) - proven_ns(changes)
+    if hidden and missing > 0 and 2 * paid < busy:
+        share = min(missing / sum(change.hidden_ns for change in hidden), 1)
+        for change in hidden:
+            change.ns += share * change.hidden_ns
+            change.hidden_ns *= 1 - share
+
+
 def reduce_by(changes: list[Change], ns: float) -> None:
     """Take time off the proven changes that have its sign, in proportion."""
     these = [change for change in changes if not change.doubt and change.ns * ns > 0]

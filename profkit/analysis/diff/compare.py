@@ -28,6 +28,8 @@ class Comparison:
     obstacle: str | None
     """Why no gate can be judged from these two sides."""
     rise: Rise | None
+    given: Sequence[Run]
+    """The new side as it was measured. `base` and `new` were made alike."""
 
     @property
     def proven_ns(self) -> int:
@@ -35,11 +37,12 @@ class Comparison:
 
 
 def compare(base: Sequence[Run], new: Sequence[Run]) -> Comparison:
-    warnings = Notices()
+    warnings, given = Notices(), new
     base, new = old_baselines.alike(base, new, warnings)
     base, new = setup.with_the_same_captures(base, new)
     warnings.extend(setup.differences(base, new))
-    pairs = match.pairs(*(list(map(charge.with_shares, levelled(side))) for side in (base, new)))
+    base, new = (list(map(charge.with_shares, levelled(side))) for side in (base, new))
+    pairs = match.pairs(base, new)
     (host, host_speed), (device, _) = (
         _changes([pair for pair in pairs if pair.key.on_device == on_device], step_ns(base))
         for on_device in (False, True)
@@ -56,6 +59,7 @@ def compare(base: Sequence[Run], new: Sequence[Run]) -> Comparison:
     _doubt_other_prompts(changes, base, new)
     old_baselines.doubt_foreign_time(changes, base, new)
     charge.less_displaced(changes, pairs, base, new)
+    charge.beyond_idle(changes, base, new)
     changes += charge.waits(pairs, changes, host_speed)
     if obstacle := setup.obstacle(base, new, pairs):
         for change in changes:
@@ -65,7 +69,7 @@ def compare(base: Sequence[Run], new: Sequence[Run]) -> Comparison:
         change.ns = round(change.ns)
     changes = [c for c in changes if c.ns or round(c.hidden_ns) or not c.is_timing]
     changes.sort(key=lambda change: -abs(change.ns))
-    return Comparison(base, new, changes, warnings, obstacle, rise)
+    return Comparison(base, new, changes, warnings, obstacle, rise, given)
 
 
 def _changes(pairs: list[Pair], step: int) -> tuple[list[Change], float]:

@@ -12,6 +12,7 @@ from profkit.analysis.diff.significance import p_of_differences, squares
 from profkit.model.run import MOST_SIZES
 
 _ALPHA = 1e-4  # The names of a model all follow the same inputs, so they are about one test.
+_ALPHA_IF_FIXED = 0.01  # If only one side varies, as with padding, luck is all but ruled out.
 _LEAST_STEPS = 4  # Fewer can differ by the same ratio by chance.
 _SAME = 0.01  # Sizes that differ by less than this share are the same.
 _RUNS_DIFFER = 4  # times the variance that the steps explain
@@ -32,7 +33,8 @@ def growth(pair: Pair, explained: float = 0) -> float | None:
         samples = [ratio for row in rows for ratio in row]
     else:
         samples = by_step
-    is_proven = abs(median(samples)) > _SAME and p_of_differences(samples) < _ALPHA
+    alpha = _ALPHA_IF_FIXED if _is_fixed(pair.base) != _is_fixed(pair.new) else _ALPHA
+    is_proven = abs(median(samples)) > _SAME and p_of_differences(samples) < alpha
     return math.exp(fmean(samples)) if is_proven else None
 
 
@@ -57,6 +59,11 @@ def allowance(pair: Pair, is_slower: bool) -> float:
 
 def mean_size(side: Side) -> float:
     return fmean(fmean(work.sizes) if work and work.sizes else 0 for work in side.runs)
+
+
+def _is_fixed(side: Side) -> bool:
+    sizes = [size for run in _sizes(side) for size in run.values()]
+    return len(sizes) >= 2 * _LEAST_STEPS and len(set(sizes)) == 1
 
 
 def _sizes(side: Side) -> list[Sizes]:

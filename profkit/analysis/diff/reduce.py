@@ -93,7 +93,7 @@ def _of_steps(trace: Trace, marks: Marks, every: StepTimes, drawn: bool) -> Run:
         options=[option for option, present in recorded.items() if present],
         marks=marks,
         steps=len(times.steps),
-        skipped_steps=int(np.count_nonzero(every.omission > Omission.OTHER_LANE)),
+        skipped_steps=int(np.count_nonzero(every.omission > Omission.OTHER_PHASE)),
         step_ns=int(np.median(times.step_ns)),
         idle_ns=_idle_ns(trace, times),
         lost_pct=math.ceil(10 * lost) / 10,

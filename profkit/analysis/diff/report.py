@@ -60,7 +60,7 @@ def checks_of(comparison: Comparison, gates: Gates) -> list[Check]:
         is_open = bool(rise and rise.doubt and proven <= limit < rise.ns)
         checks.append(Check(ADDED_TIME, "ns", proven, limit, is_open=is_open))
     checks += budgets.memory_checks(base, new, gates.memory) if gates.memory else []
-    return checks + budgets.checks(gates.budgets, new)
+    return checks + budgets.checks(gates.budgets, comparison.given)
 
 
 def is_slower(comparison: Comparison, checks: list[Check], gates: Gates) -> bool:

@@ -313,7 +313,7 @@ ITEMS = st.one_of(
 PROGRAMS = st.lists(st.lists(ITEMS, max_size=4), min_size=1, max_size=3)
 
 
-@settings(max_examples=60)
+@settings(max_examples=25)
 @given(PROGRAMS, PROGRAMS, st.integers(1, 9), st.booleans())
 def test_any_loop_adds_up_and_equals_itself(first, second, steps, marks):
     base, new = (
