@@ -7,7 +7,7 @@ import numpy as np
 
 from profkit.enrich.derived import derived
 from profkit.enrich.names import LONGEST_NAME, function_of
-from profkit.enrich.work.calls import operators_of
+from profkit.enrich.work.known import operators_of
 from profkit.enrich.work.operators import Category as Category
 from profkit.model import tree
 from profkit.model.arrays import CACHE_SIZE, Ints, lookup

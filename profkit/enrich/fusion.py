@@ -12,7 +12,7 @@ from profkit.enrich.derived import derived
 from profkit.enrich.shapes import Inputs, Tensor, shapes
 from profkit.enrich.work import work_of
 from profkit.enrich.work.call import FLOAT32
-from profkit.enrich.work.calls import operators_of
+from profkit.enrich.work.known import operators_of
 from profkit.model import tree
 from profkit.model.arrays import MISSING, Floats, Ints, Mask, lookup, run_starts
 from profkit.model.groups import Groups
