@@ -60,6 +60,8 @@ class Info:
     device_properties: list[dict[str, Any]] = field(default_factory=list)
     extra_info: dict[str, str] = field(default_factory=dict)
     pools: list[Pool] = field(default_factory=list)  # Only a memory snapshot has these.
+    # For each of the program's files: its CRC-32, and what `enrich.source_files.calls_in` found.
+    sources: dict[str, tuple[int, list[tuple[int, int, str]]]] = field(default_factory=dict)
 
 
 def unnumbered(step_name: str) -> str:
