@@ -25,7 +25,7 @@ def find(replay: Replay) -> Suspect | None:
     now, fused, longest = times_of(trace)
     # Fusing removes traffic and not arithmetic, so the slowest of the calls sets the pace.
     likely = np.where(optimizer >= 0, _at_best_rate(replay, fused), np.maximum(fused, longest))
-    fused = np.where(np.isnan(left), fused // 2, np.minimum(fused, likely))
+    best = np.where(np.isnan(left) | (optimizer >= 0), likely // 2, fused)
     if not len(replay.work):  # the time of tiny ones is not traffic: see `small_operators`
         likely = np.where(longest > SMALL_NS, likely, now)
     seen = is_counted(replay, members[run_starts(chain)]) & (likely < now)
@@ -60,7 +60,7 @@ def find(replay: Replay) -> Suspect | None:
         (*taking(likely), *launches),
         example,
         least=() if np.isnan(left).all() else taking((likely + now) // 2),
-        most=(*taking(fused), *launches),
+        most=(*taking(best), *launches),
     )
 
 
