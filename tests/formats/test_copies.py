@@ -5,7 +5,8 @@ import gzip
 import pytest
 
 import profkit
-from support import SAMPLES, run
+from profkit.formats.chrome.document import PIECE_BYTES
+from support import SAMPLES, op, run, write_trace
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -19,3 +20,10 @@ def test_saving_needs_no_file(tmp_path, lost, steps):
     path.write_bytes(b"something else")
     trace.save(tmp_path / "saved.json")
     assert (tmp_path / "saved.json").read_bytes() == (tmp_path / "wanted.json").read_bytes()
+
+
+def test_every_piece_of_a_plain_file_is_kept(tmp_path):
+    path = write_trace(tmp_path / "t.json", [op("x" * 2000, n, 1) for n in range(4000)])
+    assert path.stat().st_size > 3 * PIECE_BYTES
+    profkit.load(path).save(tmp_path / "saved.pb")
+    assert profkit.load(tmp_path / "saved.pb").operators["calls"] == [4000]
