@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from io import BufferedIOBase, BytesIO
 from pathlib import Path
 
@@ -27,6 +28,26 @@ Progress = Callable[[int], None]
 """Told how many bytes of the file have been read so far."""
 
 
+@dataclass
+class Stretch:
+    """Some bytes of an open file, which a forked worker can read for itself."""
+
+    descriptor: int
+    span: range
+
+    def __len__(self) -> int:
+        return len(self.span)
+
+    def __getitem__(self, part: slice) -> "Stretch":
+        return Stretch(self.descriptor, self.span[part])
+
+    def __bytes__(self) -> bytes:
+        data = os.pread(self.descriptor, len(self), self.span.start)
+        if len(data) < len(self):
+            raise ProfkitError("the file changed while it was being read")
+        return data
+
+
 class Input:
     """Plain bytes, of which the first are in `head` for recognising the format."""
 
@@ -40,8 +61,10 @@ class Input:
         """A compressed stream stopped before its end mark."""
         self.path: Path | None = None
         """The file that holds just these bytes, for a reader that cannot work from a stream."""
+        self.file: BufferedIOBase | None = None
+        """That file, where several processes can read it at once."""
         self.progress: Progress | None = None
-        """Such a reader reports its progress to this."""
+        """A reader that works from `path` reports its progress to this."""
         self.on_read: Callable[[bytes], None] | None = None
         """This is given the bytes that the reader takes."""
         self.head = self._fill(HEAD_BYTES)
@@ -60,7 +83,27 @@ class Input:
         self.consumed += len(data)
         if self.on_read:
             self.on_read(data)
+        if self.progress:
+            self.progress(self.consumed)
         return data
+
+    def ahead(self, back: int, size: int) -> Stretch | None:
+        """The last `back` bytes that were read and the next `size`, if the file goes on after."""
+        if not self.file or self.on_read:
+            return None
+        stop, descriptor = self.consumed + size, self.file.fileno()
+        is_inside = stop < os.fstat(descriptor).st_size
+        return Stretch(descriptor, range(self.consumed - back, stop)) if is_inside else None
+
+    def skip(self, stretch: Stretch) -> Stretch:
+        """Go on from the end of what `ahead` gave, or of a part of it."""
+        assert self.file
+        self._unread = BytesIO()
+        self.consumed = self._fetched = self.file.seek(stretch.span.stop)
+        self._check_size()
+        if self.progress:
+            self.progress(self.consumed)
+        return stretch
 
     def count_events(self, count: int) -> None:
         """A reader says how many events it has met, or work that costs as much."""
@@ -93,18 +136,9 @@ class Input:
 
 
 def open_input(file: BufferedIOBase, progress: Progress | None = None) -> Input:
-    stored = 0
-
-    def read(size: int) -> bytes:
-        nonlocal stored
-        data = file.read(size)
-        stored += len(data)
-        if progress:
-            progress(stored)
-        return data
-
-    source = raw = Input(read)
+    source = raw = Input(file.read)
     raw.path, raw.progress = _path_of(file), progress
+    raw.file = file if raw.path and hasattr(os, "pread") else None
     for _ in range(_MAX_LAYERS):
         source = _decompressed(source, raw)
     return source

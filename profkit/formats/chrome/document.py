@@ -11,7 +11,7 @@ from msgspec import Raw
 
 from profkit.errors import ProfkitError
 from profkit.formats.chrome.mend import BORDER, EVENT_START, EndedEarly, Unreadable, mend
-from profkit.formats.inputs import HEAD_BYTES, Input
+from profkit.formats.inputs import HEAD_BYTES, Input, Stretch
 from profkit.model.notices import Notices, excerpt
 from profkit.model.units import counted
 
@@ -38,7 +38,8 @@ class Document:
     """An object with traceEvents, a bare list, or events one after another with no list."""
 
     def __init__(self, source: Input, notices: Notices) -> None:
-        self._notices = notices
+        self._source, self._notices = source, notices
+        self._is_utf8 = json.detect_encoding(source.head).startswith("utf-8")
         self._blocks = _utf8_blocks(source)
         self.header: Header = {}
         text = next((block for block in map(bytes.lstrip, self._blocks) if block), b"")
@@ -70,16 +71,17 @@ class Document:
         self.header.pop("traceEvents", None)
         return bytes(text[found.end() :])
 
-    def pieces(self) -> Iterator[bytes]:
+    def pieces(self) -> Iterator[bytes | Stretch]:
         """The text from the first event on, cut where events seem to meet."""
         carried = b""
         for block in chain([self._first], self._blocks):
-            border = BORDER.search(block, max(len(block) - _NEAR_THE_END, 0)) or BORDER.search(
-                block
-            )
-            cut = border.end() if border else len(block)
+            cut = _cut(block)
             yield b"".join((carried, memoryview(block)[:cut]))
             carried = block[cut:]
+            # Workers read a plain file themselves, which saves copying it twice.
+            while self._is_utf8 and (ahead := self._source.ahead(len(carried), PIECE_BYTES)):
+                yield self._source.skip(ahead[: _cut(ahead)])
+                carried = b""
         yield carried
 
     def read_trailer(self, parts: Iterator[bytes]) -> bool:
@@ -117,6 +119,13 @@ class Document:
             mended, end = mend(text, 0, self._notices, is_event=False)
             self._count_unread(text[end:])
             return msgspec.json.decode(mended, type=Header)
+
+
+def _cut(block: bytes | Stretch) -> int:
+    for start in (max(len(block) - _NEAR_THE_END, 0), 0):
+        if border := BORDER.search(bytes(block[start:])):
+            return start + border.end()
+    return len(block)
 
 
 def is_truncated(error: Exception) -> bool:

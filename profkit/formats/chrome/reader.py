@@ -16,7 +16,7 @@ from profkit.formats.chrome.document import MAX_EVENT_BYTES, Document, Header
 from profkit.formats.chrome.mend import TOO_DEEP
 from profkit.formats.chrome.rows import Rows, args_struct, extract
 from profkit.formats.chrome.skim import Buffer, skim
-from profkit.formats.inputs import Input
+from profkit.formats.inputs import Input, Stretch
 from profkit.formats.keep import Keep
 from profkit.formats.pool import ordered_map
 from profkit.model.notices import Notices
@@ -46,7 +46,7 @@ def _read(source: Input, keep: Keep) -> Trace:
     document = Document(source, notices)
     pieces = document.pieces()
     # One piece may hold a single event, which is too little to recognise a producer from.
-    first = b"".join(islice(pieces, 2))
+    first = b"".join(map(bytes, islice(pieces, 2)))
     sample = decode(first[:_SAMPLE_BYTES], bracketed=document.bracketed, keep_rest=False)
     found = Collector(dialects.recognise(sample.batch), keep, notices)
     # A producer whose first events cannot be skimmed would cost a wasted try on every piece.
@@ -65,17 +65,18 @@ def _read(source: Input, keep: Keep) -> Trace:
     # wrong, what was left over is parsed again with it. Waiting for twice as much text each
     # time keeps a huge event linear.
     left, tried, closed = bytearray(), 0, False
-    views = (memoryview(piece) for piece in chain([first], pieces))
+    views = (memoryview(p) if isinstance(p, bytes) else p for p in chain([first], pieces))
     with closing(ordered_map(parse, views)) as results:
         for piece, parsed in results:
             if left:
-                left += piece
+                left += bytes(piece)
                 if len(left) < min(2 * tried, MAX_EVENT_BYTES):
                     continue
                 piece = memoryview(bytes(left))
                 parsed = parse(piece)
             take(parsed)
-            left, closed = bytearray(piece[parsed.used :]), parsed.closed
+            unused = bytes(piece)[parsed.used :] if parsed.used < len(piece) else b""
+            left, closed = bytearray(unused), parsed.closed
             tried = len(left)
             if closed:
                 break
@@ -106,7 +107,7 @@ def _read(source: Input, keep: Keep) -> Trace:
 
 
 def _parse(
-    piece: Buffer,
+    piece: Buffer | Stretch,
     *,
     bracketed: bool,
     skims: bool,
@@ -114,6 +115,7 @@ def _parse(
     keep: Keep,
     is_last: bool = False,
 ) -> _Parsed:
+    piece = bytes(piece) if isinstance(piece, Stretch) else piece
     shape = dialect.slice_args and args_struct(type(dialect), keep)
     if skims and (batch := skim(piece, shape)):
         return _Parsed(extract(batch, dialect, keep), None, len(piece), False)
