@@ -1,4 +1,4 @@
-"""How large pages are and how long they take to open, beside a page with only their library.
+"""How large pages are, how long they take to open beside their library alone, and to zoom.
 
 profkit summarize big.json --format html -o big.html
 python benchmarks/page.py big.html
@@ -21,14 +21,26 @@ window.opened = new Promise((resolve) => {
   look();
 });
 """
+# The longest that the timeline takes to paint a frame, over eight doublings of the zoom and back.
+ZOOM = """async () => {
+  const tracks = document.querySelector(".tracks"), times = [0];
+  const frame = () => new Promise((done) => requestAnimationFrame(() => done(performance.now())));
+  for (const key of tracks ? "++++++++--------" : "") {
+    const before = frame();
+    tracks.dispatchEvent(new KeyboardEvent("keydown", { key }));
+    times.push((await Promise.all([frame(), before])).reduce((end, start) => end - start));
+  }
+  return Math.max(...times);
+}"""
 
 
-def seconds_to_open(browser: Browser, path: Path) -> float:
+def measured(browser: Browser, path: Path) -> tuple[float, float]:
+    """The seconds to open the page, and the milliseconds of its slowest frame."""
     with browser.new_context() as context:
         page = context.new_page()
         page.add_init_script(WATCH)
         page.goto(path.resolve().as_uri())
-        return float(page.evaluate("window.opened")) / 1000
+        return page.evaluate("window.opened") / 1000, page.evaluate(ZOOM)
 
 
 def main() -> None:
@@ -43,9 +55,10 @@ def main() -> None:
         library.write_text("<!doctype html>" + text.partition("</footer>")[2], "utf-8")
         base = None
         for path in (library.rename(library.with_suffix(".html")), *given.pages):
-            time = statistics.median(seconds_to_open(browser, path) for _ in range(given.runs))
+            runs = [measured(browser, path) for _ in range(given.runs)]
+            time, frame = map(statistics.median, zip(*runs, strict=True))
             base, size = base or time, path.stat().st_size / 1e6
-            print(f"{path.stem:<24}{size:5.2f} MB{time:6.2f} s{time / base:6.1f}×")
+            print(f"{path.stem:<24}{size:5.2f} MB{time:6.2f} s{time / base:6.1f}×{frame:5.0f} ms")
 
 
 if __name__ == "__main__":

@@ -38,7 +38,8 @@ def _names(trace: Trace, rows: Ints) -> keys.Key:
     is_module = np.zeros(len(texts), bool)
     is_module[number[trace.host.role[rows] == Role.MODULE]] = True
     texts[is_module] = objects(re.sub(r"_\d+$", "", text) for text in texts[is_module])
-    return keys.by_text(number, texts.__getitem__)
+    shared = keys.by_text(np.arange(len(texts)), texts.__getitem__)
+    return shared._replace(number=shared.number[number])
 
 
 def _merged(trace: Trace) -> tuple[Columns, Ints]:
