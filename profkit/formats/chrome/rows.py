@@ -90,7 +90,7 @@ def extract(batch: Batch, dialect: Dialect, keep: Keep) -> Rows:
 
     rows = where(Phase.SLICE, Phase.ASYNC_END)
     shape = args_struct(type(dialect), keep)
-    recorded = batch.read_args(rows, shape) if keep >= Keep.DETAILS else []
+    recorded = batch.read_args(rows, shape) if keep >= Keep.SHAPES else []
     links = dialect.links(batch, rows)
     events = basics(rows) | {"dur": batch.dur[rows]} | links
     if batch.rest is not None and len(paired := where(Phase.ASYNC_BEGIN, Phase.ASYNC_END)):
@@ -100,10 +100,10 @@ def extract(batch: Batch, dialect: Dialect, keep: Keep) -> Rows:
             str(keys.get("id", keys.get("id2"))) for keys in ids
         )
     details = Interner[bytes]()
-    if keep >= Keep.DETAILS:
+    if keep >= Keep.SHAPES:
         events["details"] = np.full(len(rows), details[b"{}"], np.int32)
-        chosen = np.flatnonzero(dialect.may_have_details(batch, rows, recorded))
-        texts_of_details = _without_ids([recorded[n] for n in chosen.tolist()], dialect)
+        chosen = dialect.with_details(batch, rows, recorded, keep)
+        texts_of_details = _without_ids([recorded[n] for n in chosen], dialect)
         events["details"][chosen] = details.numbers(texts_of_details)
 
     rows = where(Phase.MEMORY)
@@ -137,7 +137,8 @@ def _with_args(batch: Batch, rows: Ints) -> list[tuple[Label, dict[str, Any]]]:
 def args_struct(dialect: type[Dialect], keep: Keep) -> type[msgspec.Struct]:
     """What is read of a slice's args. One parse gives both its ids and its details."""
     ids = dialect.slice_args or msgspec.Struct
-    keys = dialect.detail_keys if keep >= Keep.DETAILS else ()
+    fewer = {Keep.TIMES: (), Keep.SHAPES: dialect.shape_keys or dialect.detail_keys}
+    keys = fewer.get(keep, dialect.detail_keys)
     fields = [
         (detail_attribute(key), Raw, msgspec.field(default=None, name=key))
         for key in keys

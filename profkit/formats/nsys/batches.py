@@ -32,7 +32,11 @@ class Extractor:
         spec, stored = self._tables[table], self._database.columns(table)
         numbers = [*(_HOST_TRACK if table in HOST_TABLES else _DEVICE_TRACK), *spec.columns.split()]
         known = dict.fromkeys((*numbers, *spec.detail_columns.split(), *_STRING_COLUMNS), "INTEGER")
-        wanted = {Keep.TIMES: numbers, Keep.DETAILS: [*numbers, *spec.detail_columns.split()]}
+        wanted = {
+            Keep.TIMES: numbers,
+            Keep.SHAPES: numbers,
+            Keep.DETAILS: [*numbers, *spec.detail_columns.split()],
+        }
         kept = [column for column in stored if column not in _NOT_KEPT and column != "text"]
         columns = [column for column in dict.fromkeys(numbers + kept) if column in stored]
         return {

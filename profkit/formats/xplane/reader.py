@@ -38,7 +38,7 @@ _NAME_STATS = ("gpu_device_name", "device_type_string", "device_vendor")
 def read(source: Input, keep: Keep) -> Trace:
     source.ratio_from = DENSE_RATIO_FROM_BYTES
     try:
-        return _Space(keep).read(source)
+        return _Space(Keep.DETAILS if keep == Keep.SHAPES else keep).read(source)
     except DecodeError as error:
         raise ProfkitError(wire.CORRUPT) from error
 

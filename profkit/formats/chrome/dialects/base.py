@@ -18,7 +18,8 @@ from profkit.formats.chrome.batch import (
     text_of,
     track_id,
 )
-from profkit.model.arrays import Array, Interner, Ints, Key, Mask
+from profkit.formats.keep import Keep
+from profkit.model.arrays import Array, Interner, Ints, Key
 from profkit.model.details import Details, Field
 from profkit.model.kinds import Kind, Role
 from profkit.model.trace import Thread, Trace
@@ -73,6 +74,8 @@ class Links(NamedTuple):
 class Dialect:
     detail_keys: ClassVar[tuple[str, ...]] = ()
     """The args that `details` reads."""
+    shape_keys: ClassVar[tuple[str, ...]] = ()
+    """Those of them that `Keep.SHAPES` needs, if it is worth leaving the others out."""
     slice_args: ClassVar[type[msgspec.Struct] | None] = None
     """All that `links` reads of a slice's args, if a reader may decode no more than that."""
     exact_times: ClassVar[bool] = True
@@ -92,9 +95,9 @@ class Dialect:
         """More columns for slices and instants, such as `correlation`. May relabel `batch`."""
         return {}
 
-    def may_have_details(self, batch: Batch, rows: Ints, args: list[Any]) -> Mask:
-        """Which of these slices are worth a look. Each of `args` has the `detail_attribute`s."""
-        return np.ones(len(rows), bool)
+    def with_details(self, batch: Batch, rows: Ints, args: list[Any], keep: Keep) -> list[int]:
+        """Which of `args` may have details. Each has a `detail_attribute` for every key kept."""
+        return list(range(len(rows)))
 
     def is_memory(self, label: Label) -> bool:
         return False

@@ -24,7 +24,8 @@ from profkit.formats.chrome.dialects.base import (
 )
 from profkit.formats.chrome.dialects.native import Ids, Native
 from profkit.formats.chrome.source import NPU_FLOW
-from profkit.model.arrays import Array, Ints, Mask
+from profkit.formats.keep import Keep
+from profkit.model.arrays import Array, Ints
 from profkit.model.details import Details, Field
 from profkit.model.kinds import DEVICE_KINDS, Kind, Role, among
 from profkit.model.trace import Trace
@@ -76,8 +77,7 @@ _RANGE_ROLES = {
     Role.OPTIMIZATION: re.compile(r"(?i)\W*optimi[sz](?:er|ation)(?:[_ .]step)?\W*"),
 }
 
-_DETAILS: dict[str, Field] = {
-    **LAUNCH_KEYS,
+_OF_OPERATORS: dict[str, Field] = {
     "Input Dims": "shapes",
     "Input dims": "shapes",
     "Input type": "dtypes",
@@ -86,6 +86,10 @@ _DETAILS: dict[str, Field] = {
     "kernel": "kernel",
     "kernel_flop": "flops",
     "Module Hierarchy": "module",
+}
+_DETAILS: dict[str, Field] = {
+    **LAUNCH_KEYS,
+    **_OF_OPERATORS,
     "Collective name": "collective",
     "dtype": "dtype",
     "In msg nelems": "elements_in",
@@ -133,6 +137,7 @@ def _role(name: str, patterns: dict[Role, re.Pattern[str]]) -> Role:
 
 class Kineto(Native):
     detail_keys = (*Native.detail_keys, *_DETAILS, _OCCUPANCY, _STACK, "direction", "size")
+    shape_keys = (*Native.detail_keys, *_OF_OPERATORS, _STACK)
     slice_args = _Ids
 
     def prepare(self, batch: Batch) -> None:
@@ -167,26 +172,23 @@ class Kineto(Native):
             "sequence": sequence.astype(np.int32),
         }
 
-    def may_have_details(self, batch: Batch, rows: Ints, args: list[Any]) -> Mask:
+    def with_details(self, batch: Batch, rows: Ints, args: list[Any], keep: Keep) -> list[int]:
         """A host event's other details come only together with one of these."""
-        found = among(_kinds(batch), DEVICE_KINDS)[batch.label[rows]]
-        found[
-            [
-                n
-                for n, a in enumerate(args)
-                if a.Input_Dims
-                or a.Input_dims
-                or a.Call_stack
-                or a.Module_Hierarchy
-                or a.collective
-                or a.grid
-                or a.bytes
-                or a.kernel
-                or a.kernel_flop
-                or a.details
-            ]
-        ] = True
-        return found
+        found = [
+            n
+            for n, a in enumerate(args)
+            if a.Input_Dims
+            or a.Input_dims
+            or a.Call_stack
+            or a.Module_Hierarchy
+            or a.kernel
+            or a.details
+        ]
+        if keep == Keep.SHAPES:
+            return found
+        chosen = among(_kinds(batch), DEVICE_KINDS)[batch.label[rows]]
+        chosen[found + [n for n, a in enumerate(args) if a.collective or a.grid or a.bytes]] = True
+        return np.flatnonzero(chosen).tolist()
 
     def is_memory(self, label: Label) -> bool:
         return (label.name == "[memory]" and label.ph in ("i", "I")) or super().is_memory(label)
