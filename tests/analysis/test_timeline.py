@@ -176,10 +176,20 @@ def test_a_diff_marks_the_changes_on_both_sides():
         dict(zip(one.boxes.name[~one.boxes.faded], one.boxes.look[~one.boxes.faded], strict=True))
         for one in scene.strips
     ]
+    assert [one.pop("Step 1") for one in lit] == ["step"] * 2
     assert lit == [{"old": "faster"}, {"sort": "slower", "mm": "unproven"}]
     ((alone,),) = (one.strips for one in compared(None, new, tables))
     assert alone.caption.startswith("New: ")
     assert "baseline" in alone.notes[0]
+
+
+def test_only_a_change_on_the_device_marks_the_kernels_of_its_operator():
+    one = typical_strip(trace_of(training([200])))
+    for on, look in (("device", "slower"), ("host", "matmul")):
+        row = {"name": "aten::mm", "kind": "slower", "on": on, "delta_ns": 9000}
+        (scene,) = compared(one, one, [Table.of_rows("changes", "", list(row), [row])])
+        boxes = scene.strips[1].boxes
+        assert list(boxes.look[boxes.name == "sgemm"]) == [look]
 
 
 def test_ranks_with_their_own_clocks_are_aligned_and_wait_for_the_late_one(tmp_path, monkeypatch):

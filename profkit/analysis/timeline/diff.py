@@ -34,19 +34,28 @@ def compared(base: Strip | None, new: Strip | None, tables: Sequence[Table]) -> 
 
 
 def _marked(strip: Strip, side: str, changes: dict[str, tuple[Row, bool]]) -> Strip:
-    boxes, names = strip.boxes, Interner[str]()
-    name = names.numbers(boxes.name)
-    found = [
-        changes.get(text) or changes.get(identity.family(text))
-        for text in map(identity.clean, names)
-    ]
-    is_changed = np.array([one is not None for one in found], bool)[name] & ~boxes.faded
-    looks = objects(one and _look(*one) for one in found)[name]
-    words = objects(one and _in_words(*one) for one in found)[name]
+    """A change on the device is named by its operator, so it marks that one's kernels too."""
+
+    def named(text: str | None) -> tuple[Row, bool] | None:
+        text = identity.clean(text or "")
+        return changes.get(text) or changes.get(identity.family(text))
+
+    boxes, pairs = strip.boxes, Interner[tuple[str, str | None]]()
+    is_work = np.array([lane.stream is not None for lane in strip.lanes])[boxes.lane]
+    owners = boxes.facts["operator"].copy()
+    owners[~is_work] = None
+    pair, found = pairs.numbers(zip(boxes.name, owners, strict=True)), []
+    for name, owner in pairs:
+        above = named(owner)
+        found.append(named(name) or (above if above and above[0].get("on") == "device" else None))
+    is_changed = np.array([one is not None for one in found], bool)[pair] & ~boxes.faded
+    is_guide = (boxes.look == Look.STEP) | (boxes.look == Look.IDLE)
+    looks = objects(one and _look(*one) for one in found)[pair]
+    words = objects(one and _in_words(*one) for one in found)[pair]
     marked = replace(
         boxes,
         look=np.where(is_changed, looks, boxes.look),
-        faded=~is_changed if changes else boxes.faded,
+        faded=boxes.faded | (~is_changed & ~is_guide & bool(changes)),
         facts={"change": words, **boxes.facts},
     )
     return replace(strip, boxes=marked, caption=f"{side}: {strip.caption}", notes=[*strip.notes])

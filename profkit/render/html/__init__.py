@@ -17,7 +17,7 @@ MAX_BYTES = 4_800_000  # A page stays under 5 MB, so that it opens quickly and c
 _SCRIPTS = (
     *("page", "names", "zoom", "tables"),
     *("charts", "series", "icicle", "roofline"),
-    *("strips", "tracks", "timeline"),
+    *("strips", "tracks", "details", "timeline"),
 )
 
 

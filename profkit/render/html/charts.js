@@ -13,7 +13,10 @@ class Chart {
     const title = figure.parentElement.querySelector(".title");
     this.figure = figure;
     this.grid = grids.find((grid) => grid.section === figure.parentElement);
-    for (const { tips: [[heading, full]], labels } of views) {
+    for (const {
+      tips: [[heading, full]],
+      labels,
+    } of views) {
       if (heading === "Name") labels?.forEach((label, n) => names.add(full[n], label));
     }
     this.drawings = views.map((view) => new kinds[view.kind](view, this));
@@ -52,9 +55,14 @@ class Chart {
   /** The chart holds the zoom, so that it outlasts a change of colours or of size. */
   zoomButtons() {
     const frame = () => [this.shown.frame.bbox.left, this.shown.frame.bbox.width];
-    const zoom = new Zoom(this.canvas, frame, () => this.shown?.model.x_range.setv({ start: zoom.start, end: zoom.end }));
+    const zoom = new Zoom(this.canvas, frame, () =>
+      this.shown?.model.x_range.setv({ start: zoom.start, end: zoom.end }),
+    );
     const limits = this.drawings.map((drawing) => drawing.limits);
-    const [low, high] = [Math.min(...limits.map(([low]) => low)), Math.max(...limits.map(([, high]) => high))];
+    const [low, high] = [
+      Math.min(...limits.map(([low]) => low)),
+      Math.max(...limits.map(([, high]) => high)),
+    ];
     zoom.limit(low, high, (high - low) / 1e6);
     zoom.chosen = () => this.drawing.view.time[this.row];
     this.canvas.ondblclick = () => zoom.reset();
@@ -80,7 +88,10 @@ class Chart {
     const plot = drawing.plot(canvas.clientWidth);
     const rowAt = (event) => drawing.rowAt(event.x, event.y, event);
     plot.on_event("mousemove", (event) => this.point(rowAt(event), event));
-    plot.on_event("tap", (event) => (drawing.choose?.(rowAt(event)), this.point(rowAt(event), event)));
+    plot.on_event(
+      "tap",
+      (event) => (drawing.choose?.(rowAt(event)), this.point(rowAt(event), event)),
+    );
     this.point();
     this.shown?.remove();
     canvas.replaceChildren();

@@ -13,7 +13,8 @@ class Names {
   matcher(wanted) {
     const literal = (text) => text.includes(wanted);
     const pieces = wanted.split(/\s*[…<>,]\s*|\.\.\./).filter(Boolean);
-    const loose = (text) => inOrder(pieces, text) || (text.includes("…") && inOrder(text.split("…"), wanted));
+    const loose = (text) =>
+      inOrder(pieces, text) || (text.includes("…") && inOrder(text.split("…"), wanted));
     const isShown = [...this.spellings.values()].some((texts) => [...texts].some(literal));
     const test = isShown || !pieces.length ? literal : loose;
     return (full) => [...(this.spellings.get(full) ?? [full.toLowerCase()])].some(test);

@@ -43,11 +43,15 @@ function placeTip(tip, x, y, width) {
 
 function linkFindings(timeline, grids) {
   for (const [row, card] of document.querySelectorAll(".findings li").entries()) {
-    const { cause, event } = card.dataset, heading = card.querySelector("h3"), title = heading.textContent;
+    const { cause, event } = card.dataset,
+      heading = card.querySelector("h3"),
+      title = heading.textContent;
     const links = grids.filter((grid) => grid.has(event)).map((grid) => grid.linkTo(event));
     if (links.length) links.unshift(element("span", {}, "Rows of its example:"));
     if (timeline?.sceneOf(row, cause)) {
-      const link = timeline.link("Show in the timeline", () => timeline.showFinding(row, cause, title));
+      const link = timeline.link("Show in the timeline", () =>
+        timeline.showFinding(row, cause, title),
+      );
       links.unshift(Object.assign(link, { className: "chip main" }));
     }
     if (links.length) card.lastChild.append(element("p", { className: "links" }, ...links));
@@ -82,7 +86,8 @@ document.addEventListener("DOMContentLoaded", () => {
   setUpScheme(drawAll);
   drawAll();
 
-  let width = innerWidth, timer;
+  let width = innerWidth,
+    timer;
   addEventListener("resize", () => {
     clearTimeout(timer);
     if (innerWidth !== width) timer = setTimeout(() => ((width = innerWidth), drawAll()), 150);

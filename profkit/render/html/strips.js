@@ -9,7 +9,9 @@ class Strip {
       name: texts[name],
       short: short[name] ?? texts[name],
       look: texts[look],
-      facts: facts.map((text, n) => [data.facts[n], texts[text], short[text]]).filter(([, text]) => text),
+      facts: facts
+        .map((text, n) => [data.facts[n], texts[text], short[text]])
+        .filter(([, text]) => text),
     }));
     const starts = summed(data.start);
     this.boxes = data.sort.map((sort, n) => {
@@ -23,7 +25,9 @@ class Strip {
       this.lanes[lane].rows.push(row);
     }
     const [several, counts, busy] = data.merged;
-    summed(several).forEach((box, n) => Object.assign(this.boxes[box], { count: counts[n], busy: busy[n] }));
+    summed(several).forEach((box, n) =>
+      Object.assign(this.boxes[box], { count: counts[n], busy: busy[n] }),
+    );
     const [work, calls] = data.launches.map((column) => summed(column).map((n) => this.boxes[n]));
     work.forEach((box, n) => ((box.launch = calls[n]).launched ??= []).push(box));
 
@@ -31,11 +35,17 @@ class Strip {
       return { name: `${place} memory`, time: summed(time), level: summed(level) };
     });
     this.path = this.byLane(data.path);
-    this.evidence = new Map(Object.entries(data.evidence).map(([cause, spans]) => [cause, this.byLane(spans)]));
+    this.evidence = new Map(
+      Object.entries(data.evidence).map(([cause, spans]) => [cause, this.byLane(spans)]),
+    );
   }
 
   byLane([lanes, starts, durations]) {
-    const spans = summed(starts).map((start, n) => ({ start, end: start + durations[n], lane: lanes[n] }));
+    const spans = summed(starts).map((start, n) => ({
+      start,
+      end: start + durations[n],
+      lane: lanes[n],
+    }));
     const own = (n) => spans.filter((span) => span.lane === n);
     return new Map(this.lanes.map((lane, n) => [lane, new Row(own(n), lane)]));
   }
@@ -45,7 +55,11 @@ class Strip {
 class Row {
   constructor(boxes, lane) {
     let latest = -Infinity;
-    Object.assign(this, { boxes, lane, reach: boxes.map((box) => (latest = Math.max(latest, box.end))) });
+    Object.assign(this, {
+      boxes,
+      lane,
+      reach: boxes.map((box) => (latest = Math.max(latest, box.end))),
+    });
   }
 
   between(start, end) {
@@ -88,12 +102,16 @@ const TIME_UNITS = { ns: 1, µs: 1e3, ms: 1e6, s: 1e9 };
 const SIZE_UNITS = { B: 1, KiB: 2 ** 10, MiB: 2 ** 20, GiB: 2 ** 30, TiB: 2 ** 40 };
 
 function fittingUnit(value, units) {
-  return Object.keys(units).find((unit) => Math.abs(value) < 999.5 * units[unit]) ?? Object.keys(units).at(-1);
+  return (
+    Object.keys(units).find((unit) => Math.abs(value) < 999.5 * units[unit]) ??
+    Object.keys(units).at(-1)
+  );
 }
 
 /** As the tables write amounts: three digits, or three decimals of the unit that was asked for. */
 function amountText(value, units, asked) {
-  const unit = asked ?? fittingUnit(value, units), number = value / units[unit];
+  const unit = asked ?? fittingUnit(value, units),
+    number = value / units[unit];
   const decimals = asked ? 3 : (Math.abs(number) < 9.995) + (Math.abs(number) < 99.95);
   return value ? `${number.toFixed(units[unit] === 1 ? 0 : decimals)} ${unit}` : "0";
 }

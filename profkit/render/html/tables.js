@@ -15,7 +15,11 @@ class Grid {
     this.isTree = this.parents.size > 0;
     this.headings = [...grid.querySelectorAll("th")];
     this.first = new Set(this.rows.filter((row) => !row.matches(".more")));
-    this.shortened = [...grid.querySelectorAll("td[title]")].map((cell) => [cell, cell.firstChild, cell.textContent]);
+    this.shortened = [...grid.querySelectorAll("td[title]")].map((cell) => [
+      cell,
+      cell.firstChild,
+      cell.textContent,
+    ]);
     this.shortened.forEach(([cell, , short]) => names.add(cell.title, short));
     const column = this.headings.findIndex((heading) => "names" in heading.dataset);
     this.named = new Map(column < 0 ? [] : this.rows.map((row) => [row, row.cells[column]]));
@@ -40,7 +44,10 @@ class Grid {
     this.grid.classList.toggle("tree", this.isTree);
     for (const row of new Set(this.parents.values())) {
       const ariaLabel = `Rows inside ${row.cells[0].textContent}`;
-      this.folds.set(row, element("button", { className: "fold", ariaLabel, onclick: () => this.fold(row) }));
+      this.folds.set(
+        row,
+        element("button", { className: "fold", ariaLabel, onclick: () => this.fold(row) }),
+      );
       row.cells[0].prepend(this.folds.get(row));
     }
   }
@@ -73,7 +80,8 @@ class Grid {
 
   /** Headings can stick to the page only if the table needs no scrolling box of its own. */
   keepHeadingsInView() {
-    const scroll = this.grid.querySelector(".scroll"), table = scroll.firstChild;
+    const scroll = this.grid.querySelector(".scroll"),
+      table = scroll.firstChild;
     const check = () => scroll.classList.toggle("fits", table.offsetWidth <= scroll.offsetWidth);
     new ResizeObserver(() => requestAnimationFrame(check)).observe(table);
   }
@@ -104,11 +112,14 @@ class Grid {
 
   /** Each open row keeps its number of children, which are now the first. The largest open too. */
   firstOfTree(largest) {
-    const room = new Map(), first = new Set();
-    for (const row of this.first) room.set(this.parents.get(row), (room.get(this.parents.get(row)) ?? 0) + 1);
+    const room = new Map(),
+      first = new Set();
+    for (const row of this.first)
+      room.set(this.parents.get(row), (room.get(this.parents.get(row)) ?? 0) + 1);
     for (const row of this.rows) {
-      const parent = this.parents.get(row), left = room.get(parent);
-      if (!parent || (first.has(parent) && left > 0)) first.add(row), room.set(parent, left - 1);
+      const parent = this.parents.get(row),
+        left = room.get(parent);
+      if (!parent || (first.has(parent) && left > 0)) (first.add(row), room.set(parent, left - 1));
     }
     return new Set([...first, ...this.withAncestors(largest.slice(0, 10))]);
   }
@@ -125,7 +136,9 @@ class Grid {
     this.first = new Set(this.rows.filter((other) => !other.hidden));
     const gone = new Set([row]);
     if (children.some((child) => child.hidden)) children.forEach((child) => this.first.add(child));
-    else for (const other of this.rows) if (gone.has(this.parents.get(other))) gone.add(other), this.first.delete(other);
+    else
+      for (const other of this.rows)
+        if (gone.has(this.parents.get(other))) (gone.add(other), this.first.delete(other));
     this.unfolded = false;
     this.box.value = "";
     this.filter();
@@ -146,7 +159,9 @@ class Grid {
     const { matches } = this;
     const found = matches && this.withAncestors(this.rows.filter(matches));
     const matching = matches ? this.rows.filter((row) => found.has(row)) : this.rows;
-    const first = matches ? matching.slice(0, this.limit) : this.rows.filter((row) => this.first.has(row));
+    const first = matches
+      ? matching.slice(0, this.limit)
+      : this.rows.filter((row) => this.first.has(row));
     const shown = new Set(this.unfolded ? matching : first);
     for (const row of this.rows) row.hidden = !shown.has(row);
     for (const row of this.remainders) row.hidden = Boolean(matches) && !matches(row);
@@ -170,7 +185,9 @@ class Grid {
 
   linkTo(name) {
     const rows = () => this.rows.filter((row) => fullText(this.named.get(row)) === name);
-    const link = linkTo(this.section, this.section.querySelector("h2").textContent, () => this.reveal(rows()));
+    const link = linkTo(this.section, this.section.querySelector("h2").textContent, () =>
+      this.reveal(rows()),
+    );
     return Object.assign(link, { className: "chip", title: "Show its rows" });
   }
 
@@ -187,7 +204,8 @@ class Grid {
   linkNames(timeline) {
     for (const cell of this.named.values()) {
       const [name, text, shown] = [fullText(cell), cell.lastChild, cell.textContent];
-      if (timeline.known.has(name)) cell.append(timeline.link(text, () => timeline.showName(name, shown)));
+      if (timeline.known.has(name))
+        cell.append(timeline.link(text, () => timeline.showName(name, shown)));
     }
   }
 }
@@ -197,7 +215,8 @@ function fullText(cell) {
 }
 
 function parentsOf(rows) {
-  const parents = new Map(), path = [];
+  const parents = new Map(),
+    path = [];
   for (const row of rows) {
     const depth = Number(row.dataset.depth ?? 0);
     path[depth] = row;
@@ -209,7 +228,8 @@ function parentsOf(rows) {
 function inPreorder(rows, parents) {
   const children = new Map([undefined, ...rows].map((row) => [row, []]));
   for (const row of rows) children.get(parents.get(row)).unshift(row);
-  const ordered = [], stack = children.get(undefined);
+  const ordered = [],
+    stack = children.get(undefined);
   while (stack.length) {
     ordered.push(stack.pop());
     stack.push(...children.get(ordered.at(-1)));

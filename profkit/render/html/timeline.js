@@ -1,6 +1,8 @@
 // The timeline: choosing a step, selecting, searching, and the links to and from it.
 
 const NARROWEST_NS = 200;
+const STAGES = ["dataloader", "forward", "backward", "optimization"];
+const GUIDES = ["step", ...STAGES, "layer", "idle"]; // These stay lit around a finding's evidence.
 
 class Timeline {
   constructor(figure, grids) {
@@ -9,14 +11,26 @@ class Timeline {
     for (const [n, short] of Object.entries(data.short)) names.add(data.texts[n], short);
     this.known = new Set();
     for (const scene of data.scenes) {
-      scene.names = new Set(scene.strips.flatMap((strip) => strip.sorts.map((sort) => data.texts[sort[1]])));
+      scene.names = new Set(
+        scene.strips.flatMap((strip) => strip.sorts.map((sort) => data.texts[sort[1]])),
+      );
       scene.names.forEach((name) => (names.add(name), this.known.add(name)));
     }
     this.tracks = new Tracks(this);
     const { axis, canvas, labels } = this.tracks;
-    this.surface = element("div", { className: "tracks", tabIndex: 0, role: "application" }, canvas, labels);
-    this.surface.ariaLabel = "Timeline. The arrow keys select, plus and minus zoom, and A and D pan.";
-    this.zoom = new Zoom(this.surface, () => [this.tracks.left, this.tracks.width], () => this.repaint());
+    this.surface = element(
+      "div",
+      { className: "tracks", tabIndex: 0, role: "application" },
+      canvas,
+      labels,
+    );
+    this.surface.ariaLabel =
+      "Timeline. The arrow keys select, plus and minus zoom, and A and D pan.";
+    this.zoom = new Zoom(
+      this.surface,
+      () => [this.tracks.left, this.tracks.width],
+      () => this.repaint(),
+    );
     this.zoom.chosen = () => this.chosen && (this.chosen.start + this.chosen.end) / 2;
     this.legend = element("div", { className: "legend" });
     this.found = element("p", { className: "found", role: "status" });
@@ -32,19 +46,31 @@ class Timeline {
 
   addControls(title) {
     const { scenes } = this.data;
-    this.buttons = scenes.map((scene) => element("button", { onclick: () => this.open(scene) }, scene.name));
+    this.buttons = scenes.map((scene) =>
+      element("button", { onclick: () => this.open(scene) }, scene.name),
+    );
     this.box = searchBox("Search", (text) => this.search(text && names.matcher(text)));
     this.box.onkeydown = (event) => {
       if (event.key === "Enter") this.next(event.shiftKey ? -1 : 1);
     };
-    const switcher = element("div", { className: "switcher", role: "group", hidden: !scenes[1] }, ...this.buttons);
-    title.append(element("div", { className: "controls" }, switcher, this.box, this.zoom.buttons()));
+    const switcher = element(
+      "div",
+      { className: "switcher", role: "group", hidden: !scenes[1] },
+      ...this.buttons,
+    );
+    title.append(
+      element("div", { className: "controls" }, switcher, this.box, this.zoom.buttons()),
+    );
   }
 
   listen() {
     const { surface, tracks, zoom } = this;
-    const pointOf = (event) => [zoom.pixelOf(event), event.clientY - surface.getBoundingClientRect().top];
-    const boxOf = (event) => tracks.boxAt(...pointOf(event), event.pointerType === "touch" ? 14 : 3);
+    const pointOf = (event) => [
+      zoom.pixelOf(event),
+      event.clientY - surface.getBoundingClientRect().top,
+    ];
+    const boxOf = (event) =>
+      tracks.boxAt(...pointOf(event), event.pointerType === "touch" ? 14 : 3);
     surface.onclick = (event) => {
       if (zoom.dragged || event.detail > 1 || event.target.closest("button")) return;
       this.choose(boxOf(event));
@@ -53,15 +79,17 @@ class Timeline {
     surface.ondblclick = () => this.chosen && zoom.around(this.chosen.start, this.chosen.end);
     surface.onpointerleave = () => this.tip.replaceChildren();
     surface.onpointermove = (event) => {
-      const box = boxOf(event), [x, y] = pointOf(event);
+      const box = boxOf(event),
+        [x, y] = pointOf(event);
       const [name, value] = (box ? [box.sort.short, this.extent(box)] : tracks.levelAt(x, y)) ?? [];
-      if (!name || event.buttons || event.pointerType === "touch") return this.tip.replaceChildren();
+      if (!name || event.buttons || event.pointerType === "touch")
+        return this.tip.replaceChildren();
       this.tip.replaceChildren(element("b", {}, name), element("span", {}, value));
       placeTip(this.tip, x, surface.offsetTop + y, surface.clientWidth);
     };
     surface.onkeydown = (event) => {
       if (event.target !== surface || event.ctrlKey || event.metaKey || event.altKey) return;
-      if (event.key === "Escape") this.choose(), this.clear();
+      if (event.key === "Escape") (this.choose(), this.clear());
       if (zoom.press(event) || this.press(event.key)) event.preventDefault();
     };
   }
@@ -72,32 +100,14 @@ class Timeline {
     this.scene = scene;
     this.strips = scene.unpacked ??= scene.strips.map((strip) => new Strip(strip, texts, short));
     this.buttons.forEach((button, n) => (button.ariaPressed = String(scenes[n] === scene)));
-    this.notes.replaceChildren(...[...scene.notes, ...notes].map((text) => element("p", { className: "note" }, text)));
+    this.notes.replaceChildren(
+      ...[...scene.notes, ...notes].map((text) => element("p", { className: "note" }, text)),
+    );
     this.zoom.limit(0, Math.max(...this.strips.map((strip) => strip.length)), NARROWEST_NS);
-    this.describeLooks();
+    this.legend.replaceChildren(...legendOf(this.strips));
     this.choose();
     this.light();
     if (draws) this.redraw();
-  }
-
-  describeLooks() {
-    const lanes = this.strips.flatMap((strip) => strip.lanes).filter((lane) => lane.name !== "Stages");
-    const swatch = (look, style) => element("span", { style }, look[0].toUpperCase() + look.slice(1));
-    const entries = [false, true].map((onDevice) => {
-      const own = lanes.filter((lane) => lane.isStream === onDevice);
-      const used = new Set(own.flatMap((lane) => lane.rows.flatMap((row) => row.boxes.map((box) => box.sort.look))));
-      return [...new Set([...Object.keys(LOOKS), ...used])].filter((look) => used.has(look) && look !== "step").map((look) => {
-        const color = LOOKS[look] ?? "grey", isStrong = onDevice || STRONG.includes(look);
-        const solid = isStrong ? `color-mix(in srgb, var(--${color}) 66%, transparent)` : `var(--${color}-fill)`;
-        const hatched = `repeating-linear-gradient(135deg, var(--${color}) 0 1px, transparent 1px 3px)`;
-        return swatch(look, `--swatch: ${HATCHED.includes(look) ? hatched : solid}`);
-      });
-    });
-    if (this.strips.some((strip) => [...strip.path.values()].some((spans) => spans.boxes.length))) {
-      entries[0].push(swatch("critical path", "--swatch: linear-gradient(transparent 60%, var(--ink) 60%)"));
-    }
-    entries[1].length && entries[1].unshift(element("b", {}, "On streams:"));
-    this.legend.replaceChildren(...entries.filter((line) => line.length).map((line) => element("div", {}, ...line)));
   }
 
   redraw() {
@@ -119,7 +129,10 @@ class Timeline {
   }
 
   extent(box) {
-    return this.time(box.busy) + (box.count > 1 ? ` in ${box.count.toLocaleString("en")} merged events` : "");
+    return (
+      this.time(box.busy) +
+      (box.count > 1 ? ` in ${box.count.toLocaleString("en")} merged events` : "")
+    );
   }
 
   // Selecting
@@ -127,48 +140,8 @@ class Timeline {
   choose(box) {
     this.chosen = box;
     this.details.classList.toggle("pinned", Boolean(box));
-    this.details.replaceChildren(...(box ? this.describe(box) : [this.hint()]));
+    this.details.replaceChildren(...(box ? detailsOf(box, this) : [timelineHint()]));
     this.repaint();
-  }
-
-  hint() {
-    const text = matchMedia("(pointer: coarse)").matches
-      ? "Tap a box for its details. Pinch to zoom, and drag sideways to pan."
-      : "Click a box for its details. Drag or Ctrl+scroll to zoom, then drag to pan. " +
-        "Keys: arrows select, Enter zooms to the box, + and − zoom, A and D pan, L follows a launch, / searches.";
-    return element("p", { className: "note" }, text);
-  }
-
-  describe(box) {
-    const { sort, row: { lane } } = box, { strip } = lane;
-    const goTo = (other, text) => element("button", { className: "link", onclick: () => this.go(other) }, text);
-    const facts = [
-      ["Time", this.extent(box)],
-      ["In the trace at", `${((strip.zero + box.start) / 1e6).toFixed(3)} ms`],
-      ["Kind", sort.look + (strip.path.get(lane).cover(box) ? ", on the critical path" : "")],
-      ...sort.facts.map(([heading, text, short = text]) => {
-        if (heading === "Operator") return [heading, short, ...this.rowsOf(text)];
-        if (heading !== "Launch" || !box.launch) return [heading, heading === "Shapes" ? text : short];
-        return [heading, goTo(box.launch, short), `, ${this.time(box.start - box.launch.start)} earlier`];
-      }),
-    ];
-    if (box.launched) {
-      const [first, ...more] = box.launched;
-      facts.push(["Launched", goTo(first, first.sort.short), more.length ? ` and ${more.length} more` : ""]);
-    }
-    const fact = ([heading, ...value]) => element("div", {}, element("dt", {}, heading), element("dd", {}, ...value));
-    const close = element("button", { className: "close", ariaLabel: "Close the details" }, "×");
-    close.onclick = () => (this.choose(), this.surface.focus({ preventScroll: true }));
-    return [
-      element("p", {}, element("b", {}, sort.short), ...this.rowsOf(sort.name)),
-      element("dl", {}, ...facts.map(fact)),
-      element("p", { className: "full", hidden: sort.short === sort.name }, sort.name),
-      close,
-    ];
-  }
-
-  rowsOf(name) {
-    return this.grids.filter((grid) => grid.has(name)).map((grid) => grid.linkTo(name));
   }
 
   /** Select a box and bring it into view. */
@@ -188,11 +161,13 @@ class Timeline {
   }
 
   press(key) {
-    const { chosen, zoom } = this, { rows } = this.tracks;
-    if (key === "/") return this.box.focus(), true;
+    const { chosen, zoom } = this,
+      { rows } = this.tracks;
+    if (key === "/") return (this.box.focus(), true);
     if (!chosen) return key.startsWith("Arrow") && (this.go(rows[0].nearest(zoom.anchor())), true);
-    if (key === "Enter") return zoom.around(chosen.start, chosen.end), true;
-    const { boxes } = chosen.row, level = rows.indexOf(chosen.row);
+    if (key === "Enter") return (zoom.around(chosen.start, chosen.end), true);
+    const { boxes } = chosen.row,
+      level = rows.indexOf(chosen.row);
     const middle = (Math.max(chosen.start, zoom.start) + Math.min(chosen.end, zoom.end)) / 2;
     const moves = {
       ArrowLeft: boxes[chosen.position - 1],
@@ -225,17 +200,22 @@ class Timeline {
     const boxes = strips.flatMap((strip) => strip.boxes);
     let lit;
     if (matches) {
-      const holds = ({ name, facts }) => matches(name) || (!matches.isExact && facts.some(([, text]) => matches(text)));
+      const holds = ({ name, facts }) =>
+        matches(name) || (!matches.isExact && facts.some(([, text]) => matches(text)));
       const sorts = new Set(strips.flatMap((strip) => strip.sorts).filter(holds));
       const byName = new Set([...sorts].filter((sort) => matches(sort.name)));
       lit = boxes.filter((box) => (byName.size ? byName : sorts).has(box.sort));
     } else if (strips.some((strip) => strip.evidence.has(cause))) {
-      lit = boxes.filter((box) => box.row.lane.strip.evidence.get(cause)?.get(box.row.lane).cover(box));
+      lit = boxes.filter((box) =>
+        box.row.lane.strip.evidence.get(cause)?.get(box.row.lane).cover(box),
+      );
     }
     this.hits = lit?.sort((a, b) => a.start - b.start) ?? [];
     const chosen = new Set(this.hits);
-    const guides = (box) => box.sort.look === "idle" || ["Step time", "Stages"].includes(box.row.lane.name);
-    this.isLit = lit ? (box) => chosen.has(box) || (Boolean(cause) && guides(box)) : (box) => !box.sort.faded;
+    const guides = (box) => GUIDES.includes(box.sort.look);
+    this.isLit = lit
+      ? (box) => chosen.has(box) || (Boolean(cause) && guides(box))
+      : (box) => !box.sort.faded;
     this.sayWhatIsLit();
     this.repaint();
   }
@@ -245,9 +225,15 @@ class Timeline {
     const button = (text, onclick) => element("button", { className: "link", onclick }, text);
     const count = `${hits.length.toLocaleString("en")} ${hits.length === 1 ? "box matches" : "boxes match"}`;
     const isMarked = this.strips.some((strip) => strip.evidence.has(cause));
-    const text = isMarked ? `Marked in blue: the evidence for “${this.causeTitle}”.` : `${count} in this step.`;
-    const moves = hits.length ? [button("Previous", () => this.next(-1)), button("Next", () => this.next(1))] : [];
-    this.found.replaceChildren(...(matches || isMarked ? [text, ...moves, button("Clear", () => this.clear())] : []));
+    const text = isMarked
+      ? `Marked in blue: the evidence for “${this.causeTitle}”.`
+      : `${count} in this step.`;
+    const moves = hits.length
+      ? [button("Previous", () => this.next(-1)), button("Next", () => this.next(1))]
+      : [];
+    this.found.replaceChildren(
+      ...(matches || isMarked ? [text, ...moves, button("Clear", () => this.clear())] : []),
+    );
   }
 
   next(direction) {
@@ -266,11 +252,16 @@ class Timeline {
 
   /** Light all boxes of a name, in a step that has it, and select the longest. */
   showName(name, shown) {
-    if (!this.scene.names.has(name)) this.open(this.data.scenes.find((scene) => scene.names.has(name)));
+    if (!this.scene.names.has(name))
+      this.open(this.data.scenes.find((scene) => scene.names.has(name)));
     this.box.value = shown;
     this.search(Object.assign((text) => text === name, { isExact: true }));
     this.zoom.reset();
-    this.go(this.hits.reduce((a, b) => (b.busy - b.sort.faded * 1e18 > a.busy - a.sort.faded * 1e18 ? b : a)));
+    this.go(
+      this.hits.reduce((a, b) =>
+        b.busy - b.sort.faded * 1e18 > a.busy - a.sort.faded * 1e18 ? b : a,
+      ),
+    );
   }
 
   sceneOf(row, cause) {
@@ -283,16 +274,22 @@ class Timeline {
     this.box.value = "";
     Object.assign(this, { cause, causeTitle: title, matches: undefined });
     this.open(this.sceneOf(row, cause));
-    const spans = this.strips.flatMap((strip) => [...(strip.evidence.get(cause)?.values() ?? [])]).flatMap((row) => row.boxes);
+    const spans = this.strips
+      .flatMap((strip) => [...(strip.evidence.get(cause)?.values() ?? [])])
+      .flatMap((row) => row.boxes);
     const longest = spans.reduce((a, b) => (b.end - b.start > a.end - a.start ? b : a), spans[0]);
     const [start, end] = this.scene.examples[row] ?? [longest.start, longest.end];
     // A short example means little without its neighbours.
     this.zoom.around(start, end, clamp((0.02 * this.zoom.high) / (end - start || 1), 0.3, 8));
     const misfit = (box) => Math.abs(box.start - start) + Math.abs(box.end - end);
     const boxes = [...this.hits, ...this.strips.flatMap((strip) => strip.boxes)];
-    const best = boxes.reduce((a, b) => (misfit(b) < misfit(a) ? b : a));
+    const closest = (some) => some.reduce((a, b) => (misfit(b) < misfit(a) ? b : a), some[0]);
+    // An example may be one event, several, or the time between two.
+    const same = boxes.filter((box) => misfit(box) <= (end - start) / 4);
+    const best =
+      closest(same) ?? closest(this.hits.filter((box) => start <= box.start && box.end <= end));
     this.surface.focus({ preventScroll: true });
-    if (misfit(best) <= (end - start) / 4) this.go(best);
+    if (best) this.go(best);
   }
 
   /** A link that scrolls here, so that the browser's Back button returns, and then acts. */

@@ -1,12 +1,30 @@
 // Where the timeline's lanes lie, and how they are painted. A Bokeh plot would be too slow here.
 
 const LOOKS = {
-  step: "violet", dataloader: "amber", forward: "blue", backward: "teal", optimization: "violet",
-  layer: "lime", range: "teal", operator: "blue", "runtime call": "amber",
-  "waits for the device": "pink", "waits for a rank": "amber", communication: "red",
-  matmul: "blue", convolution: "violet", attention: "teal", normalization: "pink",
-  reduction: "lime", elementwise: "green", copy: "amber", indexing: "brown",
-  idle: "red", slower: "red", faster: "green", unproven: "amber",
+  step: "violet",
+  dataloader: "amber",
+  forward: "blue",
+  backward: "teal",
+  optimization: "violet",
+  layer: "lime",
+  range: "teal",
+  operator: "blue",
+  "runtime call": "amber",
+  "waits for the device": "pink",
+  "waits for a rank": "amber",
+  communication: "red",
+  matmul: "blue",
+  convolution: "violet",
+  attention: "teal",
+  normalization: "pink",
+  reduction: "lime",
+  elementwise: "green",
+  copy: "amber",
+  indexing: "brown",
+  idle: "red",
+  slower: "red",
+  faster: "green",
+  unproven: "amber",
 };
 const HATCHED = ["idle", "not recorded", "waits for a rank", "unproven"];
 const STRONG = ["slower", "faster"];
@@ -28,7 +46,8 @@ class Tracks {
     [this.strips, this.rows] = [strips, []];
     this.labels.classList.toggle("above", isNarrow);
     let y = 0;
-    const labels = [], place = (label) => (labels.push(label), (label.style.top = `${y}px`));
+    const labels = [],
+      place = (label) => (labels.push(label), (label.style.top = `${y}px`));
     this.labels.replaceChildren();
     for (const strip of strips) {
       const caption = element("p", { className: "caption" }, strip.caption);
@@ -54,9 +73,17 @@ class Tracks {
 
   labelOf(lane) {
     const folds = lane.rows?.length > FULL_ROWS + 1;
-    const label = element(folds ? "button" : "span", { className: "lane", title: lane.name }, lane.name);
+    const label = element(
+      folds ? "button" : "span",
+      { className: "lane", title: lane.name },
+      lane.name,
+    );
     if (folds) label.ariaExpanded = "false";
-    if (folds) label.onclick = () => (this.timeline.unfold(lane, label.ariaExpanded === "false"), label.focus());
+    if (folds)
+      label.onclick = () => (
+        this.timeline.unfold(lane, label.ariaExpanded === "false"),
+        label.focus()
+      );
     return label;
   }
 
@@ -80,14 +107,20 @@ class Tracks {
 
   /** The context of a cleared canvas, in which x counts from the left end of the lanes. */
   pen(canvas, height) {
-    const ratio = Math.min(devicePixelRatio, 2), width = this.left + this.width;
+    const ratio = Math.min(devicePixelRatio, 2),
+      width = this.left + this.width;
     const size = { width: Math.round(width * ratio), height: Math.round(height * ratio) };
     if (canvas.width !== size.width || canvas.height !== size.height) Object.assign(canvas, size);
     Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
     const pen = canvas.getContext("2d");
     pen.setTransform(ratio, 0, 0, ratio, this.left * ratio, 0);
     pen.clearRect(-this.left, 0, width, height);
-    return Object.assign(pen, { font: ruler.font, textBaseline: "middle", textAlign: "left", globalAlpha: 1 });
+    return Object.assign(pen, {
+      font: ruler.font,
+      textBaseline: "middle",
+      textAlign: "left",
+      globalAlpha: 1,
+    });
   }
 
   x(time) {
@@ -96,7 +129,8 @@ class Tracks {
   }
 
   paint() {
-    const { zoom, cause } = this.timeline, pen = this.pen(this.canvas, this.height);
+    const { zoom, cause } = this.timeline,
+      pen = this.pen(this.canvas, this.height);
     const ticks = this.paintAxis(this.pen(this.axis, AXIS), zoom);
     for (const strip of this.strips) {
       for (const lane of [...strip.lanes, ...strip.curves]) {
@@ -119,19 +153,23 @@ class Tracks {
   }
 
   paintAxis(pen, { start, end, span, low, high, isWhole }) {
-    const rough = (span * 110) / this.width, power = 10 ** Math.floor(Math.log10(rough));
+    const rough = (span * 110) / this.width,
+      power = 10 ** Math.floor(Math.log10(rough));
     const apart = Math.max([1, 2, 5, 10].find((n) => n * power >= rough * 0.8) * power, 1);
     const unit = this.timeline.unit ?? fittingUnit(end, TIME_UNITS);
     const decimals = Math.max(Math.ceil(Math.log10(TIME_UNITS[unit] / apart) - 1e-9), 0);
     const ticks = [];
     for (let time = Math.ceil(start / apart) * apart; time <= end; time += apart) {
-      const x = Math.round(this.x(time)), text = `${(time / TIME_UNITS[unit]).toFixed(decimals)} ${unit}`;
+      const x = Math.round(this.x(time)),
+        text = `${(time / TIME_UNITS[unit]).toFixed(decimals)} ${unit}`;
       ticks.push(x);
       this.fill(pen, "grey", 1).fillRect(x, 7, 1, AXIS - 9);
       if (x + widthOf(text) + 4 < this.width) this.fill(pen, "soft", 1).fillText(text, x + 4, 14);
     }
     if (!isWhole) {
-      const [from, to] = [start, end].map((time) => ((time - low) / (high - low)) * (this.width - 4));
+      const [from, to] = [start, end].map(
+        (time) => ((time - low) / (high - low)) * (this.width - 4),
+      );
       this.fill(pen, "line", 1).fillRect(0, 1, this.width, 3);
       this.fill(pen, "accent", 1).fillRect(from, 1, to - from + 4, 3);
     }
@@ -140,33 +178,48 @@ class Tracks {
 
   /** Boxes narrower than a pixel share one, which is as strong as they are dense. */
   paintRow(pen, row) {
-    const { zoom, isLit } = this.timeline, { y, lane } = row, height = row.height - 1;
+    const { zoom, isLit } = this.timeline,
+      { y, lane } = row,
+      height = row.height - 1;
     let pixel = null;
     const flush = () => {
       if (!pixel) return;
-      const { look } = pixel.box.sort, color = LOOKS[look] ?? "grey";
-      const standsOut = lane.isStream || STRONG.includes(look) || (pixel.lit && this.timeline.hits.length);
-      const strength = standsOut ? clamp(pixel.full, 0.55, 0.8) : clamp(pixel.full, look === "idle" ? 0 : 0.3, 0.45);
+      const { look } = pixel.box.sort,
+        color = LOOKS[look] ?? "grey";
+      const standsOut =
+        lane.isStream || STRONG.includes(look) || (pixel.lit && this.timeline.matches);
+      const strength = standsOut
+        ? clamp(pixel.full, 0.55, 0.8)
+        : clamp(pixel.full, look === "idle" ? 0 : 0.3, 0.45);
       this.fill(pen, color, strength * (pixel.lit ? 1 : FADED)).fillRect(pixel.x, y, 1, height);
     };
     for (const box of row.between(zoom.start, zoom.end)) {
       const [left, right, lit] = [this.x(box.start), this.x(box.end), isLit(box)];
-      const width = right - left, density = box.count > 1 ? box.busy / (box.end - box.start || 1) : 1;
+      const width = right - left,
+        density = box.count > 1 ? box.busy / (box.end - box.start || 1) : 1;
       if (width < 1.5) {
-        if (pixel?.x !== Math.floor(left)) flush(), (pixel = { x: Math.floor(left), full: 0, weight: -1 });
+        if (pixel?.x !== Math.floor(left))
+          (flush(), (pixel = { x: Math.floor(left), full: 0, weight: -1 }));
         const weight = width + 2 * lit;
         if (weight > pixel.weight) Object.assign(pixel, { box, weight, lit });
         pixel.full += width * density;
         continue;
       }
-      const { look } = box.sort, color = LOOKS[look] ?? "grey", alpha = lit ? 1 : FADED;
+      const { look } = box.sort,
+        color = LOOKS[look] ?? "grey",
+        alpha = lit ? 1 : FADED;
       const isStrong = lane.isStream || STRONG.includes(look);
-      if (HATCHED.includes(look)) Object.assign(pen, { fillStyle: this.hatching(pen, color), globalAlpha: alpha });
+      if (HATCHED.includes(look))
+        Object.assign(pen, { fillStyle: this.hatching(pen, color), globalAlpha: alpha });
       else if (isStrong) this.fill(pen, color, alpha * 0.66 * clamp(density, 0.4, 1));
       else this.fill(pen, `${color}-fill`, alpha * clamp(density, 0.4, 1));
       pen.fillRect(left, y, width - (width > 3 ? 1 : 0.4), height);
       if (width > 26 && row.height === ROW) {
-        this.fill(pen, "ink", lit ? 1 : 0.5).fillText(this.label(box, width - 8), left + 4, y + ROW / 2);
+        this.fill(pen, "ink", lit ? 1 : 0.5).fillText(
+          this.label(box, width - 8),
+          left + 4,
+          y + ROW / 2,
+        );
       }
     }
     flush();
@@ -191,8 +244,10 @@ class Tracks {
   }
 
   paintCurve(pen, { time, level, top, bottom }) {
-    const peak = Math.max(...level), y = (bytes) => bottom - 1 - (bytes / (peak || 1)) * (CURVE - 17);
-    const { start, end } = this.timeline.zoom, peakTime = time[level.indexOf(peak)];
+    const peak = Math.max(...level),
+      y = (bytes) => bottom - 1 - (bytes / (peak || 1)) * (CURVE - 17);
+    const { start, end } = this.timeline.zoom,
+      peakTime = time[level.indexOf(peak)];
     pen.beginPath();
     for (let n = Math.max(firstAtLeast(time, start) - 1, 0); time[n] <= end; n++) {
       pen.lineTo(this.x(time[n]), y(level[n]));
@@ -203,8 +258,13 @@ class Tracks {
     pen.lineTo(this.x(time[0]), bottom - 1);
     this.fill(pen, "blue", 0.16).fill();
     if (peakTime < start || peakTime > end) return;
-    const text = `Peak ${amountText(peak, SIZE_UNITS)}`, x = this.x(peakTime);
-    this.fill(pen, "soft", 1).fillText(text, clamp(x - widthOf(text) / 2, 4, this.width - widthOf(text) - 4), top + 9);
+    const text = `Peak ${amountText(peak, SIZE_UNITS)}`,
+      x = this.x(peakTime);
+    this.fill(pen, "soft", 1).fillText(
+      text,
+      clamp(x - widthOf(text) / 2, 4, this.width - widthOf(text) - 4),
+      top + 9,
+    );
   }
 
   /** An outline, and a line between a launch and its work. */
@@ -220,12 +280,19 @@ class Tracks {
     Object.assign(pen, { strokeStyle: this.color("ink"), globalAlpha: 1 });
     for (const box of [chosen, ...others]) {
       pen.lineWidth = box === chosen ? 2 : 1;
-      const [left, right] = [box.start, box.end].map((time) => clamp(free(time), -9, this.width + 9));
+      const [left, right] = [box.start, box.end].map((time) =>
+        clamp(free(time), -9, this.width + 9),
+      );
       pen.strokeRect(left - 1, box.row.y - 0.5, right - left + 1.5, box.row.height);
     }
     for (const other of others) {
       const [call, work] = chosen.launch ? [other, chosen] : [chosen, other];
-      const [x0, y0, x1, y1] = [free(call.start), call.row.y + call.row.height, free(work.start), work.row.y];
+      const [x0, y0, x1, y1] = [
+        free(call.start),
+        call.row.y + call.row.height,
+        free(work.start),
+        work.row.y,
+      ];
       pen.beginPath();
       pen.moveTo(x0, y0);
       pen.bezierCurveTo(x0, (y0 + y1) / 2, x1, (y0 + y1) / 2, x1, y1);
@@ -236,15 +303,20 @@ class Tracks {
 
   /** The box under a point of the canvas, or within `slack` pixels of it. */
   boxAt(x, y, slack) {
-    const { zoom } = this.timeline, time = zoom.valueAt(x);
+    const { zoom } = this.timeline,
+      time = zoom.valueAt(x);
     const box = this.rows.find((row) => row.y <= y && y < row.y + row.height)?.nearest(time);
     const distance = box && (Math.max(box.start - time, time - box.end) / zoom.span) * this.width;
     return x >= this.left && distance <= slack ? box : undefined;
   }
 
   levelAt(x, y) {
-    const curve = this.strips.flatMap((strip) => strip.curves).find((one) => one.top <= y && y < one.bottom);
+    const curve = this.strips
+      .flatMap((strip) => strip.curves)
+      .find((one) => one.top <= y && y < one.bottom);
     const level = curve?.level[firstAtLeast(curve.time, this.timeline.zoom.valueAt(x)) - 1];
-    return x < this.left || level === undefined ? undefined : [curve.name, amountText(level, SIZE_UNITS)];
+    return x < this.left || level === undefined
+      ? undefined
+      : [curve.name, amountText(level, SIZE_UNITS)];
   }
 }

@@ -30,7 +30,11 @@ class Zoom {
   }
 
   show(start, end) {
-    const span = clamp(end - start, Math.min(this.least, this.high - this.low), this.high - this.low);
+    const span = clamp(
+      end - start,
+      Math.min(this.least, this.high - this.low),
+      this.high - this.low,
+    );
     this.start = clamp((start + end - span) / 2, this.low, this.high - span);
     this.end = this.start + span;
     this.changed();
@@ -79,19 +83,27 @@ class Zoom {
   }
 
   drag(event) {
-    const { pointers } = this, id = event.pointerId;
+    const { pointers } = this,
+      id = event.pointerId;
     const [from, to] = [pointers.get(id), this.pixelOf(event)];
     if (from === undefined || (event.pointerType === "mouse" && !event.buttons)) return;
     if (!this.dragged && Math.abs(to - from) < DRAG_PIXELS) return;
     this.dragged = true;
     this.surface.setPointerCapture(id);
     if (this.chooses) {
-      Object.assign(this.band.style, { left: `${Math.min(from, to)}px`, width: `${Math.abs(to - from)}px` });
+      Object.assign(this.band.style, {
+        left: `${Math.min(from, to)}px`,
+        width: `${Math.abs(to - from)}px`,
+      });
       return this.surface.append(this.band);
     }
     const [, other] = [...pointers].find(([key]) => key !== id) ?? [];
     if (other === undefined) this.pan((from - to) / this.frame()[1]);
-    else this.scale(Math.max(Math.abs(to - other), 10) / Math.max(Math.abs(from - other), 10), this.valueAt(other));
+    else
+      this.scale(
+        Math.max(Math.abs(to - other), 10) / Math.max(Math.abs(from - other), 10),
+        this.valueAt(other),
+      );
     pointers.set(id, to);
   }
 
@@ -100,7 +112,9 @@ class Zoom {
     this.pointers.delete(event.pointerId);
     if (!this.band.isConnected) return;
     this.band.remove();
-    const ends = [from, this.pixelOf(event)].map((pixel) => clamp(this.valueAt(pixel), this.start, this.end));
+    const ends = [from, this.pixelOf(event)].map((pixel) =>
+      clamp(this.valueAt(pixel), this.start, this.end),
+    );
     if (event.type === "pointerup") this.show(Math.min(...ends), Math.max(...ends));
   }
 
@@ -109,7 +123,10 @@ class Zoom {
     const size = event.deltaMode ? 30 : 1;
     const across = event.deltaX || (event.shiftKey ? event.deltaY : 0);
     if (event.ctrlKey || event.metaKey) {
-      this.scale(Math.exp(-clamp(event.deltaY * size, -40, 40) / 100), this.valueAt(this.pixelOf(event)));
+      this.scale(
+        Math.exp(-clamp(event.deltaY * size, -40, 40) / 100),
+        this.valueAt(this.pixelOf(event)),
+      );
     } else if (!this.isWhole && Math.abs(across) >= Math.abs(event.deltaY)) {
       this.pan((across * size) / this.frame()[1]);
     } else return;
@@ -129,11 +146,13 @@ class Zoom {
 
   /** Bring a stretch into view without zooming. */
   reveal(start, end = start) {
-    if (end < this.start || start > this.end) this.show(start - this.span / 2, start + this.span / 2);
+    if (end < this.start || start > this.end)
+      this.show(start - this.span / 2, start + this.span / 2);
   }
 
   buttons() {
-    const button = (text, ariaLabel, onclick) => element("button", { ariaLabel, title: ariaLabel, onclick }, text);
+    const button = (text, ariaLabel, onclick) =>
+      element("button", { ariaLabel, title: ariaLabel, onclick }, text);
     return element(
       "div",
       { className: "switcher", role: "group" },
