@@ -34,15 +34,17 @@ def described(trace: Trace) -> str:
 def _of_trace(source: Source, views: Sequence[str], request: Request, caller: Caller) -> Report:
     asked, views = views, chosen_views(views, caller, "operators")
     analysis.check(views, request)
-    trace = sources.read(source, _needed(views, request), caller).trace
+    trace = sources.read(source, _needed(views, request, caller.format), caller).trace
     views = chosen_views(asked, caller, "at_peak") if trace.is_snapshot else views
     report = analysis.summarize(trace, views, request)
     report.is_summary = not views
     return deliver(report, "summarize", [source.name], caller, trace)
 
 
-def _needed(views: Sequence[str], request: Request) -> Keep:
+def _needed(views: Sequence[str], request: Request, format: str) -> Keep:
     """Details are slow to read, so they are kept only if a column that is shown needs them."""
+    if not views and format == "table" and not request.sort and not request.group_by:
+        return Keep.SHAPES
     by_view = any(VIEWS[name].needs_details for name in views or analysis.DEFAULT_VIEWS)
     by_group = any(key in GROUPINGS_WITH_DETAILS for key in request.group_by)
     return Keep.DETAILS if by_view or by_group else Keep.TIMES
