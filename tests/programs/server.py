@@ -21,8 +21,10 @@ def next_program():
     """Returns only in a child."""
     for line in iter(sys.stdin.readline, ""):
         request = json.loads(line)
+        sys.modules["torchvision"] = None  # transformers would import it, which takes seconds
         for name in request["imports"]:
             importlib.import_module(name)
+        del sys.modules["torchvision"]
         gc.freeze()  # or each child copies all of the framework's objects as it exits
         if not (child := os.fork()):
             return request
@@ -45,5 +47,4 @@ def run(arguments, folder, environment, streams, imports):
 
 
 if __name__ == "__main__":
-    sys.modules["torchvision"] = None  # transformers would import it, which takes seconds
     run(**next_program())
