@@ -56,15 +56,18 @@ def try_program(name: str, device: str, folder: Path) -> str:
     summary, explained = profkit("summarize", trace), profkit("explain", trace)
     logs = (one.stdout + one.stderr for one in (plain, recorded, summary, explained))
     (folder / f"{name}.txt").write_text("\n".join(logs))
-    if plain.returncode or (plain.stdout, 0) != (recorded.stdout, recorded.returncode):
+    status = int(name == "runs_out_of_memory" and device != "cpu")
+    if status and "programs.py" not in profkit("summarize", folder / f"{name}.oom.pickle").stdout:
+        return f"| {name} | | | | {FAILED}: no snapshot names the line; see {name}.txt |"
+    if (plain.stdout, plain.returncode, status) != (recorded.stdout, status, recorded.returncode):
         return f"| {name} | | | | {FAILED}: another result or status; see {name}.txt |"
     if summary.returncode or explained.returncode:
         return f"| {name} | | | | {FAILED}: the trace cannot be read; see {name}.txt |"
     report = json.loads(profkit("summarize", trace, "--view=steps", "--format=json").stdout)
     steps, codes = report["tables"]["steps"], [one["code"] for one in report["warnings"]]
-    ran = steps[:-1]  # the last step of `captured` is only captured
-    has_kernels = device == "cpu" or name in STAY_ON_THE_CPU or all(s["kernels"] for s in ran)
+    has_kernels = device == "cpu" or name in STAY_ON_THE_CPU or all(s["kernels"] for s in steps)
     is_whole = len(steps) == 10 and has_kernels and all(step["operators"] for step in steps)
+    is_whole &= "replay_untied" not in codes
     kernels = sum(step["kernels"] or 0 for step in steps)
     verdict = "unchanged" if is_whole else f"{FAILED}: steps, operators or kernels are missing"
     return f"| {name} | {len(steps)} | {kernels} | {', '.join(codes)} | {verdict} |"

@@ -84,7 +84,7 @@ def compiled(device: str) -> tuple[float, int]:
 
 @program
 def captured(device: str) -> float:
-    """The last recorded step ends inside the capture of a graph."""
+    """The recording is due to end just as a graph is captured."""
     model, batch = nn.Linear(64, 64).to(device).requires_grad_(False), torch.ones(8, 64).to(device)
     for _ in range(12):
         output = model(batch)
@@ -95,6 +95,41 @@ def captured(device: str) -> float:
     if graph:
         graph.replay()
     return (output + model(batch)).sum().item()
+
+
+@program
+def replays_its_steps(device: str) -> float:
+    """A whole step is captured during the warm-up, and only replayed from then on."""
+    model, batch = nn.Linear(64, 64).to(device), torch.ones(8, 64).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        model(batch).square().mean().backward()
+        optimizer.step()
+
+    replay = step
+    if device != "cpu":
+        side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            step()
+        torch.cuda.current_stream().wait_stream(side)
+        with torch.cuda.graph(graph):
+            step()
+        replay = graph.replay
+    for _ in range(STEPS):
+        replay()
+    return model.weight.sum().item()
+
+
+@program
+def runs_out_of_memory(device: str) -> float:
+    """It asks for more than any GPU has, long after the recorded steps."""
+    loss = train(transformer(device), device)
+    if device != "cpu":
+        torch.empty(2**44, dtype=torch.uint8, device=device)
+    return loss
 
 
 @program
