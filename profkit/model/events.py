@@ -52,11 +52,16 @@ class Columns:
             if spec.metadata.get("links_to_host"):
                 setattr(self, spec.name, moved_to[getattr(self, spec.name)])
 
+    def forget_source(self) -> None:
+        """Only a writer needs `source_row`. One value that stands for all takes no memory."""
+        self.source_row = np.broadcast_to(np.int32(-1), len(self))
+
     def reorder(self, order: Ints) -> None:
         """As `take`, but in place and a column at a time, which halves the peak memory."""
         columns: dict[str, Array] = vars(self)
         for key in columns:
-            columns[key] = columns[key][order]
+            if not len(order) or columns[key].strides != (0,):
+                columns[key] = columns[key][order]
 
 
 @dataclass(eq=False)

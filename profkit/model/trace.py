@@ -241,7 +241,7 @@ class Trace:
         uncovered = host.duration
         # Whole top-level subtrees at a time, which bounds the engine's scratch memory.
         tops = append(np.flatnonzero(host.parent < 0), len(host))
-        cuts = tops[np.searchsorted(tops, [*range(0, len(host), 2**18), len(host)])].tolist()
+        cuts = tops[np.searchsorted(tops, [*range(0, len(host), 2**16), len(host)])].tolist()
         for first, last in pairwise(cuts):
             rows = first + np.flatnonzero(parent[first:last] >= 0)
             above = parent[rows]

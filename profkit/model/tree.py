@@ -14,7 +14,6 @@ from profkit.model.arrays import (
     last_not_after,
     pack,
     run_starts,
-    running_max,
     runs,
     stable_order,
     sum_by,
@@ -137,20 +136,25 @@ def nearest(parent: Ints, wanted: Mask) -> Ints:
 
 
 def outermost(rows: Ints, key: Ints, stop: Ints) -> Mask:
-    """Which of the ascending `rows` have no ancestor among them with the same key."""
+    """Which of the ascending `rows` have no ancestor among them with the same 32-bit key."""
     order = stable_order(key)
-    key, rows = key[order], rows[order]
-    clear = run_starts(key)
-    clear[1:] |= running_max(key, stop[rows])[:-1] <= rows[1:]
-    result = np.empty(len(rows), bool)
-    result[order] = clear
+    rows, reach = rows[order], key[order].astype(np.int64, copy=False)
+    reach *= len(stop) + 1  # Each key gets a stretch of numbers, above those of the key before.
+    reach += stop[rows]
+    start = reach - stop[rows]
+    start += rows
+    np.maximum.accumulate(reach, out=reach)
+    result = np.ones(len(rows), bool)
+    result[order[1:]] = reach[:-1] <= start[1:]
     return result
 
 
 def subtree_sums(stop: Ints, rows: Ints, values: Ints) -> Ints:
     """For each row of a tree in pre-order, the sum of the values placed in its subtree."""
-    before = append(0, np.cumsum(sum_by(rows, values, len(stop))))
-    sums: Ints = before[stop] - before[:-1]
+    before = sum_by(rows + 1, values, len(stop) + 1)
+    np.cumsum(before, out=before)
+    sums: Ints = before[stop]
+    sums -= before[:-1]
     return sums
 
 
