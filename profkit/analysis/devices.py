@@ -110,14 +110,15 @@ def _filled_ns(trace: Trace, numbers: Ints, within: Intervals) -> Floats:
         return times
     for position, number in enumerate(numbers):
         own = trace.device.is_a(Kind.KERNEL) & (trace.device_number == number)
-        kernels, fill = trace.device.take(own), fills[own]
-        if not kernels.duration[known := np.isfinite(fill)].any():
+        duration, fill = trace.kernel_ns[own], fills[own]
+        if not duration[known := np.isfinite(fill)].any():
             continue
-        fill[~known] = np.average(fill[known], weights=kernels.duration[known])
-        moments = append(kernels.start, kernels.end)
+        fill[~known] = np.average(fill[known], weights=duration[known])
+        moments = append(trace.device.start[own], trace.device.end[own])
         order = np.argsort(moments, kind="stable")
         level = np.clip(np.cumsum(append(fill, -fill)[order]), 0, 1)[:-1]
-        stretches = moments[order[:-1]], moments[order[1:]]
+        moments = moments[order]
+        stretches = moments[:-1], moments[1:]
         times[position] = (
             level * intervals.covered(within.take(within.group == number), *stretches)
         ).sum()

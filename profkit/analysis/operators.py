@@ -42,7 +42,8 @@ class _Calls:
         columns: dict[str, Array] = {"name": trace.text(self.name[groups.example])}
         columns |= {name: key.shown(groups.example) for name, key in self.keys.items()}
         columns["calls"] = groups.sizes
-        columns |= self._side("cpu", trace.host.duration[rows], groups.sum(trace.cpu_self_ns[rows]))
+        own = groups.sum(trace.uncovered_ns(trace.host.parent)[rows])  # It is large to keep.
+        columns |= self._side("cpu", trace.host.duration[rows], own)
         if trace.has_device_work:
             owner = self.group_of[trace.device.owner]
             for side, time in (("gpu", trace.kernel_ns), ("device", trace.work_ns)):

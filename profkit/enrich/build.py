@@ -30,6 +30,9 @@ def assemble(
     `clock_zero` is the time that the producer writes when it has none.
     """
     device, memory = trace.device, trace.memory
+    if trace.source is None:
+        for events in (trace.host, device, memory, trace.frames):
+            events.forget_source()
     _give_roles_by_name(trace)
     repair.move_lost_host_times(trace, clock_zero)
     repair.mark_lost_device_times(trace, clock_zero)
@@ -43,8 +46,10 @@ def assemble(
         _place_memory(trace)
     _nest(trace.frames, children_first)
     trace.frames.depth = tree.depths(trace.frames.parent)
+    external_id = None if external_id is None else external_id[order]
+    del order
     _link_launches(trace)
-    _find_owners(trace, None if external_id is None else external_id[order])
+    _find_owners(trace, external_id)
     _give_roles_by_owner(trace)
     repair.place_untimed(trace)
     for table in (device, memory, trace.timers, trace.counters):
@@ -171,8 +176,9 @@ def _link_launches(trace: Trace) -> None:
     rows = np.flatnonzero((device.launch < 0) & (device.correlation >= 0))
     if not len(rows):
         return
-    calls = np.flatnonzero(host.correlation >= 0)
-    ids, wanted = host.correlation[calls], device.correlation[rows]
+    calls, wanted = np.flatnonzero(host.correlation >= 0), device.correlation[rows]
+    calls = calls[np.isin(host.correlation[calls], wanted)]  # Most calls launch nothing.
+    ids = host.correlation[calls]
     # Where an id repeats, the latest call before the event launched it. Clocks can disagree
     # enough for a kernel to precede its only launch.
     found = last_not_after(ids, host.start[calls], wanted, device.start[rows])
