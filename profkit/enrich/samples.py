@@ -19,6 +19,7 @@ from profkit.model.kinds import Kind, Role, among
 from profkit.model.trace import Trace
 
 _REACH_NS = round(PERIOD_SECONDS * 1e9 / 2)
+_LAST_PART = 10  # of the time between two operators
 _ONE_CALL = (Role.DATALOADER, Role.BACKWARD, Role.OPTIMIZATION)
 
 
@@ -57,19 +58,21 @@ def place(trace: Trace, frames: HostEvents, seen: HostEvents) -> Placed:
     piece = last_not_after(pieces.group, pieces.start, seen.thread, seen.start)
     seen, piece = seen.take(piece >= 0), piece[piece >= 0]
 
-    line = np.where(lookup(is_line, frame, False), lookup(frames.name, frame, -1), -1)
-    is_open = line < 0
+    exact = np.where(lookup(is_line, frame, False), lookup(frames.name, frame, -1), -1)
     # All of a backward pass, an optimizer's step or a batch's loading comes from one call.
     is_inner = lookup(ranges.start, within, 0) >= lookup(frames.start, frame, 0)
     call = np.where(is_inner & (within >= 0), lookup(ranges.name, within, 0), -1)
     call[(lookup(operators.role, operator, 0) == Role.BACKWARD) & (frame < 0)] = len(trace.names)
-    position = _positions(
-        pieces, lookup(operators.name, operator, -1), frames, frame, ranges, steps
-    )
-    for key in (position, call):
-        line = np.where(line < 0, _commonest(np.where(is_open, key, -1), piece, seen.name), line)
+    name = lookup(operators.name, operator, -1)
+    keys = _positions(pieces, name, frames, frame, ranges, steps), call
+    line = _known(exact, keys, piece, seen.name)
+    # On a busy machine the sampler's turn may come only when the next operator gives way to it.
+    left, length = pieces.end[piece] - seen.start, (pieces.end - pieces.start)[piece]
+    is_late = (operator[piece] < 0) & (_LAST_PART * left < length)
+    if (is_late := is_late & (np.roll(line, -1)[piece] == seen.name)).any():
+        seen, piece = seen.take(~is_late), piece[~is_late]
+        line = _known(exact, keys, piece, seen.name)
     is_guess = line < 0
-    line[piece], is_guess[piece] = seen.name, False
     function = lookup(tree.nearest(frames.parent, ~is_line), frame, -1)
     # On the way into a layer, a sample still sees the line that called it.
     caller = lookup(frames.name, lookup(tree.nearest(frames.parent, is_line), function, -1), -1)
@@ -78,6 +81,15 @@ def place(trace: Trace, frames: HostEvents, seen: HostEvents) -> Placed:
     near = np.where(near < 0, lookup(frames.name, function, -1), near)
     line = np.where(line < 0, near, line)
     return _split(Placed(pieces, line, is_guess & ~is_between & (line >= 0)), piece, seen)
+
+
+def _known(exact: Ints, keys: tuple[Ints, ...], piece: Ints, seen: Ints) -> Ints:
+    """Each piece's line by its own samples, else by those of its kind, or -1."""
+    line = exact
+    for key in keys:
+        line = np.where(line < 0, _commonest(np.where(exact < 0, key, -1), piece, seen), line)
+    line[piece] = seen
+    return line
 
 
 def _positions(

@@ -346,3 +346,10 @@ def test_every_moment_has_one_line_and_a_sample_is_believed(parts):
     rows = np.flatnonzero(np.isin(trace.host.start, list(seen)))
     assert list(code_of(trace).line_names(rows)) == list(seen.values())
     assert sum(lines_view(trace, Request())["cpu_ns"]) == 1000 * now
+
+
+def test_a_sample_that_waited_for_the_next_operator_says_nothing_of_the_time_before(view):
+    events = [step(0, 0, 5000), step(1, 5000, 5000), sample(5, 2000), sample(6, 8950)]
+    for ts in (4000, 9000):
+        events += layer("Net (Linear)", ts, 1000, line=6)
+    assert microseconds(view(events, "lines"), "cpu_ns") == {"train.py:5": 8000, "train.py:6": 2000}
