@@ -21,9 +21,8 @@ if TYPE_CHECKING:
     from profkit.agent.journal import Journal
 
 _known, _pack_into = layer_names.known, RECORD.pack_into
-# Where the search for a layer's caller ends: True at the program's files, and None at the layer
-# around it, which has noted its own caller.
-_ends_search: dict[str, bool | None] = {__file__: None}
+_is_own: dict[str, bool] = {}
+_TO_THE_CALLER = 4  # frames: this module's two, the hook's for models, and the framework's own
 
 
 class _State:
@@ -93,10 +92,11 @@ def _begin(layer: Any) -> tuple[Journal, int, int] | None:
     if journal is None or sampler is None:
         return None
     try:
-        caller: Any = sys._getframe(2)
-        while (ends := _ends_search[caller.f_code.co_filename]) is False:
+        caller: Any = sys._getframe(_TO_THE_CALLER)
+        # A library's `forward` is a layer's, which has noted its own caller.
+        while not _is_own[(code := caller.f_code).co_filename] and code.co_name != "forward":
             caller = caller.f_back
-        line = ends and (caller.f_code.co_filename, caller.f_lineno)
+        line = (code.co_filename, caller.f_lineno) if _is_own[code.co_filename] else None
         label, track = _known[id(layer)].labels[line], journal.thread.track
     except (KeyError, AttributeError, ValueError):
         found: list[int] = []
@@ -147,13 +147,14 @@ def _running_layers(frame: FrameType | None) -> list[Any]:
 
 
 def _own_caller(wrapper: FrameType) -> FrameType | None:
+    """What `_begin` finds, once this has said whose each file on the way is."""
     frame = wrapper.f_back
     while frame:
         path = frame.f_code.co_filename
-        if path not in _ends_search:
-            _ends_search[path] = own_files.is_own(path)
-        if _ends_search[path] is not False:
-            return frame if _ends_search[path] else None
+        if path not in _is_own:
+            _is_own[path] = own_files.is_own(path)
+        if _is_own[path] or frame.f_code.co_name == "forward":
+            return frame if _is_own[path] else None
         frame = frame.f_back
     return None
 

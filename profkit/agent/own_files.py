@@ -37,11 +37,12 @@ class Names:
 
     def of(self, path: str, line: int, function: str) -> str:
         if path not in self._short:
-            short = self._short[path] = _shortened(os.path.abspath(path))
+            short = self._short[path] = _shortened(whole := os.path.abspath(path))
             with suppress(OSError, ValueError):
                 if os.path.isfile(path):  # reading a pipe would take the program's input
                     with open(path, "rb") as file:
-                        self._journal.note(source=[short, crc32(file.read(MAX_SOURCE_BYTES))])
+                        checksum = crc32(file.read(MAX_SOURCE_BYTES))
+                    self._journal.note(source=[short, checksum, whole])
         return f"{self._short[path]}({line}): {function}"
 
 

@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 
     from profkit.agent.journal import Journal
 
-PERIOD_SECONDS = 0.002
+PERIOD_SECONDS = 0.004
 # Python lets a thread wait 5 ms for its turn, or until the next operator, whose line would then
 # be blamed for the Python code before it.
 _SWITCH_SECONDS = 0.000244
-_QUIET_SAMPLES = 50  # a thread that has not moved for so long is waiting
+_QUIET_SAMPLES = 25  # a thread that has not moved for so long is waiting
 
 
 class Sampler:

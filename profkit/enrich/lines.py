@@ -9,7 +9,7 @@ from profkit.enrich.derived import derived
 from profkit.enrich.frames import FUNCTION, LINE, SAMPLE, innermost, is_noted, nested, traced_frames
 from profkit.enrich.own_code import Line
 from profkit.model import intervals, tree
-from profkit.model.arrays import Interner, Ints, Mask, last_not_after, lookup, sum_by
+from profkit.model.arrays import Ints, Mask, last_not_after, lookup, sum_by
 from profkit.model.intervals import Intervals
 from profkit.model.trace import Trace
 
@@ -33,36 +33,10 @@ class Lines(NamedTuple):
         return sum_by(self.of_piece, inside, len(self.all))
 
 
-class _Known:
-    def __init__(self, joins_paths: bool) -> None:
-        self._joins_paths, self._ending_in = joins_paths, dict[str, str]()
-        self.lines: list[Line] = []
-        self._numbers = Interner[tuple[str, int]]()
-
-    def number(self, line: Line | None) -> int:
-        """A comprehension or a lambda is a function of its own, on a line of another."""
-        if line is None:
-            return -1
-        line = line._replace(file=self._whole_path(line.file))
-        number = self._numbers[line.file, line.number]
-        if number == len(self.lines):
-            self.lines.append(line)
-        elif line.function.isidentifier() and not self.lines[number].function.isidentifier():
-            self.lines[number] = line
-        return number
-
-    def _whole_path(self, file: str) -> str:
-        """XLA's programs name a file by its path, and its frames by the end of that."""
-        if file.startswith(("/", "~")):
-            parts = file.split("/")
-            for first in range(1, len(parts)):
-                self._ending_in.setdefault("/".join(parts[first:]), file)
-        return self._ending_in.get(file, file) if self._joins_paths else file
-
-
 @derived
 def lines_of(trace: Trace) -> Lines:
-    host, known = trace.host, _Known(any("hlo_op" in one for one in trace.details))
+    host, is_xla = trace.host, any("hlo_op" in one for one in trace.details)
+    known = own_code.KnownLines(is_xla, trace.info.sources)
     stacks = (details.get("stack") for details in trace.details)
     lines = (own_code.innermost_own(one) if isinstance(one, list) else None for one in stacks)
     of_details = np.array(list(map(known.number, lines)), np.int32)
@@ -80,7 +54,7 @@ def lines_of(trace: Trace) -> Lines:
     frames, seen = nested(trace.frames, usable & ~is_sample), trace.frames.take(usable & is_sample)
     frames.name, seen.name = of_name[frames.name], of_name[seen.name]
     if is_ours.any():
-        pieces, of_piece, piece_is_guess = samples.place(trace, frames, seen)
+        pieces, of_piece, piece_is_guess = samples.place(trace, frames, seen, known)
     else:
         pieces = samples.pieces_between(frames)
         of_piece = lookup(frames.name, innermost(frames, pieces.group, pieces.start), -1)

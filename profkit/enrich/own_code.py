@@ -2,11 +2,11 @@
 
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from profkit.model.arrays import CACHE_SIZE
+from profkit.model.arrays import CACHE_SIZE, Interner
 
 _LONGEST = 4096
 _WITHOUT_FOLDER = re.compile(r"(?P<file>.+\.py):(?P<line>\d{1,9}) (?P<function>.*)")  # XLA
@@ -46,6 +46,39 @@ class Line(NamedTuple):
     file: str
     number: int
     function: str
+
+
+class KnownLines:
+    """Numbers lines in order of first sight."""
+
+    def __init__(self, joins_paths: bool, noted_files: Container[str]) -> None:
+        self._noted_files = noted_files
+        self._joins_paths, self._ending_in = joins_paths, dict[str, str]()
+        self.lines: list[Line] = []
+        self._numbers = Interner[tuple[str, int]]()
+
+    def number(self, line: Line | None) -> int:
+        """A comprehension or a lambda is a function of its own, on a line of another."""
+        if line is None:
+            return -1
+        if self._joins_paths:
+            line = line._replace(file=self._one_name(line.file))
+        number = self._numbers[line.file, line.number]
+        if number == len(self.lines):
+            self.lines.append(line)
+        elif line.function.isidentifier() and not self.lines[number].function.isidentifier():
+            self.lines[number] = line
+        return number
+
+    def _one_name(self, file: str) -> str:
+        """XLA's programs name a file by its path, and its frames by the end of that."""
+        if file.startswith(("/", "~")) and file not in self._ending_in:
+            parts = file.split("/")
+            ends = ["/".join(parts[first:]) for first in range(len(parts))]
+            file = next((end for end in ends if end in self._noted_files), file)
+            for end in ends:
+                self._ending_in.setdefault(end, file)
+        return self._ending_in.get(file, file)
 
 
 @lru_cache(CACHE_SIZE)

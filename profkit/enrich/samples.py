@@ -10,8 +10,10 @@ import numpy as np
 
 from profkit.agent.sampler import PERIOD_SECONDS
 from profkit.enrich.frames import LINE, innermost, nested
+from profkit.enrich.guesses import Step, guesses
+from profkit.enrich.own_code import KnownLines, Line
 from profkit.model import tree
-from profkit.model.arrays import Ints, Mask, last_not_after, lookup, run_starts, sort_order
+from profkit.model.arrays import Array, Ints, Mask, last_not_after, lookup, run_starts, sort_order
 from profkit.model.events import HostEvents
 from profkit.model.groups import Groups
 from profkit.model.intervals import Intervals
@@ -39,7 +41,7 @@ def pieces_between(*tables: HostEvents) -> Intervals:
     return pieces.take((thread[:-1] == thread[1:]) & (time[:-1] < time[1:]))
 
 
-def place(trace: Trace, frames: HostEvents, seen: HostEvents) -> Placed:
+def place(trace: Trace, frames: HostEvents, seen: HostEvents, known: KnownLines) -> Placed:
     """The names of the LINE and FUNCTION `frames`, and of the samples `seen`, are lines."""
     host = trace.host
     noted = np.isin(host.thread, np.concatenate([frames.thread, seen.thread]))
@@ -69,6 +71,7 @@ def place(trace: Trace, frames: HostEvents, seen: HostEvents) -> Placed:
     # On a busy machine the sampler's turn may come only when the next operator gives way to it.
     left, length = pieces.end[piece] - seen.start, (pieces.end - pieces.start)[piece]
     is_late = (operator[piece] < 0) & (_LAST_PART * left < length)
+    is_late &= np.roll((operator >= 0) | (exact >= 0) | (call >= 0), -1)[piece]
     if (is_late := is_late & (np.roll(line, -1)[piece] == seen.name)).any():
         seen, piece = seen.take(~is_late), piece[~is_late]
         line = _known(exact, keys, piece, seen.name)
@@ -77,10 +80,38 @@ def place(trace: Trace, frames: HostEvents, seen: HostEvents) -> Placed:
     # On the way into a layer, a sample still sees the line that called it.
     caller = lookup(frames.name, lookup(tree.nearest(frames.parent, is_line), function, -1), -1)
     calls = Groups(pieces.group, function + 1).of_row
-    near, is_between = _from_neighbours(np.where(line == caller, -1, line), calls)
-    near = np.where(near < 0, lookup(frames.name, function, -1), near)
-    line = np.where(line < 0, near, line)
-    return _split(Placed(pieces, line, is_guess & ~is_between & (line >= 0)), piece, seen)
+    near, after, is_between = _from_neighbours(np.where(line == caller, -1, line), calls)
+    is_guess &= ~is_between
+    # Each distinct position once, in the order of the first call that has it.
+    key = np.where((call >= 0) & (exact < 0), len(line) + call, keys[0])
+    rows = np.flatnonzero(np.where(exact < 0, (operator >= 0) | (call >= 0), run_starts(frame)))
+    rows = np.sort(rows[np.unique(key[rows], return_index=True)[1]])
+    own_start = lookup(frames.name, function, -1)
+    hint = np.where(line >= 0, line, np.where(near >= 0, near, own_start))
+    columns = (
+        calls,
+        np.where(exact >= 0, 0, np.where(call >= 0, call, name)),
+        hint,
+        ~is_guess,
+        after,
+    )
+    by_key = np.full(len(line) + len(trace.names) + 1, -1)
+    by_key[key[rows]] = _by_name(trace, known, *(one[rows] for one in columns))
+    line = np.where(is_guess, by_key[key], line)
+    near = _from_neighbours(np.where(line == caller, -1, line), calls)[0]
+    line = np.where(line >= 0, line, np.where(near >= 0, near, own_start))
+    return _split(Placed(pieces, line, is_guess & (line >= 0)), piece, seen)
+
+
+def _by_name(trace: Trace, known: KnownLines, *columns: Array) -> list[int]:
+    lines, names = [*known.lines, Line("", 0, "")], [*trace.names, "backward"]
+    rows = zip(*(one.tolist() for one in columns), strict=True)
+    steps = (
+        Step(call, names[name], lines[line], is_known, lines[after])
+        for call, name, line, is_known, after in rows
+    )
+    calls = {file: found for file, (_, found) in trace.info.sources.items()}
+    return list(map(known.number, guesses(steps, calls)))
 
 
 def _known(exact: Ints, keys: tuple[Ints, ...], piece: Ints, seen: Ints) -> Ints:
@@ -98,8 +129,8 @@ def _positions(
     """A number that pieces share if they come at the same point of the same function."""
     marks = [(frames, frames.name), *((one, -1 - one.role.astype(np.int32)) for one in others)]
     thread = np.concatenate([one.thread for one, _ in marks * 2])
-    time = np.concatenate([*(one.start for one, _ in marks), *(one.end for one, _ in marks)])
-    kind = np.concatenate([2 * kind + is_end for is_end in (0, 1) for _, kind in marks])
+    time = np.concatenate([*(one.end for one, _ in marks), *(one.start for one, _ in marks)])
+    kind = np.concatenate([2 * kind + is_end for is_end in (1, 0) for _, kind in marks])
     mark = last_not_after(thread, time, pieces.group, pieces.start)
     index = np.arange(len(name))
     since = index - np.maximum.accumulate(np.where(run_starts(mark, pieces.group), index, 0))
@@ -118,14 +149,14 @@ def _commonest(key: Ints, piece: Ints, line: Ints) -> Ints:
     return best[key]
 
 
-def _from_neighbours(line: Ints, group: Ints) -> tuple[Ints, Mask]:
-    """Fill in the nearest known line of the same group, and say where both sides agree on it."""
+def _from_neighbours(line: Ints, group: Ints) -> tuple[Ints, Ints, Mask]:
+    """The nearest known line of the same group, the next one, and whether both sides agree."""
     index, known = np.arange(len(line)), np.flatnonzero(line >= 0)
     before = lookup(known, last_not_after(group[known], known, group, index), -1)
     after = lookup(known, last_not_after(group[known], -known, group, -index), -1)
     is_before = (after < 0) | (before >= 0) & (index - before <= after - index)
     agree = lookup(line, before, -1) == lookup(line, after, -2)
-    return lookup(line, np.where(is_before, before, after), -1), agree
+    return lookup(line, np.where(is_before, before, after), -1), lookup(line, after, -1), agree
 
 
 def _split(placed: Placed, piece: Ints, seen: HostEvents) -> Placed:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from profkit.analysis.lines import lines as lines_view
 from profkit.analysis.views import Request
-from profkit.enrich import own_code
+from profkit.enrich import own_code, source_files
 from profkit.enrich.code import code_of, has_stacks, line_during
 from profkit.enrich.frames import FUNCTION, GRADIENT, LAYER, LINE, SAMPLE
 from profkit.enrich.scopes import scope_of
@@ -38,13 +38,13 @@ def python(name, ts, dur, **more):
     return event("python_function", name, ts, dur, **more)
 
 
-def noted(category, name, ts, dur=0, **details):
+def noted(category, name, ts, dur=0):
     role = ":module" * (category == LAYER)
-    return event(f"{category},profkit:frame{role}", name, ts, dur, details=details)
+    return event(f"{category},profkit:frame{role}", name, ts, dur)
 
 
-def sample(line, ts, function="forward", **details):
-    return noted(SAMPLE, f"train.py({line}): {function}", ts, **details)
+def sample(line, ts, function="forward"):
+    return noted(SAMPLE, f"train.py({line}): {function}", ts)
 
 
 def layer(name, ts, dur, line=None, forward=None):
@@ -62,8 +62,11 @@ def numbered(name, ts, dur, sequence, **more):
 def view(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def rows(events, name, *options):
-        found = report("summarize", write_trace("t.json", events), f"--view={name}", *options)
+    def rows(events, name, *options, **sources):
+        header = {"profkit": {"info": {"sources": sources}}} if sources else {}
+        found = report(
+            "summarize", write_trace("t.json", events, **header), f"--view={name}", *options
+        )
         return by_name(found["tables"][name])
 
     return rows
@@ -233,8 +236,10 @@ def test_text_comes_only_from_the_programs_source(
         path.write_bytes(SOURCE)
     (job / "link.py").symlink_to(tmp_path / "outside.py")
     monkeypatch.chdir(job.parent)
-    said = noted(LINE, frame, 0, 10, checksum=checksum) if checksum else python(frame, 0, 10)
-    assert [row["text"] for row in view([said, op("aten::mm", 1, 5)], "lines").values()] == [text]
+    said = noted(LINE, frame, 0, 10) if checksum else python(frame, 0, 10)
+    sources = {frame.partition("(")[0]: (checksum, [])} if checksum else {}
+    rows = view([said, op("aten::mm", 1, 5)], "lines", **sources)
+    assert [row["text"] for row in rows.values()] == [text]
 
 
 @pytest.mark.parametrize(
@@ -353,3 +358,23 @@ def test_a_sample_that_waited_for_the_next_operator_says_nothing_of_the_time_bef
     for ts in (4000, 9000):
         events += layer("Net (Linear)", ts, 1000, line=6)
     assert microseconds(view(events, "lines"), "cpu_ns") == {"train.py:5": 8000, "train.py:6": 2000}
+
+
+def test_an_operator_that_no_sample_saw_goes_to_the_next_line_that_names_it():
+    source = b"""def forward(self, x):
+    y = self.norm(x).view(-1)
+    a = (y @ y.T) * 0.5
+    a = a.softmax(-1)
+    y = a @ y
+    y = self.out(y)
+    return x + y.view(-1)"""
+    names = ["view", "numpy_T", "matmul", "mul", "softmax", "matmul", "", "view", "add", "odd"]
+    events = [step(0, 0, 200), *layer("Net (Net)", 0, 200, line=30, forward=1)]
+    events += [*layer("Net.norm (Norm)", 5, 10, line=2), *layer("Net.out (Linear)", 80, 5, line=6)]
+    events += [op(f"aten::{name}", 20 + 10 * n, 5) for n, name in enumerate(names) if name]
+    sources = {"train.py": (0, source_files.calls_in(source_files.parse(source)))}
+    trace = trace_of(events, profkit={"info": {"sources": sources}})
+    code = code_of(trace)
+    lines = [code.lines[number].number for number in code.line[trace.is_operator]]
+    assert lines == [2, 3, 3, 3, 4, 5, 7, 7, 7]
+    assert code.is_guess[trace.is_operator].all()

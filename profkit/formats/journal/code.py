@@ -1,13 +1,15 @@
 """What a journal says of the program's layers and lines, as frames."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from profkit.agent import journal
-from profkit.enrich import own_code
+from profkit.enrich import source_files
 from profkit.enrich.frames import FUNCTION, GRADIENT, LAYER, LINE, SAMPLE
+from profkit.enrich.source_files import Call
 from profkit.formats.journal.log import Log
 from profkit.model import tree
 from profkit.model.arrays import Interner, Ints, find, runs
@@ -19,14 +21,9 @@ _INSET_NS = 10  # so that the three frames of one call nest, on any clock and in
 
 
 def frames(
-    log: Log,
-    trace: Trace,
-    names: Interner[str],
-    calls: HostEvents,
-    label: Ints,
-    samples: HostEvents,
+    log: Log, names: Interner[str], calls: HostEvents, label: Ints, samples: HostEvents
 ) -> HostEvents:
-    """`label` is the number of each call's. The files' checksums are added to `trace.details`."""
+    """`label` is the number of each call's."""
     labels = [one for one in log.facts["label"] if one[2] == journal.LAYER_KIND]
     parts = [(name + "\n\n").split("\n") for _, name, _ in labels]
     which, rename = find(np.array([one[0] for one in labels]), label), _renamer(log)
@@ -44,15 +41,17 @@ def frames(
         table.start += depth * _INSET_NS
         table.end = np.maximum(table.end - depth * _INSET_NS, table.start)
         tables.append(table.take(table.name != names[""]))
-    found = HostEvents.join(tables)
+    return HostEvents.join(tables)
 
-    first, files = len(trace.details), dict(log.facts["source"])
-    trace.details += [{"checksum": checksum} for checksum in files.values()]
-    number = {file: first + position for position, file in enumerate(files)}
-    used, position = np.unique(found.name, return_inverse=True)
-    lines = map(own_code.parsed, map(list(names).__getitem__, used))
-    details = [number.get(line.file, 0) if line else 0 for line in lines]
-    found.details = np.array(details, np.int32)[position]
+
+def sources(log: Log) -> dict[str, tuple[int, list[Call]]]:
+    found: dict[str, tuple[int, list[Call]]] = {}
+    for short, checksum, path in log.facts["source"]:
+        calls = []
+        with suppress(*source_files.UNREADABLE):
+            source = source_files.read(path, int(checksum)) or b""
+            calls = source_files.calls_in(source_files.parse(source))
+        found[short.replace("\\", "/")] = checksum, calls
     return found
 
 

@@ -44,7 +44,7 @@ def tables(logs: Sequence[Log], forward_spans: bool) -> Trace:
     trace = Trace()
     parts = [_Part(log, trace, names, threads, forward_spans and log is logs[0]) for log in logs]
     trace.host = HostEvents.join([part.host() for part in parts])
-    trace.frames = HostEvents.join([part.frames() for part in parts] + [parts[0].noted(trace)])
+    trace.frames = HostEvents.join([part.frames() for part in parts] + [parts[0].noted()])
     trace.timers = HostEvents.join([part.timers() for part in parts])
     trace.memory = MemoryEvents.join([part.memory() for part in parts])
     trace.names, trace.threads = list(names), list(threads.values())
@@ -174,7 +174,7 @@ class _Part:
         frames.repair[:] = Repair.NONE  # Some call is always running when a recording stops.
         return frames
 
-    def noted(self, trace: Trace) -> HostEvents:
+    def noted(self) -> HostEvents:
         """Calls of layers and sampled lines, as the frames that `enrich/frames.py` describes."""
         log = self._log
         rows = log.rows(LAYER_CALL, LAYER_END)
@@ -183,7 +183,7 @@ class _Part:
         calls = self._closed(rows[is_call], end, end)
         calls.repair[:] = Repair.NONE
         samples = self._events(log.rows(SAMPLE))
-        return code.frames(log, trace, self._names, calls, log.number[rows[is_call]], samples)
+        return code.frames(log, self._names, calls, log.number[rows[is_call]], samples)
 
     def timers(self) -> HostEvents:
         log = self._log

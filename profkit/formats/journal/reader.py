@@ -7,7 +7,7 @@ from profkit.agent.options import MODEL
 from profkit.enrich import build
 from profkit.errors import ProfkitError
 from profkit.formats.inputs import BLOCK_BYTES, DENSE_RATIO_FROM_BYTES, Input
-from profkit.formats.journal import events, steps
+from profkit.formats.journal import code, events, steps
 from profkit.formats.journal.log import Log
 from profkit.formats.keep import Keep
 from profkit.model.trace import Info, Trace
@@ -47,6 +47,7 @@ def read(source: Input, keep: Keep) -> Trace:
 def describe(log: Log, info: Info) -> Info:
     options, alone = log.options, info.producer == PRODUCER
     info.rank, info.world_size = log.last("rank") or (None, None)
+    info.sources = code.sources(log)
     info.options = {
         "shapes": options.shapes and not alone,
         "memory": options.host_memory or (options.memory and not alone),
