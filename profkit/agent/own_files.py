@@ -19,7 +19,17 @@ _FOLDER_NAMES = ("site-packages", "dist-packages", "torchinductor_", "torch_comp
 _OFTEN_CHECKED_OUT = ("torch", "paddle", "jax", "transformers")
 
 
+answers: dict[str, bool] = {}
+"""Of `is_own`, for code that cannot afford a call."""
+
+
 def is_own(path: str) -> bool:
+    if path not in answers:
+        answers[path] = _is_own(path)
+    return answers[path]
+
+
+def _is_own(path: str) -> bool:
     """Not Python's, an installed package's or a compiler's. Code from a string has no file."""
     packages = (getattr(sys.modules.get(name), "__path__", ()) for name in _OFTEN_CHECKED_OUT)
     folders = (_PYTHON, _PROFKIT, *(folder for paths in packages for folder in paths))
@@ -34,6 +44,8 @@ class Names:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._short: dict[str, str] = {}
+        self.sampled: dict[tuple[str, int], int] = {}
+        """The journal's label for each line that a sample has met."""
 
     def of(self, path: str, line: int, function: str) -> str:
         if path not in self._short:

@@ -17,20 +17,18 @@ if TYPE_CHECKING:
 
     from profkit.agent.journal import Journal
 
-PERIOD_SECONDS = 0.004
+PERIOD_SECONDS = 0.006
 # Python lets a thread wait 5 ms for its turn, or until the next operator, whose line would then
 # be blamed for the Python code before it.
 _SWITCH_SECONDS = 0.000244
-_QUIET_SAMPLES = 25  # a thread that has not moved for so long is waiting
+_QUIET_SAMPLES = 20  # a thread that has not moved for so long is waiting
 
 
 class Sampler:
     def __init__(self, journal: Journal, names: own_files.Names) -> None:
         self.tracks: dict[int, int] = {}
         """The threads to look at, by their ids."""
-        self._journal, self._names = journal, names
-        self._is_own: dict[str, bool] = {}
-        self._labels: dict[tuple[str, int, str], int] = {}
+        self.journal, self._names = journal, names
         self._places: dict[int, tuple[int, int, int]] = {}  # frame, instruction, last move
         self._count = 0
         self._their_switch: float | None = None
@@ -86,20 +84,19 @@ class Sampler:
             self._places[thread] = place
             running += self._count - place[2] < _QUIET_SAMPLES
             if thread in self.tracks and (label := self._own_line(frame)):
-                self._journal.put(RECORD.pack(label | CALL, self.tracks[thread], time))
+                self.journal.put(RECORD.pack(label | CALL, self.tracks[thread], time))
         # Shorter turns would hide how the program's own threads hold each other up.
         self._shorten_turns(running < 2)
 
     def _own_line(self, frame: FrameType | None) -> int:
+        labels, answers = self._names.sampled, own_files.answers
         while frame:
-            path = frame.f_code.co_filename
-            if path not in self._is_own:
-                self._is_own[path] = own_files.is_own(path)
-            if self._is_own[path]:
-                line = path, frame.f_lineno or frame.f_code.co_firstlineno, frame.f_code.co_name
-                if line not in self._labels:
-                    self._labels[line] = self._journal.labels[self._names.of(*line), SAMPLE_KIND]
-                return self._labels[line]
+            path = (code := frame.f_code).co_filename
+            if answers.get(path) is not False and own_files.is_own(path):
+                if (line := (path, frame.f_lineno or code.co_firstlineno)) not in labels:
+                    name = self._names.of(*line, code.co_name)
+                    labels[line] = self.journal.labels[name, SAMPLE_KIND]
+                return labels[line]
             frame = frame.f_back
         return 0
 

@@ -72,6 +72,10 @@ def lines(trace: Trace, request: Request) -> Table:
     shown = ["name", "cpu_ns", "device_ns" if on_device else "python_ns"]
     shown += ["text" if text else "function", "allocated_bytes"]
     notes = _notes(trace, code, 100 * guessed.sum() / max(main.sum(), 1), bool(len(used)))
+    if found and trace.info.sources and not text:
+        notes.append(
+            "The lines' text shows in the program's folder, while its files are unchanged."
+        )
     table = Table("lines", "Lines of your code", columns, shown, notes)
     # A line is as dear as the longer of its two times, since they run side by side.
     table.columns["time_ns"] = np.maximum(host, device)[used]

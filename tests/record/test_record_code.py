@@ -1,5 +1,6 @@
 """Lines and layers of real programs, and that noting them changes nothing."""
 
+import contextlib
 import sys
 import threading
 import time
@@ -77,7 +78,8 @@ for _ in range(15):
 
 
 def views(folder):
-    found = tables(folder / "run.pb", "lines", "layers")
+    with contextlib.chdir(folder):
+        found = tables("run.pb", "lines", "layers")
     return by_name(found["lines"], "line"), by_name(found["layers"])
 
 
