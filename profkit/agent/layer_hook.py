@@ -7,6 +7,7 @@ import sys
 from _thread import get_ident
 from functools import partial, wraps
 from time import monotonic_ns
+from traceback import walk_stack
 
 from profkit.agent import home, layer_names, own_files
 from profkit.agent.journal import CALL, LAYER_KIND, RECORD, RETURN
@@ -15,14 +16,14 @@ from profkit.agent.sampler import Sampler
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import FrameType
+    from types import CodeType, FrameType
     from typing import Any
 
     from profkit.agent.journal import Journal
 
-_known, _pack_into = layer_names.known, RECORD.pack_into
-_is_own: dict[str, bool] = {}
-_TO_THE_CALLER = 4  # frames: this module's two, the hook's for models, and the framework's own
+_known, _pack_into, _frame = layer_names.known, RECORD.pack_into, sys._getframe
+_is_own = own_files.answers
+_TO_THE_CALLER = 3  # frames: this wrapper, the one for models, and the framework's own
 
 
 class _State:
@@ -68,93 +69,88 @@ def journal_in_use() -> Journal | None:
     return _State.journal if _State.sampler else None
 
 
-def followed(base: type, original: Callable[..., Any], is_compiling: Callable[[], object]) -> Any:
-    """Wrap the method through which every layer of the class `base` is called."""
+def followed(base: type, original: Callable[..., Any]) -> Any:
+    """Wrap the method through which every layer of the class `base` is called.
+
+    A compiler must not trace the wrapper: it would start again whenever a profiler does.
+    """
     layer_names.bases.append(base)
 
+    # The usual case calls no other Python code, since each call is a fifth of its cost.
     @wraps(original)
     def call_layer(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        # A compiler that traces this must see no state, or a change would make it start again.
-        if is_compiling() or not _State.sampler or not (begun := _begin(self)):
+        if (sampler := _State.sampler) is None:
             return original(self, *args, **kwargs)
+        journal = sampler.journal
+        try:
+            caller: Any = _frame(_TO_THE_CALLER)
+            # A library's `forward` is a layer's, which has noted its own caller.
+            while not _is_own[(code := caller.f_code).co_filename] and code.co_name != "forward":
+                caller = caller.f_back
+            line = (code.co_filename, caller.f_lineno) if _is_own[code.co_filename] else None
+            label, track = _known[id(self)].labels[line], journal.thread.track
+        except (KeyError, AttributeError, ValueError):
+            found = [0, 0]
+            home.shielded(partial(_label, journal, self, found))
+            label, track = found
+        if not label:
+            return original(self, *args, **kwargs)
+        sampler.tracks[get_ident()] = track
+        page, free = journal.open_page
+        if (at := next(free, None)) is None:
+            home.shielded(partial(journal.put, RECORD.pack(label | CALL, track, monotonic_ns())))
+        else:
+            _pack_into(page, at, label | CALL, track, monotonic_ns())
         try:
             return original(self, *args, **kwargs)
         finally:
-            _write(*begun)
+            page, free = journal.open_page
+            if journal is not _State.journal:  # in a child that the layer forked
+                pass
+            elif (at := next(free, None)) is None:
+                record = RECORD.pack(label | RETURN, track, monotonic_ns())
+                home.shielded(partial(journal.put, record))
+            else:
+                _pack_into(page, at, label | RETURN, track, monotonic_ns())
 
-    UNTRACED.append(call_layer)
     return call_layer
 
 
-def _begin(layer: Any) -> tuple[Journal, int, int] | None:
-    """Returns what to write at the end. The usual case calls no Python code but `_write`."""
-    journal, sampler = _State.journal, _State.sampler
-    if journal is None or sampler is None:
-        return None
+def _label(journal: Journal, layer: Any, found: list[int]) -> None:
     try:
-        caller: Any = sys._getframe(_TO_THE_CALLER)
-        # A library's `forward` is a layer's, which has noted its own caller.
-        while not _is_own[(code := caller.f_code).co_filename] and code.co_name != "forward":
-            caller = caller.f_back
-        line = (code.co_filename, caller.f_lineno) if _is_own[code.co_filename] else None
-        label, track = _known[id(layer)].labels[line], journal.thread.track
-    except (KeyError, AttributeError, ValueError):
-        found: list[int] = []
-        home.shielded(partial(_label, journal, layer, sys._getframe(1), found))
-        if not found:
-            return None
-        label, track = found
-    sampler.tracks[get_ident()] = track
-    _write(journal, label | CALL, track)
-    return journal, label | RETURN, track
-
-
-def _write(journal: Journal, code: int, track: int) -> None:
-    if journal is _State.journal:
-        page, free = journal.open_page
-        if (offset := next(free, None)) is None:
-            home.shielded(partial(journal.put, RECORD.pack(code, track, monotonic_ns())))
-        else:
-            _pack_into(page, offset, code, track, monotonic_ns())
-
-
-UNTRACED: list[Any] = [_begin, _write]
-"""These run between the pieces of a compiled model, and must not be compiled themselves."""
-
-
-def _label(journal: Journal, layer: Any, wrapper: FrameType, found: list[int]) -> None:
-    try:
-        named = _known.get(id(layer)) or layer_names.learn(_running_layers(wrapper))
-        caller = _own_caller(wrapper)
+        wrappers = _wrappers()
+        named = _known.get(id(layer)) or layer_names.learn(
+            [wrapper.f_locals["self"] for wrapper in reversed(wrappers)]
+        )
+        caller = _own_caller(wrappers[0])
         line = caller and (caller.f_code.co_filename, caller.f_lineno)
         if line not in named.labels:
             name = f"{named.name} ({layer_names.kind_of(layer)})"
             site = _State.names.of(*line, caller.f_code.co_name) if caller and line else ""
             named.labels[line] = journal.labels[f"{name}\n{site}\n{_forward(layer)}", LAYER_KIND]
-        found += named.labels[line], journal.thread_track()
+        found[:] = named.labels[line], journal.thread_track()
     except Exception:  # the program's layers may do anything, and are then left out
         return
 
 
-def _running_layers(frame: FrameType | None) -> list[Any]:
-    """From the stack, since a profiler may have started inside them."""
-    layers = []
-    while frame:
-        if frame.f_code.co_filename == __file__:
-            layers.append(frame.f_locals["self"])
-        frame = frame.f_back
-    return layers[::-1]
+def _wrappers() -> list[FrameType]:
+    """Of the layers that are running, innermost first. A profiler may have started inside them."""
+    frames = (frame for frame, _ in walk_stack(_frame()))
+    return [one for one in frames if _place(one.f_code) == (__file__, "call_layer")]
+
+
+def _place(code: CodeType) -> tuple[str, str]:
+    return code.co_filename, code.co_name
 
 
 def _own_caller(wrapper: FrameType) -> FrameType | None:
-    """What `_begin` finds, once this has said whose each file on the way is."""
+    """What the wrapper finds, once this has said whose each file on the way is."""
     frame = wrapper.f_back
     while frame:
-        path = frame.f_code.co_filename
-        if path not in _is_own:
-            _is_own[path] = own_files.is_own(path)
-        if _is_own[path] or frame.f_code.co_name == "forward":
-            return frame if _is_own[path] else None
+        if own_files.is_own(frame.f_code.co_filename):
+            return frame
+        if frame.f_code.co_name == "forward":
+            return None
         frame = frame.f_back
     return None
 

@@ -30,10 +30,10 @@ class _State:
     layer_of: dict[int, str] = {}  # noqa: RUF012 - by the address of a node
 
 
-def with_nodes(original: Callable[..., Any], is_compiling: Callable[[], object]) -> Any:
+def with_nodes(original: Callable[..., Any]) -> Any:
     @wraps(original)
     def call_layer(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling() or not layer_hook.journal_in_use() or not paddle.is_grad_enabled():
+        if not layer_hook.journal_in_use() or not paddle.is_grad_enabled():
             return original(self, *args, **kwargs)
         _State.calls += 1
         named, running = layer_names.known.get(id(self)), _State.running

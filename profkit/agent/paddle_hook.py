@@ -37,8 +37,14 @@ def attach() -> ModuleType:
 def _follow_layers(layer: Any) -> None:
     """Every call takes this way while the profiler runs."""
     is_compiling = import_module("paddle.base.dygraph.base").in_to_static_mode
-    call = paddle_graph.with_nodes(layer._dygraph_call_func, is_compiling)
-    layer._dygraph_call_func = layer_hook.followed(layer, call, is_compiling)
+    original = layer._dygraph_call_func
+    followed = layer_hook.followed(layer, paddle_graph.with_nodes(original))
+
+    @wraps(original)
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return (original if is_compiling() else followed)(self, *args, **kwargs)
+
+    layer._dygraph_call_func = call
     wrappers.before(paddle.base.core.eager, "run_backward", paddle_graph.before_backward)
 
 

@@ -110,20 +110,23 @@ def _wait_for_the_driver() -> None:
 def _follow_models() -> None:
     # Global forward hooks would change what torch.compile and the fast paths do. This does not.
     is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
-    original = layer_hook.followed(torch.nn.Module, torch.nn.Module._call_impl, is_compiling)
+    original = torch.nn.Module._call_impl
+    followed = layer_hook.followed(torch.nn.Module, original)
     thread = wrappers.thread
 
     @wraps(original)
     def _call_impl(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        # nn.DataParallel calls its replicas on threads of its own, inside the model's call.
-        if is_compiling() or thread.in_model or "_is_replica" in self.__dict__:
+        if is_compiling():
             return original(self, *args, **kwargs)
+        # nn.DataParallel calls its replicas on threads of its own, inside the model's call.
+        if thread.in_model or "_is_replica" in self.__dict__:
+            return followed(self, *args, **kwargs)
         name, counts = type(self).__name__, False
         try:
             if counts := _Eager.model_begins(partial(_is_step, self)):
                 _Eager.note_tokens(self, args, kwargs)
                 _Eager.add(ENTER, (name, MODEL_KIND))
-            result = original(self, *args, **kwargs)
+            result = followed(self, *args, **kwargs)
         finally:
             thread.in_model = False
             if counts:  # also after an exception, which is how a checkpoint's second pass ends
@@ -140,7 +143,7 @@ def _follow_models() -> None:
             _steer,
             torch_profiler.is_running,
             *home.HANDLERS,
-            *layer_hook.UNTRACED,
+            followed,
             *torch_hazards.WRAPPERS,
             *torch_graphs.wrappers_in_use(),
         ):

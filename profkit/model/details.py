@@ -8,7 +8,6 @@ from typing import Any, Literal
 OperatorField = Literal[
     "shapes", "dtypes", "strides", "values", "stack", "module", "op_type", "op_id", "recorded_at"
 ]
-FrameField = Literal["checksum"]  # the CRC-32 of its source file
 CaptureField = Literal["layers"]  # of a captured operator: the name and class of each
 WorkField = Literal["output_shapes", "output_dtypes", "flops", "moved_bytes"]
 GraphNodeField = Literal[
@@ -41,7 +40,6 @@ GroupField = Literal["group", "group_size", "group_ranks", "source_rank", "desti
 Field = (
     OperatorField
     | CaptureField
-    | FrameField
     | WorkField
     | GraphNodeField
     | LaunchField
