@@ -106,6 +106,3 @@ def reading(total_bytes: int | None) -> Iterator[Callable[[int], None]]:
     show("Reading", total_bytes)
     yield update
     show("Working")
-
-
-progress_bar = reading

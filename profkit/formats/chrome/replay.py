@@ -3,7 +3,8 @@
 A trace that came as Chrome events gives back those very events. Any other is described anew.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import asdict
 from itertools import chain
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from profkit.formats.chrome.cutting import cut
 from profkit.formats.chrome.dialects.base import HeaderValues
 from profkit.formats.chrome.document import Header
 from profkit.formats.chrome.source import FORMAT_VERSION, Source, stated_warnings
+from profkit.formats.pool import ordered_map
 from profkit.model.notices import INCOMPLETE
 from profkit.model.trace import Trace
 
@@ -35,10 +37,11 @@ def events_of(trace: Trace) -> Events:
     if not isinstance(source, Source) or (trace.window and not source.exact_times):
         stated = {"info": asdict(trace.info), "warnings": list(trace.warnings)}
         header = _with_stated({"displayTimeUnit": Raw(b'"ns"')}, stated)
-        return Events(header, 0, _packed(generate.all_events(trace)))
+        return Events(header, 0, _made(generate.all_parts(trace)))
 
     tracks = source.thread_tracks, source.stream_tracks
-    added: Iterator[Batch] = iter([generate.track_names(trace, *tracks, named=source.named)])
+    names = generate.track_names(trace, *tracks, named=source.named)
+    added: Iterator[generate.Part] = iter([lambda: [names]])
     if trace.window or not source.has_arrows:
         added = chain(added, generate.arrows(trace, *tracks, source.base))
     # A viewer would draw a graph launch's one flow only to its first kernel.
@@ -54,12 +57,19 @@ def events_of(trace: Trace) -> Events:
         codes.update(_CHANGED_TIMES)
     lost = [one for one in trace.warnings if one.code in codes]
     header = _with_stated(source.header, stated | {"warnings": lost})
-    return Events(header, source.base, chain(frames, _packed(added)))
+    return Events(header, source.base, chain(frames, _made(added)))
 
 
 def _with_stated(header: Header, stated: dict[str, Any]) -> Header:
     return header | {"profkit": Raw(msgspec.json.encode(stated | {"version": FORMAT_VERSION}))}
 
 
-def _packed(batches: Iterator[Batch]) -> Iterator[bytes]:
+def _made(parts: Iterator[generate.Part]) -> Iterator[bytes]:
+    listed = list(parts)
+    with closing(ordered_map(lambda n: list(_packed(listed[n]())), range(len(listed)))) as results:
+        for _, frames in results:
+            yield from frames
+
+
+def _packed(batches: Iterable[Batch]) -> Iterator[bytes]:
     return (pack(batch) for batch in batches if len(batch))

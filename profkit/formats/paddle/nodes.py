@@ -1,6 +1,8 @@
 """A run of one thread's nodes to columns. Workers do this in parallel."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -71,6 +73,7 @@ class _Run:
         self.data, self.keep = data, keep
         self.names, self.details = Interner[bytes](), Interner[bytes]()
         self.details.numbers([b"{}"])
+        self.known: dict[object, int] = {}
 
     def nodes(self) -> Nodes:
         thread = _Thread.FromString(self.data)
@@ -127,29 +130,50 @@ class _Run:
     def _number(self, found: Details) -> int:
         return self.details[msgspec.json.encode(found)]
 
+    def _described(self, event: Any, describe: Callable[[Any, bool], Details]) -> int:
+        """Events that differ only in times and ids are described once."""
+        key = describe, event.SerializeToString()
+        if key not in self.known:
+            self.known[key] = self._number(describe(event, self.keep == Keep.EVERYTHING))
+        return self.known[key]
+
     def _supplement(self, data: bytes) -> int:
         event = _SupplementNode.FromString(data).op_supplement_event
-        return self._number(details.of_supplement(event, self.keep == Keep.EVERYTHING))
+        if self.keep < Keep.EVERYTHING:
+            event.timestamp_ns = event.op_id = 0
+        return self._described(event, details.of_supplement)
+
+    def _of_work(self, event: Any) -> int:
+        if self.keep < Keep.DETAILS:
+            return 0
+        event.start_ns = event.end_ns = event.correlation_id = 0
+        if self.keep < Keep.EVERYTHING and event.HasField("kernel_info"):
+            info = event.kernel_info
+            info.queued = info.submitted = info.completed = 0
+        return self._described(event, details.of_device_event)
 
     def _runtime(self, encoded: list[bytes]) -> tuple[dict[str, Array], dict[str, Array], int]:
         calls, device, process_id = [], [], 0
-        everything = self.keep == Keep.EVERYTHING
+        of_call = cache(
+            lambda callback: self._number({"callback_id": callback}) if self.keep else 0
+        )
 
-        def basics(event: Any, found: Details | None) -> tuple[int, ...]:
+        def basics(event: Any) -> tuple[int, ...]:
             name = event.name
             number = self.names[name.encode() if isinstance(name, str) else name]
             times = min(event.start_ns, INT_MAX), min(event.end_ns, INT_MAX)
-            return number, *times, event.correlation_id, self._number(found) if found else 0
+            return number, *times, event.correlation_id
 
         for row, node in enumerate(map(_RuntimeNode.FromString, encoded)):
             call = node.runtime_trace_event
             process_id = call.process_id
-            calls.append(basics(call, {"callback_id": call.callback_id} if self.keep else None))
+            calls.append((*basics(call), of_call(call.callback_id)))
             for below in node.device_nodes:
                 event = below.device_event
-                found = details.of_device_event(event, everything) if self.keep else None
                 track = event.device_id, event.stream_id
-                device.append((*basics(event, found), max(event.type, 0), *track, row))
+                device.append(
+                    (*basics(event), self._of_work(event), max(event.type, 0), *track, row)
+                )
         keys = "name start end correlation details"
         return (
             _columns(keys, calls),
