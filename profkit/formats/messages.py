@@ -20,9 +20,9 @@ def _number(message: Any, field: str) -> int:
     return int(message.DESCRIPTOR.fields_by_name[field].number)
 
 
-def numbers(message: Any, **fields: Ints) -> Array:
+def numbers(message: Any, **fields: Array) -> Array:
     """Messages of integer fields. A varint may be padded, so each field has one width."""
-    digits = []
+    digits: list[Array] = []
     for field, column in fields.items():
         values = column.astype(np.uint64)
         width = len(wire.varint(int(values.max(initial=0))))

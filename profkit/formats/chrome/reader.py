@@ -116,7 +116,7 @@ def _parse(
     is_last: bool = False,
 ) -> _Parsed:
     piece = bytes(piece) if isinstance(piece, Stretch) else piece
-    shape = dialect.slice_args and args_struct(type(dialect), keep)
+    shape = dialect.slice_args and args_struct(dialect, keep)
     if skims and (batch := skim(piece, shape)):
         return _Parsed(extract(batch, dialect, keep), None, len(piece), False)
     keep_rest = keep == Keep.EVERYTHING

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cache
+from functools import cache, lru_cache
 from itertools import repeat
 from typing import Any
 
@@ -89,7 +89,7 @@ def extract(batch: Batch, dialect: Dialect, keep: Keep) -> Rows:
         return {"source_row": source_row, "label": batch.label[rows], "start": batch.ts[rows]}
 
     rows = where(Phase.SLICE, Phase.ASYNC_END)
-    shape = args_struct(type(dialect), keep)
+    shape = args_struct(dialect, keep)
     recorded = batch.read_args(rows, shape) if keep >= Keep.SHAPES else []
     links = dialect.links(batch, rows)
     events = basics(rows) | {"dur": batch.dur[rows]} | links
@@ -133,12 +133,14 @@ def _with_args(batch: Batch, rows: Ints) -> list[tuple[Label, dict[str, Any]]]:
     return list(zip(labels, batch.read_args(rows, dict[str, Any]), strict=True))
 
 
-@cache
-def args_struct(dialect: type[Dialect], keep: Keep) -> type[msgspec.Struct]:
+def args_struct(dialect: Dialect, keep: Keep) -> type[msgspec.Struct]:
     """What is read of a slice's args. One parse gives both its ids and its details."""
-    ids = dialect.slice_args or msgspec.Struct
     fewer = {Keep.TIMES: (), Keep.SHAPES: dialect.shape_keys or dialect.detail_keys}
-    keys = fewer.get(keep, dialect.detail_keys)
+    return _struct(dialect.slice_args or msgspec.Struct, fewer.get(keep, dialect.detail_keys))
+
+
+@cache
+def _struct(ids: Any, keys: tuple[str, ...]) -> type[msgspec.Struct]:
     fields = [
         (detail_attribute(key), Raw, msgspec.field(default=None, name=key))
         for key in keys
@@ -149,12 +151,12 @@ def args_struct(dialect: type[Dialect], keep: Keep) -> type[msgspec.Struct]:
 
 def _without_ids(recorded: list[Any], dialect: Dialect) -> Iterator[bytes]:
     """The details as JSON. Without the ids beside them, most events' details are equal."""
-    for name, default in _ids(type(dialect)):
+    for name, default in _ids(dialect):
         deque(map(setattr, recorded, repeat(name), repeat(default)), 0)
     return map(msgspec.json.encode, recorded)
 
 
-@cache
-def _ids(dialect: type[Dialect]) -> list[tuple[str, object]]:
+@lru_cache(1)
+def _ids(dialect: Dialect) -> list[tuple[str, object]]:
     fields = msgspec.structs.fields(dialect.slice_args) if dialect.slice_args else ()
     return [(one.name, one.default) for one in fields if one.encode_name not in dialect.detail_keys]

@@ -1,8 +1,7 @@
 """Any trace as the thread trees that Paddle and VisualDL can load."""
 
-from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from profkit.formats import schemas
 from profkit.formats.messages import add_to, inside, numbers, shared
 from profkit.formats.paddle import details
 from profkit.formats.pool import EVENTS_IN_A_TASK
-from profkit.model.arrays import CACHE_SIZE, Array, Ints, append, objects, runs, sort_order
+from profkit.model.arrays import CACHE_SIZE, Array, Ints, append, inverse, objects, runs, sort_order
 from profkit.model.details import Field
 from profkit.model.kinds import LEAF_KINDS, STAGES, WORK_KINDS, Kind, Role
 from profkit.model.trace import Trace
@@ -43,14 +42,6 @@ _ROOT = _HostNode(
 ).SerializeToString()
 
 
-class NodeSpan(NamedTuple):
-    """Some of one thread's nodes. Node 0 is the root."""
-
-    thread: int
-    first: int
-    stop: int
-
-
 class _Hung:
     """Events grouped by the host row or thread root that they hang on."""
 
@@ -73,12 +64,16 @@ class View:
         self._shift = max(-trace.span.start, 0)  # Paddle's times are unsigned.
         self.thread_ids = _thread_ids(trace)
         ranges = np.flatnonzero(~host.is_a(*LEAF_KINDS))
-        ranges = ranges[sort_order(host.thread[ranges], host.depth[ranges])]
-        self._ranges = [ranges[:0]] * len(trace.threads)
+        # A node is a host row, or -1 - thread for a root. Each thread is written breadth first.
+        threads = np.arange(len(trace.threads))
+        nodes, thread = append(-1 - threads, ranges), append(threads, host.thread[ranges])
+        place = inverse(np.argsort(np.array(self.thread_ids, np.uint64)), len(threads))
+        order = sort_order(place[thread], append(np.full(len(threads), -1), host.depth[ranges]))
+        self._nodes, self._thread = nodes[order].astype(np.int32), thread[order].astype(np.int32)
+        is_root, position = self._nodes < 0, np.arange(len(nodes))
+        number = position - np.maximum.accumulate(np.where(is_root, position, 0))
         self._id = np.zeros(len(host) + 1, np.int32)
-        for rows in (ranges[run] for run in runs(host.thread[ranges])):
-            self._ranges[host.thread[rows[0]]] = rows
-            self._id[rows] = np.arange(1, len(rows) + 1)
+        self._id[self._nodes[~is_root]] = number[~is_root]
 
         def owner(parent: Ints, thread: Ints) -> Ints:
             return np.where(parent >= 0, parent, -1 - thread)
@@ -92,33 +87,33 @@ class View:
         self._work_fields = lru_cache(CACHE_SIZE)(self._work_fields_once)
         self._host_types = self._types()
 
-    def spans(self) -> Iterator[NodeSpan]:
-        for thread in sorted(range(len(self._ranges)), key=self.thread_ids.__getitem__):
-            count = len(self._ranges[thread]) + 1
-            for first in range(0, count, EVENTS_IN_A_TASK):
-                yield NodeSpan(thread, first, min(first + EVENTS_IN_A_TASK, count))
+    def firsts(self) -> range:
+        """Where the tasks for `encode` start."""
+        return range(0, len(self._nodes), EVENTS_IN_A_TASK)
 
-    def encode(self, span: NodeSpan) -> bytes:
-        """A thread's spans, joined in order, are its ThreadNodeTreeProto."""
-        trace, thread_id = self._trace, self.thread_ids[span.thread]
-        track = {"process_id": details.unsigned(trace.threads[span.thread].pid, 64)}
-        track["thread_id"] = thread_id
-        rows = self._ranges[span.thread][max(span.first - 1, 0) : span.stop - 1]
-        nodes = self._nodes(rows, track)
-        if not span.first:
-            nodes, rows = append(objects([_ROOT]), nodes), append(-1 - span.thread, rows)
-        self._add_calls(nodes, rows, track)
-        self._add_memory(nodes, rows, track)
-        head = b"" if span.first else _encoded(_Tree, thread_id=thread_id)
-        return b"".join([head, *inside(_Tree, "host_nodes", nodes).tolist()])
+    def encode(self, first: int) -> list[tuple[int, bytes]]:
+        """Parts of threads. A thread's parts, joined in order, are its ThreadNodeTreeProto."""
+        rows, thread = (a[first : first + EVENTS_IN_A_TASK] for a in (self._nodes, self._thread))
+        nodes, is_root = objects([_ROOT] * len(rows)), rows < 0
+        nodes[~is_root] = self._host_nodes(rows[~is_root])
+        self._add_calls(nodes, rows)
+        self._add_memory(nodes, rows, thread)
+        parts = inside(_Tree, "host_nodes", nodes)
+        ids = np.array([self.thread_ids[n] for n in thread[is_root].tolist()], np.uint64)
+        parts[is_root] = numbers(_Tree, thread_id=ids) + parts[is_root]
+        return [(int(thread[run.start]), b"".join(parts[run].tolist())) for run in runs(thread)]
 
-    def _nodes(self, rows: Ints, track: dict[str, int]) -> Array:
+    def _track(self, thread: int) -> dict[str, int]:
+        process = details.unsigned(self._trace.threads[thread].pid, 64)
+        return {"process_id": process, "thread_id": self.thread_ids[thread]}
+
+    def _host_nodes(self, rows: Ints) -> Array:
         trace, host = self._trace, self._trace.host
 
-        def described(name: int, event_type: int) -> bytes:
-            return _encoded(_Host, name=trace.names[name], type=event_type, **track)
+        def described(name: int, event_type: int, thread: int) -> bytes:
+            return _encoded(_Host, name=trace.names[name], type=event_type, **self._track(thread))
 
-        events = shared(described, host.name[rows], self._host_types[rows])
+        events = shared(described, host.name[rows], self._host_types[rows], host.thread[rows])
         events += self._times(_Host, host.start[rows], host.end[rows])
         nodes = numbers(_HostNode, id=self._id[rows], parentid=self._id[host.parent[rows]])
         nodes += inside(_HostNode, "host_trace_event", events)
@@ -127,7 +122,9 @@ class View:
         if len(told := np.flatnonzero(supplements)):
             at = self._stated(host.details[rows[told]], "recorded_at", 64)
             at = np.where(at, at, (host.start[rows[told]] + self._shift).astype(np.uint64))
-            events = supplements[told] + objects([_encoded(_Supplement, **track)])
+            events = supplements[told] + shared(
+                lambda n: _encoded(_Supplement, **self._track(n)), host.thread[rows[told]]
+            )
             events += numbers(_Supplement, timestamp_ns=at)
             events = inside(_SupplementNode, "op_supplement_event", events)
             nodes[told] += inside(_HostNode, "op_supplement_nodes", events)
@@ -166,7 +163,7 @@ class View:
         types[trace.is_operator] = _TYPE["Operator"]
         return types
 
-    def _add_calls(self, nodes: Array, owners: Ints, track: dict[str, int]) -> None:
+    def _add_calls(self, nodes: Array, owners: Ints) -> None:
         trace, host = self._trace, self._trace.host
         rows, positions = self._calls.on(owners)
         # An event that launches work with no runtime call gets one of no length to hold it.
@@ -176,14 +173,16 @@ class View:
         if not len(rows):
             return
 
-        def described(name: int) -> bytes:
-            return _encoded(_Call, name=trace.names[name] if name >= 0 else "(launch)", **track)
+        def described(name: int, thread: int) -> bytes:
+            return _encoded(
+                _Call, name=trace.names[name] if name >= 0 else "(launch)", **self._track(thread)
+            )
 
         ids = host.correlation[rows]
         ids = np.where((ids >= 0) & (ids < 2**32), ids, 0)
         callback = self._stated(host.details[rows], "callback_id", 32)
         start, end = host.start[rows], np.where(is_call, host.end[rows], host.start[rows])
-        events = shared(described, np.where(is_call, host.name[rows], -1))
+        events = shared(described, np.where(is_call, host.name[rows], -1), host.thread[rows])
         events += self._times(_Call, start, end, correlation_id=ids, callback_id=callback)
         calls = inside(_CallNode, "runtime_trace_event", events)
 
@@ -207,15 +206,17 @@ class View:
             **details.device_fields(kind, trace.details[detail]),
         )
 
-    def _add_memory(self, nodes: Array, owners: Ints, track: dict[str, int]) -> None:
+    def _add_memory(self, nodes: Array, owners: Ints, threads: Ints) -> None:
         rows, positions = self._memory.on(owners)
         if not len(rows):
             return
         memory, names = self._trace.memory.take(rows), self._trace.names
         allocated, reserved = np.maximum(memory.allocated, 0), np.maximum(memory.reserved, 0)
-        events = shared(
-            lambda n: _encoded(_Memory, place=f"Place({names[n]})", **track), memory.name
-        )
+
+        def described(place: int, thread: int) -> bytes:
+            return _encoded(_Memory, place=f"Place({names[place]})", **self._track(thread))
+
+        events = shared(described, memory.name, threads[positions])
         events += numbers(
             _Memory,
             timestamp_ns=memory.start + self._shift,

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from contextlib import closing
-from itertools import groupby
+from itertools import chain, groupby
+from operator import itemgetter
 from typing import Any, BinaryIO
 
 import msgspec
@@ -56,8 +57,8 @@ def write(trace: Trace, file: BinaryIO) -> Notices:
     put_field(terms.MANIFEST_FIELD, [chunks.compress(manifest.SerializeToString())])
 
     view = View(trace)
-    with closing(ordered_map(view.encode, view.spans())) as results:
-        for _, parts in groupby(results, lambda result: result[0].thread):
+    with closing(ordered_map(view.encode, view.firsts())) as results:
+        for _, parts in groupby(chain.from_iterable(p for _, p in results), itemgetter(0)):
             put_field(_THREAD_TREE_FIELD, (encoded for _, encoded in parts))
     if not len(steps_of(trace)):
         put_field(_THREAD_TREE_FIELD, [view.placeholder_step()])

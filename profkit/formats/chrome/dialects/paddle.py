@@ -45,7 +45,8 @@ def _micros(text: str) -> float:
 
 def _offsets_ns(texts: list[str]) -> Ints:
     micros = np.fromiter(map(_micros, texts), np.float64, len(texts))
-    return np.rint(np.where(np.abs(micros) < 2**53, micros, -0.001) * 1000).astype(np.int64)
+    nanos: Ints = np.rint(np.where(np.abs(micros) < 2**53, micros * 1000, -1)).astype(np.int64)
+    return nanos
 
 
 class Paddle(Dialect):
