@@ -132,7 +132,7 @@ def _layers(groups: Groups, names: Array) -> Array:
 
 def _shared_name(layers: Iterable[str]) -> str | None:
     """`encoder.*.mlp` for `encoder.0.mlp.up` and `encoder.1.mlp.down`."""
-    shared = []
+    shared: list[str] = []
     for parts in map(set, zip(*(name.split(".") for name in layers), strict=False)):
         alike = parts if len(parts) == 1 else {re.sub(r"\d+", "*", part) for part in parts}
         if len(alike) > 1:
