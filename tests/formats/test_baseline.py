@@ -9,10 +9,11 @@ from loops import GPU_MODEL, MODEL, Alloc, Op, Range, Sync, folder, loop
 from support import ROOT, refusal, report, run, write_trace
 
 VERSION_1 = ROOT / "tests" / "data" / "version_1" / "baseline.json"
+VERSION_2 = ROOT / "tests" / "data" / "version_2" / "baseline.json"
 
 
 def program(number):
-    """What the version 1 fixture was saved from, in three runs with a noise of 0.2."""
+    """What the fixtures were saved from, in three runs with a noise of 0.2."""
     logging = [Range("log", 300)] * (number % 3 == 0)
     return Range("forward", 10, GPU_MODEL), Alloc(2**20), *logging, Sync()
 
@@ -37,10 +38,12 @@ def test_a_baseline_gives_the_same_report_as_its_traces(tmp_path):
     assert run("diff", "base.json", "--save", "-").out == (tmp_path / "base.json").read_text()
 
 
-def test_a_version_1_baseline_still_gates(tmp_path):
+@pytest.mark.parametrize("saved", [VERSION_1, VERSION_2])
+def test_a_released_baseline_still_gates(tmp_path, saved):
     gate = "--fail-above=3%", "--fail-above-memory=0"
-    run("diff", VERSION_1, folder(tmp_path / "same", program, 3, 5, noise=0.2), *gate)
-    result = report("diff", VERSION_1, folder(tmp_path / "new", slower), *gate, status=1)
+    out = run("diff", saved, folder(tmp_path / "same", program, 3, 5, noise=0.2), *gate).out
+    assert ("of version 1" in out) == (saved == VERSION_1)
+    result = report("diff", saved, folder(tmp_path / "new", slower), *gate, status=1)
     assert [row["name"] for row in result["tables"]["regressions"]] == ["aten::sort"]
 
 

@@ -10,7 +10,7 @@ from profkit.analysis.diff.level import levelled
 from profkit.analysis.diff.match import Pair
 from profkit.analysis.diff.sources import gained
 from profkit.analysis.diff.whole_step import Rise
-from profkit.analysis.diff.work import difference, varying_change, work_change
+from profkit.analysis.diff.work import difference, price_speed, varying_change, work_change
 from profkit.enrich.typical import HABIT
 from profkit.model.notices import Notices
 from profkit.model.run import SEPARATOR, UNTRACED, Run, Source, step_ns
@@ -80,11 +80,11 @@ def _changes(pairs: list[Pair], step: int) -> tuple[list[Change], float]:
     found = list(map(difference, pairs))
     unchanged = [pair for pair, one in zip(pairs, found, strict=True) if not one]
     machine = timing.Machine(unchanged, step, sum(p.base.ns for p in pairs if p.new.present))
-    changes, timed = [], []
+    changes, timed, speed = [], [], price_speed(pairs, found, machine.speed)
     for pair, one in zip(pairs, found, strict=True):
         varies = pair.base.varies or pair.new.varies
         if one:
-            changes.append(work_change(pair, one, machine.speed))
+            changes.append(work_change(pair, one, speed))
         elif varies and not draws.are_same(pair):
             changes.append(varying_change(pair))
             timed += changes[-1:] * (changes[-1].kind == "other_shapes")

@@ -23,6 +23,8 @@ Sizes = dict[int, float]
 
 def growth(pair: Pair, explained: float = 0) -> float | None:
     """How many times as much work the new side does, less what is explained, if beyond luck."""
+    if not pair.base.most or not pair.new.most:
+        return None
     if not (rows := _log_ratios(pair, explained)) or len(rows[0]) < _LEAST_STEPS:
         return None
     by_run, by_step = list(map(fmean, rows)), list(map(fmean, zip(*rows, strict=True)))
@@ -40,9 +42,8 @@ def growth(pair: Pair, explained: float = 0) -> float | None:
 
 def are_same(pair: Pair) -> bool:
     """Whether both sides drew the same work in every step."""
-    rows = _log_ratios(pair, 0)
-    is_regular = pair.base.is_regular and pair.new.is_regular
-    return is_regular and bool(rows) and all(abs(r) <= _SAME for row in rows for r in row)
+    rows = _log_ratios(pair, 0) if pair.base.is_regular and pair.new.is_regular else []
+    return bool(rows) and all(abs(r) <= _SAME for row in rows for r in row)
 
 
 def allowance(pair: Pair, is_slower: bool) -> float:

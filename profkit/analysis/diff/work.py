@@ -59,8 +59,21 @@ def difference(pair: Pair) -> Difference:
     return Difference(added, removed, growth)
 
 
+def price_speed(pairs: list[Pair], found: list[Difference], speed: float) -> float:
+    """`speed` is how many times longer unchanged work takes on the new side.
+
+    Removed work would now take that much longer too. No row saves more than its own time, so the
+    difference comes off the added work, whose time is to be divided by the result.
+    """
+    before = after = 0.0
+    for pair, one in zip(pairs, found, strict=True):
+        before += pair.base.ns if one.growth else _ns(one.removed)
+        after += pair.new.ns if one.growth else _ns(one.added)
+    net = after - (speed - 1) * before
+    return min(after / net, speed) if speed > 1 and net > 0 else speed
+
+
 def work_change(pair: Pair, found: Difference, speed: float) -> Change:
-    """`speed` is how many times longer unchanged work takes on the new side."""
     base, new, (added, removed, growth) = pair.base, pair.new, found
     is_kernel, is_retyped = pair.work.kind == "kernel", _other_types(pair)
     ns = _priced(_ns(removed), _ns(added), speed)
@@ -190,7 +203,7 @@ def _types(lines: list[_Calls]) -> set[str]:
 
 
 def _priced(before: float, after: float, speed: float) -> float:
-    """The difference on the quicker of the two machines."""
+    """Neither time is ever scaled up."""
     return after / max(speed, 1) - before * min(speed, 1)
 
 

@@ -68,6 +68,10 @@ def test_a_replacement_is_charged_only_the_difference_also_on_a_slower_machine()
     assert blamed(BASE, runs(replaced, speed=1.5)) == []
 
 
+def test_new_work_is_charged_its_own_time_on_a_slower_machine():
+    assert blamed(BASE, runs((*MODEL, SORT), speed=1.5)) == [("aten::sort", "new", 1200)]
+
+
 def test_a_stall_in_the_base_does_not_make_larger_inputs_an_improvement():
     stalled = runs(changed(MODEL, "aten::relu", time=9000))
     new = runs((*changed(MODEL, "aten::relu", time=1250, shapes=(40, 64)), SORT))
