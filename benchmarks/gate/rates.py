@@ -22,7 +22,7 @@ from profkit.model.run import Run, step_ns
 
 GATES = Gates(time_limit("3%"))
 KEPT_ASIDE = ("decoder", "autoencoder", "experts")
-UNCHANGED_DRAWS, PLANTED_DRAWS = 400, 8
+PLANTED_DRAWS = 8
 BANDS = {"10% or more": (0.1, float("inf")), "4 to 10%": (0.04, 0.1)}
 CAUSES = {
     "added": "aten::sort",
@@ -69,18 +69,18 @@ def judge(base, new):
     return 1 if check.failed else 0 if check.passed else 2, blamed
 
 
-def false_alarms(model, same, runs, verbose):
+def false_alarms(model, same, options):
     """The sides are drawn from all the unchanged runs, so some take turns and some do not."""
     rng, counts = random.Random(0), Counter()
-    for _ in range(UNCHANGED_DRAWS):
-        drawn = rng.sample(same, 2 * runs)
-        base, new = drawn[:runs], drawn[runs:]
+    for _ in range(options.draws):
+        drawn = rng.sample(same, 2 * options.runs)
+        base, new = drawn[: options.runs], drawn[options.runs :]
         status, blamed = judge(base, new)
         before, after = (step_ns([one.run for one in side]) for side in (base, new))
         counts.update(
             draws=1, alarms=status == 1, refusals=status == 2, naive=after > 1.03 * before
         )
-        if status and verbose:
+        if status and options.verbose:
             print("   ", model, status, blamed and (blamed.pair.work.name, blamed.kind, blamed.ns))
     return counts
 
@@ -142,15 +142,14 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--kept-aside", action="store_true", help="judge only those models")
     parser.add_argument("--runs", type=int, default=3, help="on each side")
+    parser.add_argument("--draws", type=int, default=400, help="of unchanged runs, for a model")
     parser.add_argument("--verbose", action="store_true", help="list every wrong verdict")
     options = parser.parse_args()
     counts, rows = Counter(), []
     for folder in sorted(options.folder.iterdir()):
         if (folder.name in KEPT_ASIDE) == options.kept_aside:
             variants = load(folder)
-            counts.update(
-                false_alarms(folder.name, variants["same"], options.runs, options.verbose)
-            )
+            counts.update(false_alarms(folder.name, variants["same"], options))
             rows += detections(folder.name, variants, options.runs, options.verbose)
     print(
         f"unchanged: {counts['alarms']} false alarms and {counts['refusals']} refusals in "
