@@ -79,7 +79,11 @@ def lines(trace: Trace, request: Request) -> Table:
     table = Table("lines", "Lines of your code", columns, shown, notes)
     # A line is as dear as the longer of its two times, since they run side by side.
     table.columns["time_ns"] = np.maximum(host, device)[used]
-    table = table.ranked("time_ns")
+    if trace.is_snapshot:  # It has no work, and so no times.
+        for key in ("cpu_ns", "time_ns"):
+            table.columns[key] = measured(table.columns[key], False)
+        numbers = {"allocated_bytes": allocated}
+    table = table.ranked("allocated_bytes" if trace.is_snapshot else "time_ns")
     if len(used) and (host[-1] or device[-1] or allocated[-1]):
         table = table.with_remainder({"name": NO_LINE} | {k: v[-1] for k, v in numbers.items()})
     return table

@@ -36,5 +36,5 @@ def allocations(trace: Trace) -> Ints:
     memory, places = trace.memory, rows_by_place(trace)
     on_devices = [rows for place, rows in places.items() if place.startswith("gpu")]
     rows: Ints = np.concatenate(on_devices) if on_devices else np.arange(len(memory))
-    allocates: Mask = (memory.change[rows] > 0) & (memory.role[rows] != Role.RESERVE)
+    allocates: Mask = (memory.change[rows] > 0) & (memory.role[rows] == Role.NONE)
     return rows[allocates]
