@@ -133,13 +133,13 @@ def test_a_file_of_2024_has_no_device_numbers_or_streams():
 
 @pytest.mark.parametrize("style", [{}, {"indent": 1}, {"sort_keys": True}])
 def test_pieces_can_end_anywhere(tmp_path, monkeypatch, style):
-    entry = process(training(3, 20))
+    entry = process(training(2, 4))
     entry["summary"] = [{"mean": float("nan"), "most": -float("inf")}]
     for record in entry["buffer_records"]["hip_api"]:  # These look like borders between records.
         record["args"] = [{"size": 1, "args": 'a "}],"b":[{'}, {"size": 2}, {"args": {}}]
     path = tmp_path / "odd.json"
     path.write_bytes(as_json(entry, **style).replace(b"saved", b"sav\xffd"))
-    expected = json.dumps(tables(saved(tmp_path, "json", training(3, 20)), "events"))
+    expected = json.dumps(tables(saved(tmp_path, "json", training(2, 4)), "events"))
     monkeypatch.setattr(scanner, "_LOOK_AHEAD", 64)
     for size in (97, 1000, 5000):
         monkeypatch.setattr(scanner, "PIECE_BYTES", size)

@@ -226,6 +226,16 @@ def relabel(
     batch.labels = [*batch.labels, *changed]
 
 
+def rename(batch: Batch, names: Iterable[str]) -> None:
+    """Give each label a new name, and merge those that are then equal."""
+    keys = Interner[tuple[Any, ...]]()
+    batch.label = keys.numbers(
+        (ph, cat, old and new, pid, tid)
+        for (ph, cat, old, pid, tid), new in zip(batch.labels, names, strict=True)
+    )[batch.label]
+    batch.labels = list(map(Label._make, keys))
+
+
 class _Flow(msgspec.Struct, gc=False):
     id: Any = -1
 

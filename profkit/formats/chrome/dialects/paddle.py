@@ -16,10 +16,11 @@ from profkit.formats.chrome.dialects.base import (
     Meaning,
     MemoryValues,
     TrackNames,
+    rename,
     renamed,
 )
 from profkit.formats.chrome.dialects.paddle_order import recover_tree
-from profkit.model.arrays import Array, Interner, Ints
+from profkit.model.arrays import Array, Ints
 from profkit.model.details import Details, Field
 from profkit.model.kinds import Role
 from profkit.model.trace import Thread, Trace
@@ -57,12 +58,10 @@ class Paddle(Dialect):
     def wrote(first: Batch) -> bool:
         return any(_LANE.fullmatch(text_of(label.tid)) for label in first.labels)
 
+    def prepare(self, batch: Batch) -> None:
+        rename(batch, (_DURATION.sub("", text_of(label.name)) for label in batch.labels))
+
     def links(self, batch: Batch, rows: Ints) -> dict[str, Array]:
-        plain = Interner[Label]()
-        batch.label = plain.numbers(
-            label._replace(name=_DURATION.sub("", text_of(label.name))) for label in batch.labels
-        )[batch.label]
-        batch.labels = list(plain)
         args = batch.read_args(rows, _Args)
         return {
             "correlation": integers([one.correlation for one in args]),

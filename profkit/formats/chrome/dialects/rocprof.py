@@ -19,8 +19,10 @@ from profkit.formats.chrome.dialects.base import (
     flows_as_slices,
     process_names,
     relabel,
+    rename,
 )
 from profkit.formats.chrome.source import ROCPROF_FLOW
+from profkit.formats.keep import Keep
 from profkit.model.arrays import Array, Interner, Ints, find, last_not_after, lookup
 from profkit.model.details import Details
 from profkit.model.kinds import Kind
@@ -32,7 +34,7 @@ _FIRST_GPU, _FIRST_BARRIERS = 6, 518
 _LANE = re.compile(r"(?:\d+ )?(?:COPY|CPU H(?:IP|SA) API|Markers and Ranges)")
 _NO_WORK = re.compile(r"Unknown command type|<barrier packet>|Marker|Barrier")
 _QUEUES_WORK = re.compile(r"(?i)launch|mem(?:cpy|set)|dispatch|async_copy")
-_SIZE = re.compile(r"\bsizeBytes[(=](\d{1,18})")
+_SIZE = re.compile(rb"sizeBytes[(=](\d{1,15})\b")
 _AGENT = re.compile(r"Agent\d+\.DeviceType")
 _MARK_NS = 1
 _MARK, _UNKNOWN_GPU = "mark", "unknown"
@@ -66,21 +68,9 @@ def _with_place(label: Label, place: tuple[Any, Any, Any]) -> Label:
     return label._replace(cat=f"{device} {track_id(label.tid)}")
 
 
-def _drop_serial_numbers(batch: Batch) -> None:
-    names = nvtx.without_serial_numbers([text_of(one.name).encode() for one in batch.labels])
-    keys = Interner[tuple[Any, ...]]()
-    number = keys.numbers(
-        (ph, cat, name, pid, tid)
-        for (ph, cat, _, pid, tid), name in zip(batch.labels, names, strict=True)
-    )
-    batch.label = number[batch.label]
-    batch.labels = [
-        Label(ph, cat, name.decode() or None, pid, tid) for ph, cat, name, pid, tid in keys
-    ]
-
-
 class LegacyRocprof(Dialect):
     detail_keys = ("grd", "wgr", "lds", "arch_vgpr", "vgpr")
+    slice_args = _Args
     exact_times = False
 
     @staticmethod
@@ -88,19 +78,19 @@ class LegacyRocprof(Dialect):
         return any(map(_LANE.fullmatch, process_names(first)))
 
     def prepare(self, batch: Batch) -> None:
+        names = nvtx.without_serial_numbers([text_of(one.name).encode() for one in batch.labels])
+        rename(batch, map(bytes.decode, names))
         flows_as_slices(batch, ROCPROF_FLOW)
 
     def links(self, batch: Batch, rows: Ints) -> dict[str, Array]:
-        _drop_serial_numbers(batch)
         found, labels, label = batch.read_args(rows, _Args), batch.labels, batch.label[rows]
         flow = integers([one.correlation for one in found])
         begin, end = integers([one.begin for one in found]), integers([one.end for one in found])
         lane = np.array(list(map(_lane, labels)), np.int64)[label]
         size = np.full(len(rows), -1)
         is_copy = np.array(["Memcpy" in text_of(one.name) for one in labels], bool)[label]
-        for row in np.flatnonzero(is_copy).tolist():
-            stated = _SIZE.search(bytes(found[row].call).decode())
-            size[row] = byte_count(stated and stated[1])
+        stated = (_SIZE.search(bytes(found[row].call)) for row in np.flatnonzero(is_copy).tolist())
+        size[is_copy] = [int(one[1]) if one else -1 for one in stated]
         work = np.flatnonzero(np.array(list(map(_is_on_device, labels)), bool)[label] & (flow < 0))
         places = ((one.gpu, one.device, one.queue) for one in map(found.__getitem__, work.tolist()))
         relabel(batch, rows[work], places, _with_place)
@@ -108,6 +98,9 @@ class LegacyRocprof(Dialect):
         relabel(batch, marks, [_MARK] * len(marks), lambda one, cat: one._replace(cat=cat))
         tid = np.array([integer(one.tid) for one in labels], np.int64)[label]
         return {"begin": begin, "finish": end, "flow": flow, "size": size, "lane": lane, "tid": tid}
+
+    def with_details(self, batch: Batch, rows: Ints, args: list[Any], keep: Keep) -> list[int]:
+        return [n for n, one in enumerate(args) if one.grd]
 
     def meaning(self, label: Label, names: TrackNames) -> Meaning | None:
         name, lane = text_of(label.name), _lane(label)
