@@ -14,8 +14,8 @@ from time import perf_counter
 import torch
 from torch import nn
 
-WARM_UP, STEPS = 5, 60
-PYTHON_SECONDS = {"0.3 ms": 0.0003, "1 ms": 0.001, "5 ms": 0.005}
+WARM_UP, STEPS = 4, 24
+PYTHON_SECONDS = {"1 ms": 0.001, "3 ms": 0.003, "10 ms": 0.01}
 
 
 def transformer():
@@ -84,15 +84,15 @@ def lines(width):
     short, middling, long = PYTHON_SECONDS.values()
     for _ in range(15):
         marks = [perf_counter()]
-        any(perf_counter() > marks[-1] + short for _ in iter(int, 1))  # 0.3 ms
+        any(perf_counter() > marks[-1] + short for _ in iter(int, 1))  # 1 ms
         marks += [perf_counter()]
         batch = torch.randn(int(width), int(width))
         marks += [perf_counter()]
-        any(perf_counter() > marks[-1] + middling for _ in iter(int, 1))  # 1 ms
+        any(perf_counter() > marks[-1] + middling for _ in iter(int, 1))  # 3 ms
         marks += [perf_counter()]
         model(batch).square().mean().backward()
         marks += [perf_counter()]
-        any(perf_counter() > marks[-1] + long for _ in iter(int, 1))  # 5 ms
+        any(perf_counter() > marks[-1] + long for _ in iter(int, 1))  # 10 ms
         marks += [perf_counter()]
         optimizer.step()
         for name, start, end in zip(PYTHON_SECONDS, marks[::2], marks[1::2], strict=True):

@@ -17,11 +17,12 @@ if TYPE_CHECKING:
 
     from profkit.agent.journal import Journal
 
-PERIOD_SECONDS = 0.006
+PERIOD_SECONDS = 0.008
 # Python lets a thread wait 5 ms for its turn, or until the next operator, whose line would then
 # be blamed for the Python code before it.
 _SWITCH_SECONDS = 0.000244
-_QUIET_SAMPLES = 20  # a thread that has not moved for so long is waiting
+_GOLDEN_RATIO = 1.618034
+_QUIET_SAMPLES = 15  # a thread that has not moved for so long is waiting
 
 
 class Sampler:
@@ -53,10 +54,14 @@ class Sampler:
 
     def _run(self) -> None:
         with suppress(Exception):  # such as from an audit hook of the program's
-            while not self._asleep.acquire(timeout=PERIOD_SECONDS):
+            while not self._asleep.acquire(timeout=self._pause()):
                 with self._busy:
                     if self._is_on:
                         self._sample()
+
+    def _pause(self) -> float:
+        """Even pauses could keep time with the steps, and always meet the same line."""
+        return PERIOD_SECONDS * (0.5 + self._count * _GOLDEN_RATIO % 1)
 
     def _sample(self) -> None:
         # Before Python 3.12, a collection in the midst of reading another thread's frames can

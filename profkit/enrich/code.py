@@ -127,4 +127,5 @@ def has_stacks(trace: Trace) -> bool:
 def line_during(trace: Trace, spans: Intervals) -> str | None:
     """`train.py:21` for the line that ran for most of some time, whose groups are threads."""
     times = lines_of(trace.whole).time_in(spans)
-    return code_of(trace).line_labels[int(times.argmax())] if times.any() else None
+    is_known = 2 * times.sum() > (spans.end - spans.start).sum()
+    return code_of(trace).line_labels[int(times.argmax())] if is_known else None

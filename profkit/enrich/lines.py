@@ -28,9 +28,9 @@ class Lines(NamedTuple):
     sample_count: int
 
     def time_in(self, spans: Intervals) -> Ints:
-        """For each line, its time within spans whose groups are threads."""
+        """For each line, its time within spans whose groups are threads. Guesses are left out."""
         inside = intervals.covered_in_group(spans, self.pieces)
-        return sum_by(self.of_piece, inside, len(self.all))
+        return sum_by(self.of_piece, inside * ~self.piece_is_guess, len(self.all))
 
 
 @derived

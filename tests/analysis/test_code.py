@@ -144,8 +144,8 @@ def test_python_time_is_shared_out_and_a_late_sample_keeps_its_wait(view):
     seen = [sample(5, 1000), sample(5, 3000), sample(6, 50_000), sample(7, 52_000)]
     events = [step(0, 0, 53_000), *seen]
     assert microseconds(view(events, "lines"), "python_ns") == {
-        "train.py:6": 45_000,
-        "train.py:5": 6000,
+        "train.py:6": 44_000,
+        "train.py:5": 7000,
         "train.py:7": 2000,
     }
     gap = intervals.of(np.array([0]), np.array([5_000_000]))
