@@ -30,6 +30,7 @@ ASK_ALL_RANKS = (
 # No network between GPUs is slower than this, so the rest of a longer kernel is waiting.
 _MOST_LATENCY_NS, _LEAST_GBPS = 500_000, 0.1
 _FEW_BUCKETS = 3
+_NEEDS_A_CORE = " On a CPU, overlapping only helps if a core is free for the transfer."
 
 
 class Transfers(NamedTuple):
@@ -98,7 +99,7 @@ def find(replay: Replay) -> Suspect | None:
         f"Communication takes {time_a_step(replay, moving[seen])}, in "
         f"{number(replay, int(seen.sum()), 'collective')}, and the step waits for part of it. "
         f"See {example}.{ASK_ALL_RANKS}",
-        _advice(replay, every, seen),
+        _advice(replay, every, seen) + _NEEDS_A_CORE * (not every.on_device),
         every.shortened(
             replay, ~every.is_between_stages, 1 - moving / np.maximum(every.duration, 1)
         ),
