@@ -174,8 +174,8 @@ def test_of_many_steps_the_slowest_is_drawn(tmp_path):
 
 def test_a_summary_has_each_section_once_and_in_order():
     shown = page("summarize", SAMPLES / "mem_spike.json.gz")
-    sections = ["findings", "timeline", "step_times", "stages", "flame", "operators", "roofline"]
-    assert list(shown.rows) == [*sections, "memory_curve", "peaks", "at_peak"]
+    sections = ["findings", "timeline", "step_times", "stages", "layers", "flame", "operators"]
+    assert list(shown.rows) == [*sections, "roofline", "memory_curve", "peaks", "at_peak"]
     assert shown.rows["at_peak"][1][0] == "aten::ones"
     curve = shown.charts["memory_curve"]["cpu"]
     assert curve["tips"][1][1][curve["peak"]] == shown.rows["peaks"][1][1] == "76.6 MiB"
@@ -206,7 +206,10 @@ def test_a_diff_draws_what_came_and_what_went(tmp_path):
     shown = page("diff", side("old", 100), side("new", 300), "--fail-above=3%", status=1)
     (bars,) = shown.charts["changes"].values()
     sizes = {name: dict(zip(bars["labels"], v, strict=True)) for name, _, v in bars["series"]}
-    assert (sizes["Added"]["new"], sizes["Saved"]["old"]) == (300, -100)
+    rows = report("diff", tmp_path / "old", tmp_path / "new")["tables"]["changes"]
+    delta = {row["name"]: row["delta_ns"] / 1000 for row in rows}
+    assert sizes["Added"]["new"] == delta["new"] > 0 > delta["old"] == sizes["Saved"]["old"]
+    assert [one["caption"][:4] for one in shown.timeline["scenes"][0]["strips"]] == ["Base", "New:"]
     assert "FAIL" in shown.text
 
 
