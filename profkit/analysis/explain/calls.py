@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from profkit.analysis.explain.causes import Remedy
 from profkit.analysis.explain.examples import Example, host_example, work_example
 from profkit.analysis.explain.owners import owners
-from profkit.analysis.explain.replay import Change, Replay
+from profkit.analysis.explain.replay import Change, Remedy, Replay
 from profkit.enrich.launches import LONGEST_DISPATCH_NS, PAUSE_NS
 from profkit.enrich.vocabulary import Call, calls_to
 from profkit.enrich.work import work_of

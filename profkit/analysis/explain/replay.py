@@ -37,6 +37,9 @@ class Change:
     left: Floats | None = None  # over Replay.work: a factor of each one's own, beside `factor`
 
 
+Remedy = tuple[Change, ...]
+
+
 class Path(NamedTuple):
     """The critical path, as stretches that fill the counted steps exactly."""
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from profkit.analysis.explain.examples import Example
 from profkit.analysis.explain.overhead import profiler_time
-from profkit.analysis.explain.replay import Change, Replay, kept
+from profkit.analysis.explain.replay import Change, Remedy, Replay, kept
 from profkit.model.arrays import Ints
 
 CAUSES = (
@@ -35,8 +35,6 @@ CAUSES = (
 )
 LEAST_SHARE = 0.02
 """Of the step. A smaller saving is within the noise of a rerun, so it is no finding."""
-
-Remedy = tuple[Change, ...]
 
 
 class Suspect(NamedTuple):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profkit.analysis.explain.causes import Remedy, Suspect
+from profkit.analysis.explain.causes import Suspect
 from profkit.analysis.explain.examples import (
     Example,
     heaviest,
@@ -14,7 +14,7 @@ from profkit.analysis.explain.examples import (
     work_example,
 )
 from profkit.analysis.explain.program import program_of
-from profkit.analysis.explain.replay import Change, Replay, kept
+from profkit.analysis.explain.replay import Change, Remedy, Replay, kept
 from profkit.analysis.ranks.calls import POINT_TO_POINT, calls_of
 from profkit.enrich.stages import stages_of
 from profkit.enrich.vocabulary import SENDS_OR_RECEIVES

@@ -3,17 +3,17 @@
 import numpy as np
 
 from profkit.analysis.explain.calls import call_example, fewer_launches, is_counted, shortened
-from profkit.analysis.explain.causes import Remedy, Suspect
+from profkit.analysis.explain.causes import Suspect
 from profkit.analysis.explain.examples import number, time_a_step
 from profkit.analysis.explain.program import program_of
-from profkit.analysis.explain.replay import Replay
+from profkit.analysis.explain.replay import Remedy, Replay
 from profkit.enrich.categories import Category
 from profkit.enrich.fusion import unfused_attention
 from profkit.enrich.roofline import SHORTEST_KERNEL_NS, roofline_of
 from profkit.enrich.shapes import shapes
 from profkit.enrich.work import work_of
 from profkit.model import tree
-from profkit.model.arrays import Floats
+from profkit.model.arrays import Array
 from profkit.model.groups import Groups
 
 _USUAL_SHARE, _BEST_SHARE = 0.35, 0.7  # of the peak FLOP/s, for fused attention kernels
@@ -39,7 +39,7 @@ def find(replay: Replay) -> Suspect | None:
             for share in (_USUAL_SHARE, _BEST_SHARE)
         )
 
-    def taking(fused: Floats) -> Remedy:
+    def taking(fused: Array) -> Remedy:
         return shortened(replay, members, (fused / np.maximum(now, 1))[group])
 
     example, launches = call_example(replay, members[seen]), fewer_launches(replay, members, group)

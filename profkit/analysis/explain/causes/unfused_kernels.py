@@ -4,11 +4,11 @@ import numpy as np
 
 from profkit.analysis.chains import names_of, operators_in, times_of
 from profkit.analysis.explain.calls import fewer_launches, is_counted, shortened, work_in
-from profkit.analysis.explain.causes import Remedy, Suspect
+from profkit.analysis.explain.causes import Suspect
 from profkit.analysis.explain.causes.small_operators import SMALL_NS
 from profkit.analysis.explain.examples import Example, number, quoted, time_a_step, when
 from profkit.analysis.explain.program import program_of
-from profkit.analysis.explain.replay import Replay
+from profkit.analysis.explain.replay import Remedy, Replay
 from profkit.enrich.code import code_of
 from profkit.enrich.fusion import chains_of
 from profkit.enrich.work import work_of
