@@ -123,6 +123,20 @@ def paddle(given):
     compare(f"Paddle .pb, {size(trace)}", commands, given.rounds)
 
 
+def ways_in(given):
+    trace, summarize = given.json, [PROFKIT, "summarize", given.json]
+    load = "import profkit, sys; profkit.load(sys.argv[1]).operators"
+    commands = {"`summarize`": summarize}
+    events = (f"--view events --format {name}" for name in ("csv", "json"))
+    for options in ("--view roofline", *events, "--format html"):
+        commands[f"`summarize {options}`"] = [*summarize, *options.split()]
+    commands["`explain`"] = [PROFKIT, "explain", trace]
+    commands["`diff` with itself"] = [PROFKIT, "diff", trace, trace]
+    commands["`convert` to .pb"] = convert(trace, given.work / "out.pb")
+    commands["`profkit.load(...).operators`"] = [sys.executable, "-c", load, trace]
+    compare(f"Way in, {size(trace)}", commands, given.rounds, memory=False)
+
+
 def scaling(given):
     wanted = 10 * given.json.stat().st_size
     large = given.large or made(
@@ -149,7 +163,7 @@ def startup(given):
 
 
 def main():
-    parts = {part.__name__: part for part in (pytorch, paddle, scaling, startup)}
+    parts = {part.__name__: part for part in (pytorch, paddle, ways_in, scaling, startup)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
     parser.add_argument("--work", type=Path, default=Path(".bench"), help="needs 10 GB")

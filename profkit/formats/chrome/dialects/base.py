@@ -13,8 +13,6 @@ from profkit.formats.chrome.batch import (
     Batch,
     Label,
     integer,
-    integers,
-    read_objects,
     text_of,
     track_id,
 )
@@ -236,20 +234,15 @@ def rename(batch: Batch, names: Iterable[str]) -> None:
     batch.labels = list(map(Label._make, keys))
 
 
-class _Flow(msgspec.Struct, gc=False):
-    id: Any = -1
-
-
 def flows_as_slices(batch: Batch, category: str) -> None:
     """Make an event of each end of these flows, with the flow's id as its `correlation`."""
     is_flow = [label.cat == category and label.ph in ("s", "t", "f") for label in batch.labels]
     if not any(is_flow) or batch.rest is None:
         return
     rows = np.flatnonzero(np.array(is_flow)[batch.label]).tolist()
-    ids = integers([one.id for one in read_objects([batch.rest[row] for row in rows], _Flow)])
     batch.args = args = list(batch.args)
-    for row, number in zip(rows, ids.tolist(), strict=True):
-        args[row] = msgspec.Raw(b'{"correlation":%d}' % number)
+    for row in rows:
+        args[row] = msgspec.Raw(bytes(batch.rest[row]).replace(b'"id":', b'"correlation":', 1))
     batch.dur = batch.dur.copy()
     batch.dur[rows] = 0
     pairs = zip(batch.labels, is_flow, strict=True)

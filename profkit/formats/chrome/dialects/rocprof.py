@@ -23,8 +23,9 @@ from profkit.formats.chrome.dialects.base import (
 )
 from profkit.formats.chrome.source import ROCPROF_FLOW
 from profkit.formats.keep import Keep
-from profkit.model.arrays import Array, Interner, Ints, find, last_not_after, lookup
+from profkit.model.arrays import Array, Ints, append, find, last_not_after, lookup
 from profkit.model.details import Details
+from profkit.model.groups import Groups
 from profkit.model.kinds import Kind
 from profkit.model.repair import MAX_TIME_NS
 from profkit.model.trace import Thread, Trace
@@ -47,7 +48,7 @@ class _Args(msgspec.Struct, gc=False):
     device: str | int | None = msgspec.field(default=None, name="dev-id")
     queue: str | int | None = msgspec.field(default=None, name="queue-id")
     call: msgspec.Raw = msgspec.field(default=msgspec.Raw(), name="args")
-    correlation: int = -1
+    correlation: Any = -1
 
 
 def _lane(label: Label) -> int:
@@ -201,9 +202,8 @@ def _follow_flows(trace: Trace, links: Links) -> None:
 
 def _at_start(trace: Trace, links: Links, heads: Ints, keys: tuple[str, ...]) -> Ints:
     """For each device event, the one of `heads` that lies at its start and agrees in `keys`."""
-    tracks = Interner[tuple[int, ...]]()
-    of_heads = tracks.numbers(zip(*(links.host[key][heads].tolist() for key in keys), strict=True))
-    of_work = tracks.numbers(zip(*(links.device[key].tolist() for key in keys), strict=True))
+    tracks = Groups(*(append(links.host[key][heads], links.device[key]) for key in keys))
+    of_heads, of_work = np.split(tracks.of_row, [len(heads)])
     start = trace.device.start
     head = lookup(heads, last_not_after(of_heads, trace.host.start[heads], of_work, start), -1)
     return np.where(trace.host.start[head] == start, head, -1)
