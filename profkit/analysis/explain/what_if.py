@@ -9,7 +9,7 @@ from profkit.analysis.arrange import name_test
 from profkit.analysis.explain.causes import CAUSES, saving_ns, suspect
 from profkit.analysis.explain.findings import FIXED
 from profkit.analysis.explain.overhead import profiler_time
-from profkit.analysis.explain.replay import Remedy, Change, Replay
+from profkit.analysis.explain.replay import Change, Remedy, Replay
 from profkit.enrich.stages import stages_of
 from profkit.errors import ProfkitError
 from profkit.model import intervals, tree
@@ -72,7 +72,7 @@ def what_if(replay: Replay, questions: list[Question]) -> Table:
     return Table.of_rows("what_if", "What if", keys, rows, shown=shown, limit=None)
 
 
-def _row(replay: Replay, name: str, changes: is_gross: bool) -> Row:
+def _row(replay: Replay, name: str, changes: Remedy, is_gross: bool) -> Row:
     saving = replay.saving_ns(*changes) if is_gross else saving_ns(replay, changes)
     host = intervals.union(NOWHERE, *(change.host for change in changes if change.host is not None))
     steps = replay.scope.start[replay.counted], replay.scope.end[replay.counted]
