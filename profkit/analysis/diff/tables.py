@@ -100,7 +100,8 @@ def for_people(
         rows = [_readable(change, step) for change in these] + extra
         keys = (*_SHOWN, "doubt" if extra else "delta_pct", "evidence")
         limit = _FOLDED_ROWS if folds else None
-        return Table.of_rows(name, title, keys, rows, remainders=len(extra), limit=limit)
+        options = {"shown": keys, "remainders": len(extra), "limit": limit}
+        return Table.of_rows(name, title, (*keys, "on"), rows, **options)
 
     counting = [change for change in changes if not change.doubt]
     proven = chosen(counting, _LEAST_PROVEN, _PROVEN_ROWS)
