@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from profkit.agent import layer_hook, paddle_graph, paddle_profiler, session, wrappers
+from profkit.agent import home, layer_hook, paddle_graph, paddle_profiler, session, wrappers
 from profkit.agent.paddle_executor import on_one_thread
 
 paddle: Any = sys.modules["paddle"]
 _api: Any = import_module("paddle.profiler.profiler")
 _utils: Any = import_module("paddle.profiler.utils")
+_dygraph: Any = import_module("paddle.base.dygraph.base")
+_is_simulated = getattr(_dygraph, "in_sot_simulation_mode", bool)
 
 
 def attach() -> ModuleType:
@@ -25,6 +28,7 @@ def attach() -> ModuleType:
         for name in vars(scaler).keys() & {"step", "minimize"}:
             setattr(scaler, name, wrappers.as_optimizer_step(vars(scaler)[name], 1))
     layer, executor = paddle.nn.Layer, paddle.static.Executor
+    _hide_from_the_translator()
     _follow_layers(layer)
     layer.__call__ = _as_model(layer.__call__, _layer_key, _is_step)
     executor.run = _as_model(on_one_thread(executor.run), _program_key, lambda *_: True)
@@ -34,9 +38,26 @@ def attach() -> ModuleType:
     return paddle_profiler
 
 
+def _hide_from_the_translator() -> None:
+    """Around a break in its graph, `to_static` would compile the recorder's functions too."""
+    core, shielded = paddle.base.core, home.shielded
+    if not hasattr(core, "eval_frame_skip_file_prefix"):  # before Paddle 2.6
+        return
+    core.eval_frame_skip_file_prefix((os.path.join(os.path.dirname(__file__), ""),))
+
+    def untranslated(action: Callable[[], None]) -> None:
+        callback = core.set_eval_frame(None)
+        try:
+            shielded(action)
+        finally:
+            core.set_eval_frame(callback)
+
+    home.shielded = untranslated
+
+
 def _follow_layers(layer: Any) -> None:
     """Every call takes this way while the profiler runs."""
-    is_compiling = import_module("paddle.base.dygraph.base").in_to_static_mode
+    is_compiling = _dygraph.in_to_static_mode
     original = layer._dygraph_call_func
     followed = layer_hook.followed(layer, paddle_graph.with_nodes(original))
 
@@ -51,10 +72,10 @@ def _follow_layers(layer: Any) -> None:
 def _follow_workers(module: Any) -> None:
     """Both modules must hold the same function, or it cannot be pickled for a spawned worker."""
     if module:
-        home = sys.modules[module._worker_loop.__module__]
-        if module is home:
-            wrappers.before(home, "_worker_loop", wrappers.become_loader_worker)
-        module._worker_loop = home._worker_loop
+        owner = sys.modules[module._worker_loop.__module__]
+        if module is owner:
+            wrappers.before(owner, "_worker_loop", wrappers.become_loader_worker)
+        module._worker_loop = owner._worker_loop
 
 
 def _follow_optimizers(kind: Any) -> None:
@@ -100,15 +121,19 @@ def _as_model(
 
     @wraps(original)
     def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # The translator must see no state, or it would break the graph here.
+        if _is_simulated():
+            return original(self, *args, **kwargs)
         if thread.in_model or (key := key_of(self, *args, **kwargs)) is None:
             return original(self, *args, **kwargs)
+        counts: list[bool] = []
         try:
-            counts = wrappers.model_begins(lambda may_train: is_step(self, may_train))
+            home.shielded(lambda: counts.append(wrappers.model_begins(partial(is_step, self))))
             result = original(self, *args, **kwargs)
         finally:
             thread.in_model = False
-        if counts:
-            wrappers.model_ends(key)
+        if any(counts):
+            home.shielded(partial(wrappers.model_ends, key))
         return result
 
     return wrapper

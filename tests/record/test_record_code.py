@@ -4,6 +4,7 @@ import contextlib
 import sys
 import threading
 import time
+from pathlib import Path
 
 import pytest
 from recording import JAX, PADDLE, python, record
@@ -58,11 +59,17 @@ class Net(nn.Layer):
         small = self.small(x)
         large = self.large(x)
         return small.sum() + large.exp().exp().sum()
-net = Net()
+class Branches(nn.Layer):
+    def forward(self, x):
+        return x * 2 if x.sum() > 1 else x
+net, branches = Net(), nn.Sequential(Branches())
+prepare = paddle.jit.to_static(lambda x: branches(x + 0))
 optimizer = paddle.optimizer.SGD(0.0, parameters=net.parameters())
 for _ in range(14):
-    net(paddle.zeros([128, 256])).backward()
+    net(prepare(paddle.zeros([128, 256]))).backward()
     optimizer.step()
+from paddle.jit.sot.opcode_translator.executor.executor_cache import OpcodeExecutorCache
+print(*(code.co_filename for code in OpcodeExecutorCache().cache))
 """
 
 JAX_PROGRAM = """import jax, jax.numpy as jnp
@@ -100,9 +107,11 @@ def test_pytorch(tmp_path):
 
 
 @pytest.mark.frameworks
-def test_paddles_backward_pass_does_not_run_in_reverse(tmp_path):
-    record(tmp_path, PADDLE_PROGRAM, imports=PADDLE)
+def test_paddle(tmp_path):
+    translated = record(tmp_path, PADDLE_PROGRAM, imports=PADDLE).out.split()
+    assert {Path(file).name for file in translated} == {"job.py", "container.py"}
     lines, layers = views(tmp_path)
+    # Its backward pass reaches the small layer first, which is not the reverse of the forward pass.
     assert layers["small"]["allocated_bytes"] * 20 < layers["large"]["allocated_bytes"]
     assert lines[8]["allocated_bytes"] == layers["small"]["allocated_bytes"]
     assert lines[8]["backward_ns"] == layers["small"]["backward_ns"] > 0
