@@ -15,8 +15,10 @@ def add_timeline(report: Report, job: Ranks[Any], source: Source, caller: Caller
     from profkit.analysis.timeline import job as timeline
 
     planned, by_rank = timeline.plan(job.aligned), {}
-    options = {"on_device": job.aligned.on_device, "explains": "findings" in report.table_names}
+    on_device, explains = job.aligned.on_device, "findings" in report.table_names
     for rank, windows in planned.own_windows():
-        draw = partial(timeline.strips_of_rank, windows=windows, **options)
+        draw = partial(
+            timeline.strips_of_rank, windows=windows, on_device=on_device, explains=explains
+        )
         by_rank[rank] = gather(source.only(job.run[rank].path), draw, caller).traces[0].value
     report.timeline = timeline.scenes(planned, by_rank)

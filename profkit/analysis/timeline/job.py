@@ -38,7 +38,8 @@ class Plan(NamedTuple):
 
     def own_windows(self) -> Iterator[tuple[int, list[Window]]]:
         """For each rank that is drawn in full, the windows from its trace's origin."""
-        for position in self.positions[:MAX_WHOLE_RANKS]:
+        chosen = self.positions[:MAX_WHOLE_RANKS]
+        for position in sorted(chosen, key=lambda n: (self.job.ranks[n] not in self.late, n)):
             offset = self.job.clocks[position].offset
             windows = [Window(start - offset, end - offset) for start, end in self.windows.values()]
             yield self.job.ranks[position], windows
