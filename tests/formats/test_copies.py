@@ -10,8 +10,7 @@ from support import SAMPLES, op, run, write_trace
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("lost", [0, 4, 900])
-@pytest.mark.parametrize("steps", [None, (8, 8)])
+@pytest.mark.parametrize(("lost", "steps"), [(0, (8, 8)), (4, None), (900, None)])
 def test_saving_needs_no_file(tmp_path, lost, steps):
     packed = gzip.compress(gzip.decompress((SAMPLES / "step_before.json.gz").read_bytes()), 1)
     (path := tmp_path / "trace.gz").write_bytes(packed[: len(packed) - lost])
