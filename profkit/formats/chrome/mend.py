@@ -79,7 +79,7 @@ def mend(text: bytes, start: int, notices: Notices, *, is_event: bool) -> tuple[
     mender = _Mender(text, start, is_event)
     mended = mender.value()
     for code, example in mender.faults.items():
-        shown = excerpt(example.strip())
+        shown = "" if code in notices else excerpt(example.strip())
         notices.add(code, f"mended invalid JSON: {_FAULTS[code]}, first at {shown}")
     return mended, mender.at
 
