@@ -6,6 +6,7 @@ in C++ from then on, where it has a hook for after each call. The hook is in no 
 
 from __future__ import annotations
 
+import atexit
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
@@ -39,6 +40,7 @@ def attach() -> ModuleType:
     _follow_compiled_calls(import_module("jax._src.stages").Compiled)
     _api._post_hook_state = _SharedHook(_api._post_hook_state)
     wrappers.before(import_module("jax._src.profiler")._profiler, "ProfilerSession", _step_aside)
+    atexit.register(_close)  # which so runs before JAX's own handler clears the backends
     return jax_profiler
 
 
@@ -153,6 +155,11 @@ def _ends_inside(function: Any, step: _Step | None) -> None:
         _ends(step)
     finally:
         jax_profiler.thread.dispatched = None
+
+
+def _close() -> None:
+    if session.current and jax_profiler in session.current.profilers.running:
+        session.current.close()
 
 
 def _step_aside(*_: Any, **__: Any) -> None:

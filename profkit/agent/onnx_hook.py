@@ -67,8 +67,7 @@ def _as_model(run: Callable[..., Any]) -> Callable[..., Any]:
     def run_as_model(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         in_model, counts = thread.in_model, False
         try:
-            if session.current:
-                session.current.join(onnx_profiler)
+            _join_or_end(self)
             if counts := not in_model and wrappers.model_begins(lambda _: True):
                 feed = args[1] if len(args) > 1 else kwargs.get("input_feed")
                 generation.call_begins(id(self), _length(feed))
@@ -80,6 +79,15 @@ def _as_model(run: Callable[..., Any]) -> Callable[..., Any]:
         return result
 
     return run_as_model
+
+
+def _join_or_end(self: Any) -> None:
+    """A loader's forked worker inherits a profiler that nothing else would end."""
+    if now := session.current:
+        now.join(onnx_profiler)
+    is_wanted = now and (now.wants_events or onnx_profiler in now.profilers.running)
+    if not is_wanted and onnx_profiler.profile_of(self._sess):
+        onnx_profiler.drop()
 
 
 def _timed(run: Callable[..., Any], self: Any, args: Any, kwargs: Any) -> Any:

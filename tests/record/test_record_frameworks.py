@@ -43,7 +43,8 @@ def test_the_same_operator_calls_as_the_frameworks_own_profiler(framework, tmp_p
     imports = TORCH if framework == "torch" else PADDLE
     printed = python(tmp_path, PROGRAMS / "own_profiler.py", framework, imports=imports).out
     theirs = json.loads(printed.splitlines()[-1])
-    done = record_fresh(tmp_path, PROGRAMS / f"{framework}_train.py")
+    recorder = record if framework == "torch" else record_fresh  # other tests import PyTorch anew
+    done = recorder(tmp_path, PROGRAMS / f"{framework}_train.py")
     assert done.out.startswith("loss ")
     assert "recording-" not in done.err
     assert operators(tmp_path / "run.pb") == theirs
@@ -62,9 +63,10 @@ def test_two_gloo_ranks_get_a_file_each_and_their_launcher_and_workers_none(tmp_
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    launch = ("-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1")
+    torchrun = "from torch.distributed import run; run.main()"
+    launch = ("--nproc-per-node=2", "--master-addr=127.0.0.1", "--start-method=fork", "--run-path")
     script = (PROGRAMS / "torch_train.py", "--distributed", "--workers=1")
-    record_fresh(tmp_path, *launch, f"--master-port={port}", *script)
+    record(tmp_path, torchrun, *launch, f"--master-port={port}", *script)
     assert sorted(os.listdir(tmp_path)) == ["run.rank0.pb", "run.rank1.pb"]
     for rank in (0, 1):
         path = tmp_path / f"run.rank{rank}.pb"

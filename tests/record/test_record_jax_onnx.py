@@ -96,6 +96,24 @@ def test_a_session_outlasts_a_long_wait_and_a_long_warm_up(tmp_path):
     assert by_step(tmp_path / "run.pb", "Tanh") == {15: 1, 16: 1, 17: 1}
 
 
+def test_a_loaders_worker_does_not_go_on_collecting_events(tmp_path):
+    program = """
+import os, onnx_cases as c
+from profkit.agent import wrappers
+options = c.onnxruntime.SessionOptions()
+options.intra_op_num_threads = 1
+one = c.session(options=options)
+if not os.fork():
+    wrappers.become_loader_worker()
+    c.loop(one)
+    os._exit(bool(one._sess.end_profiling()))
+c.loop(one)
+assert os.wait()[1] == 0
+"""
+    record(tmp_path, program, imports=ONNX)
+    assert by_step(tmp_path / "run.pb", "Tanh") == ONCE_A_STEP
+
+
 def test_a_session_that_has_been_ended_says_what_to_do(tmp_path):
     program = """
 import profkit, onnx_cases as c
