@@ -55,28 +55,40 @@ class _File:
         return places[bisect_left(places, position) % len(places)] if places else None
 
 
+class _Follower:
+    def __init__(self, calls: dict[str, list[Call]]) -> None:
+        self._files = {file: _File(found) for file, found in calls.items()}
+        self._reached: dict[tuple[int, str, int], int] = {}
+
+    def follow(self, step: Step, near: Line) -> Line | None:
+        """Move on in the function around `near`, and say which line of it names the step."""
+        if (file := self._files.get(near.file)) is None or near.number not in file.first_on:
+            return None
+        function = file.calls[start := file.first_on[near.number]][0]
+        position = self._reached.get(key := (step.call, near.file, function), 0)
+        if step.is_known and file.calls[position - 1][1] != near.number:
+            position = start
+        at = file.next_named(function, step.name, position)
+        number = 0 if at is None else file.calls[at][1]
+        if step.is_known:
+            self._reached[key] = at + 1 if at is not None and number == near.number else position
+            return None
+        after = step.next_known
+        limit = file.first_on.get(after.number, -1) if after.file == near.file else -1
+        # It ran before that line, so a later mention is another call.
+        is_too_late = (
+            limit >= position and file.calls[limit][0] == function and number > after.number
+        )
+        if at is None or is_too_late:
+            return None
+        self._reached[key] = at + 1
+        return near._replace(number=number)
+
+
 def guesses(steps: Iterable[Step], calls: dict[str, list[Call]]) -> Iterator[Line | None]:
     """Follow the steps, in their order, through the source of their functions."""
-    files = {file: _File(found) for file, found in calls.items()}
-    reached: dict[tuple[int, str, int], int] = {}
-    for call, name, line, is_known, next_known in steps:
-        if (file := files.get(line.file)) is None or line.number not in file.first_on:
-            yield None
-            continue
-        function = file.calls[start := file.first_on[line.number]][0]
-        position = reached.get(key := (call, line.file, function), 0)
-        if is_known and file.calls[position - 1][1] != line.number:
-            position = start
-        at = file.next_named(function, name, position)
-        number = 0 if at is None else file.calls[at][1]
-        if is_known:
-            reached[key] = at + 1 if at is not None and number == line.number else position
-            yield None
-            continue
-        limit = file.first_on.get(next_known.number)
-        if next_known.file == line.file and limit and limit >= position:
-            # It ran before that line, so a later mention is another call.
-            at = None if number > next_known.number else at
-        if at is not None:
-            reached[key] = at + 1
-        yield None if at is None else line._replace(number=number)
+    follower = _Follower(calls)
+    for step in steps:
+        found = follower.follow(step, step.line)
+        # The neighbour before it may lie in a function that has since returned.
+        yield found if found or step.is_known else follower.follow(step, step.next_known)

@@ -360,6 +360,15 @@ def test_a_sample_that_waited_for_the_next_operator_says_nothing_of_the_time_bef
     assert microseconds(view(events, "lines"), "cpu_ns") == {"train.py:5": 8000, "train.py:6": 2000}
 
 
+def test_a_guess_looks_past_a_function_that_has_returned():
+    source = b"def log(x):\n    print(x)\nwhile True:\n    x = randn(2)\n    log(net(x))"
+    events = [step(0, 0, 900), sample(2, 100, "log"), op("aten::randn", 500, 5)]
+    sources = {"train.py": (0, source_files.calls_in(source_files.parse(source)))}
+    events += [op("aten::other", 550, 5), *layer("Net (Net)", 600, 50, line=5)]
+    trace = trace_of(events, profkit={"info": {"sources": sources}})
+    assert code_of(trace).line_names(np.flatnonzero(trace.is_operator))[0] == "train.py:4"
+
+
 def test_an_operator_that_no_sample_saw_goes_to_the_next_line_that_names_it():
     source = b"""def forward(self, x):
     y = self.norm(x).view(-1)
