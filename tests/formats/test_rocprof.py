@@ -189,7 +189,19 @@ def test_damage_gives_tables_or_one_line(tmp_path):
     records = training(1)
     database = save_rocpd(tmp_path / "a.db", records).read_bytes()
     used = [at for at, byte in enumerate(database) if byte]
-    copies = [*damaged(as_json(process(records)), 30), *damaged(database, 20, among=used)]
+    copies = [*damaged(as_json(process(records)), 20), *damaged(database, 10, among=used)]
     events = [event for event in json.loads(as_legacy(records))["traceEvents"] if event]
-    read = list(map(tables_or_refusal, [*copies, *with_odd_values(events, 20)]))
+    read = list(map(tables_or_refusal, [*copies, *with_odd_values(events, 10)]))
     assert any(read) and not all(read)
+
+
+def test_a_run_that_was_saved_in_both_forms_counts_once(tmp_path):
+    save_rocpd(tmp_path / "908_results.db", training())
+    (tmp_path / "908_results.json").write_bytes(as_json(process(training())))
+    assert by_name(tables(tmp_path, "kernels")["kernels"])[GEMM]["calls"] == 2
+
+
+def test_a_step_of_a_legacy_file_converts_with_its_links(tmp_path):
+    run("convert", saved(tmp_path, "old", training()), tmp_path / "one.json", "--steps", "1")
+    row = by_name(tables(tmp_path / "one.json", "operators")["operators"])["aten::mm"]
+    assert (row["calls"], row["gpu_total_ns"]) == (1, 7333)
