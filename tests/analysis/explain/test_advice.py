@@ -132,6 +132,26 @@ def test_periodic_work_says_its_period_and_points_to_its_time():
     assert (found["end_ns"] - found["start_ns"], found["event"]) == (24e6, "aten::linear")
 
 
+def test_a_pause_that_begins_before_the_step_that_it_slows_down():
+    def program(m):
+        m.now += 30_000 * (m.step % 4 == 3)
+        m.cpu("aten::mm", 9000)
+        m.now += 200
+
+    assert findings(Machine().run(program, 12))["periodic_work"]["saving_ns"] == pytest.approx(
+        7.5e6, rel=0.1
+    )
+
+
+def test_a_pause_of_every_step_is_not_periodic_where_it_is_a_little_longer():
+    def program(m):
+        m.cpu("aten::mm", 9000)
+        m.now += 5000 if m.step % 4 == 3 else 2700
+        m.cpu("aten::relu", 500 + 1500 * (m.step % 4 == 3))
+
+    assert "periodic_work" not in findings(Machine().run(program, 12))
+
+
 def test_an_update_after_accumulating_is_not_periodic_work():
     def program(m):
         periodic_work(m, True)

@@ -45,9 +45,9 @@ def find(replay: Replay) -> Suspect | None:
         )[1:].astype(np.int64),
     )
     is_heavy &= 2 * time > times.step_ns - usual
-    if not is_heavy.any():
+    spans = _within(spans, times.steps.start[is_heavy], times.steps.end[is_heavy])
+    if not len(spans.start):
         return None
-    spans = spans.take(lookup(is_heavy, times.steps.at(spans.start), False))
     launched &= lookup(is_heavy, times.of_work[replay.work.rows], False)
     example = span_example(replay, spans, int(np.argmax(spans.end - spans.start)))
     remedy = Change(host=replay.with_helpers(spans), work=launched, unblocked=spans)
@@ -59,6 +59,13 @@ def find(replay: Replay) -> Suspect | None:
         example,
         least=(Change(0.5, spans, launched),),
     )
+
+
+def _within(spans: Intervals, start: Ints, end: Ints) -> Intervals:
+    """A span can begin in the step before the one that it slows down."""
+    threads = np.unique(spans.group)
+    steps = np.tile(start, len(threads)), np.tile(end, len(threads))
+    return intervals.intersect(spans, intervals.of(*steps, np.repeat(threads, len(start))))
 
 
 def _which_steps(replay: Replay, is_heavy: Mask) -> str:
@@ -111,8 +118,12 @@ def _rare_stalls(replay: Replay, is_heavy: Mask) -> Intervals:
     if not len(place):
         return NOWHERE
     times = replay.scope.times
-    step = times.steps.at(spans.start)
-    is_long = spans.end - spans.start > (_HEAVY - 1) * median(times.step_ns[replay.counted])
+    step = times.steps.at((spans.start + spans.end) // 2)  # It can begin in the step before.
+    # Where most steps stall, only what a stall has beyond the usual one counts.
+    length, places = spans.end - spans.start, Groups(place)
+    usual = places.spread("", length)["p50_ns"][places.of_row] * ~_is_rare(replay, place, step)[0]
+    spans = spans._replace(start=spans.start + usual)
+    is_long = length - usual > (_HEAVY - 1) * median(times.step_ns[replay.counted])
     spans, place, step = spans.take(is_long), place[is_long], step[is_long]
     is_rare, steps = _is_rare(replay, place, step)
     is_rare &= lookup(is_heavy, step, False)
