@@ -130,6 +130,7 @@ def _readable(change: Change, step: int) -> Row:
     detail = detail and clip(detail, 2 * PROSE_WIDTH, tail=0)  # it has the old and the new inputs
     moved = "on the device" * (full["on"] == "device")
     place = " at ".join(filter(None, change.source))
+    place = "layer " * change.source[0][:1].isdigit() + place  # A Sequential numbers its layers.
     hidden = f"{signed(change.hidden_ns)} hidden behind other work" * _hides_much(change, step)
     parts = place, path and f"in {path}", moved, hidden, None if detail == "[]" else detail
     evidence = "; ".join(filter(None, parts))
