@@ -13,8 +13,6 @@ from profkit.model.arrays import Ints, Mask, last_not_after, lookup, sum_by
 from profkit.model.intervals import Intervals
 from profkit.model.trace import Trace
 
-__all__ = ["Lines", "lines_of", "traced_frames"]
-
 
 class Lines(NamedTuple):
     all: list[Line]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from profkit.enrich.derived import derived
-from profkit.enrich.lines import traced_frames
+from profkit.enrich.frames import traced_frames
 from profkit.model import intervals
 from profkit.model.arrays import Mask, append, running_max, sort_order
 from profkit.model.intervals import Intervals

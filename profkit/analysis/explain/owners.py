@@ -7,7 +7,7 @@ import numpy as np
 
 from profkit.analysis import keys
 from profkit.enrich.derived import derived
-from profkit.enrich.lines import traced_frames
+from profkit.enrich.frames import traced_frames
 from profkit.model import intervals, tree
 from profkit.model.arrays import Ints, lookup, run_starts, sort_order
 from profkit.model.events import HostEvents

@@ -5,8 +5,8 @@ import numpy as np
 from profkit.analysis.explain.graph import Builder, Link
 from profkit.analysis.explain.scope import Scope
 from profkit.analysis.explain.work import Work
+from profkit.enrich.frames import traced_frames
 from profkit.enrich.launches import PAUSE_NS
-from profkit.enrich.lines import traced_frames
 from profkit.enrich.vocabulary import Call, calls_to
 from profkit.model import intervals
 from profkit.model.arrays import INT_MAX, Ints, Mask, append, lookup, run_starts
