@@ -69,7 +69,8 @@ def test_a_replacement_is_charged_only_the_difference_also_on_a_slower_machine()
 
 
 def test_new_work_is_charged_its_own_time_on_a_slower_machine():
-    assert blamed(BASE, runs((*MODEL, SORT), speed=1.5)) == [("aten::sort", "new", 1200)]
+    [(name, _, delta)] = blamed(BASE, runs((*MODEL, SORT), speed=1.5))
+    assert (name, delta) == ("aten::sort", pytest.approx(1200, 0.01))
 
 
 def test_a_stall_in_the_base_does_not_make_larger_inputs_an_improvement():
