@@ -53,6 +53,7 @@ class Tensor(NamedTuple):
     dims: tuple[int, ...]  # -1 where a size was not known
     dtype: DType | None = None
     strides: tuple[int, ...] | None = None
+    is_dense: bool = True
 
     @property
     def elements(self) -> int:
@@ -162,7 +163,9 @@ def _tensor(dims: object, kind: object, strides: object) -> Tensor | None:
         return None
     steps = _whole_numbers(strides)
     dtype = dtype_named(kind) if isinstance(kind, str) else None
-    return Tensor(sizes, dtype, steps if steps is not None and len(steps) == len(sizes) else None)
+    if steps is not None and len(steps) == len(sizes):
+        return Tensor(sizes, dtype, steps)
+    return Tensor(sizes, dtype, is_dense=steps != ())  # A sparse tensor has no strides.
 
 
 def _whole_numbers(values: object) -> tuple[int, ...] | None:

@@ -95,6 +95,7 @@ def require(condition: object) -> None:
 
 
 def checked(tensor: Tensor) -> Tensor:
+    require(tensor.is_dense)
     require(len(tensor.dims) <= _MOST_DIMENSIONS and min(tensor.dims, default=0) >= 0)
     return tensor
 

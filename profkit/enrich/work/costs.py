@@ -97,6 +97,8 @@ def _cost(operator: Operator, call: Call, parts: int) -> Cost | None:
         flops, moved, dtype = rule(call)
     except UntoldError:
         return None
+    if flops and dtype and dtype.name.startswith("complex"):
+        flops *= 4  # real multiplications for each complex one
     if not 0 <= (flops or 0) < MOST_WORK or not 0 <= moved < MOST_WORK:
         return None
     return Cost(flops and flops // parts, moved // parts, dtype)

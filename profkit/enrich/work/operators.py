@@ -167,8 +167,8 @@ _FRAMEWORKS: dict[Category, dict[str, Rule | None]] = {
 
 # Operators that libraries add. These are searched for in the whole name, as it is spelt.
 _LIBRARIES: tuple[tuple[str, Category, Rule | None], ...] = (
-    (r"^triton_(?:poi|for)_", Category.ELEMENTWISE, Arguments()),
-    (r"^triton_(?:red|per|spl)_", Category.REDUCTION, Arguments()),
+    (r"^triton_(?:poi|for)_", Category.ELEMENTWISE, traffic.compiled),
+    (r"^triton_(?:red|per|spl)_", Category.REDUCTION, traffic.compiled),
     (r"^triton_tem_.*(?:attention|attn)", Category.ATTENTION, None),
     (r"^triton_tem_.*convolution", Category.CONVOLUTION, None),
     (r"^triton_tem_", Category.MATMUL, None),

@@ -15,6 +15,9 @@ from profkit.enrich.work.call import (
 )
 
 _BOOL, _INDEX_BYTES = DType("bool", 1), 8
+_INDICES = (DType("int64", 8), DType("int32", 4))
+_MOST_LOOPS = 4
+_TABLE = 4  # times what a kernel visits; a pooling or a concatenation reads up to this much
 _FIRST = ("x", "input", "logits", "out")
 
 
@@ -31,7 +34,7 @@ class Elementwise:
         arguments = call.inputs.arguments
         count = len(arguments) if call.has_names else self.operands
         inputs = [checked(t) for one in arguments[:count] for t in one.tensors]
-        outputs = [t for one in arguments[count:] for t in one.tensors]
+        outputs = [t for one in arguments[count:] for t in one.tensors if t.elements]
         require(inputs)
         if call.is_in_place:
             outputs = inputs[:1]
@@ -51,6 +54,7 @@ class Reduction:
 
     def __call__(self, call: Call) -> Cost:
         source, axes = _first(call), call.value(self.axes_at)
+        require(not call.tensors(1))  # `max` of two tensors is elementwise.
         if type(axes) is int:
             axes = (axes,)
         if not isinstance(axes, tuple) or not axes or not source.dims:
@@ -81,6 +85,23 @@ class Arguments:
         tensors = call.inputs.tensors
         require(tensors and all(map(_is_listed, call.inputs.arguments)))
         return Cost(None, call.read([*tensors, *tensors[: self.rewritten]]))
+
+
+def compiled(call: Call) -> Cost:
+    """Inductor's kernels list their outputs, and then the sizes of their loops.
+
+    One that has indices may look rows up in a table, and then reads no more than it visits.
+    """
+    tensors = call.inputs.tensors
+    loops = [one.value for one in call.inputs.arguments if type(one.value) is int]
+    if not loops or not any(tensor.dtype in _INDICES for tensor in tensors):
+        return Arguments()(call)
+    visited = math.prod(loops[-_MOST_LOOPS:])
+    tensors = [
+        Tensor((visited,), one.dtype) if checked(one).elements > _TABLE * visited else one
+        for one in tensors
+    ]
+    return Cost(None, call.read(tensors))
 
 
 def _is_listed(argument: Argument) -> bool:
