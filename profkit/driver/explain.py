@@ -5,6 +5,7 @@ from functools import partial
 
 from profkit.analysis import explain as analysis
 from profkit.analysis.arrange import arrange
+from profkit.analysis.explain.scope import one_process
 from profkit.analysis.explain.what_if import parse
 from profkit.analysis.views import EXPLAIN_VIEWS, Request
 from profkit.driver import sources
@@ -12,6 +13,7 @@ from profkit.driver.caller import Caller
 from profkit.driver.reports import check_views, chosen_views, deliver
 from profkit.driver.snapshots import fullest
 from profkit.driver.sources import Source
+from profkit.enrich.step_times import main_thread
 from profkit.errors import ProfkitError
 from profkit.formats.existing import Content
 from profkit.formats.keep import Keep
@@ -41,7 +43,8 @@ def explain(
         report = _with_views(analysis.explain(trace, what_ifs), views, caller.format)
     report.tables = arrange(report.tables, Request(top=top))
     report.hint = "" if what_ifs or (trace and trace.is_snapshot) else _HINT
-    return deliver(report, "explain", [source.name], caller, trace)
+    drawn = one_process(trace, main_thread(trace))[0] if trace and trace.has_device_work else trace
+    return deliver(report, "explain", [source.name], caller, drawn)
 
 
 def _with_views(report: Report, views: Sequence[str], format: str) -> Report:

@@ -83,12 +83,21 @@ def work_example(replay: Replay, which: Mask) -> Example:
     return Example(f"{quoted(name)}, {time_text(end - start)} {at}", start, end, name, source)
 
 
-def span_example(replay: Replay, spans: Intervals, row: int) -> Example:
-    """A stretch of one thread's time, and what most of it lies in."""
+def span_example(replay: Replay, spans: Intervals, row: int, alike: Mask | None = None) -> Example:
+    """A stretch of one thread's time, and what most of it lies in.
+
+    One stretch holds few samples, so the line is that of all those that are `alike`.
+    """
     span = spans.take(np.array([row]))
     start, end, owned = int(span.start[0]), int(span.end[0]), charge(replay.trace, span)
     name = owned.name.values[owned.name.number[heaviest(owned.name.number, owned.duration)]]
     name = None if name == BETWEEN_OPERATORS else name
     text = f"{time_text(end - start)} {when(replay, start)}"
     text += f", in {quoted(name)}" if name else ""
-    return Example(text, start, end, name, line_during(replay.trace, span))
+    return Example(
+        text,
+        start,
+        end,
+        name,
+        line_during(replay.trace, span if alike is None else spans.take(alike)),
+    )

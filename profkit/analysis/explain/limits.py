@@ -50,7 +50,10 @@ def limits(replay: Replay) -> list[str]:
         )
     unlinked = int(np.count_nonzero((work.events.launch < 0) & ~work.earlier))
     if len(work) and unlinked == len(work):
-        notes.append("No launches were recorded, so what the device waited for is a guess.")
+        notes.append(
+            "No launches were recorded, so what the device waited for is a guess, and a cause "
+            "may be missed. Record the runtime's calls too."
+        )
     elif unlinked > _WORTH_SAYING * len(work):
         notes.append(f"{counted(unlinked, 'device event')} had no launch; theirs were inferred.")
     if len(work) and replay.scope.has_steps and len(replay.scope.start) == 1:
@@ -69,7 +72,7 @@ def limits(replay: Replay) -> list[str]:
     unexplained = int((spans.end - spans.start)[link == Link.UNEXPLAINED].sum())
     if unexplained > _WORTH_SAYING * whole:
         notes.append(
-            f"For {unexplained / whole:.0%} of the step the device waited for something that is "
+            f"For {unexplained / whole:.0%} of the step a stream waited for something that is "
             "not in the trace. The replay keeps those waits as they were."
         )
     between = int((replay.recorded.start[1:] - replay.recorded.end[:-1])[replay.counted[1:]].sum())
@@ -78,6 +81,7 @@ def limits(replay: Replay) -> list[str]:
     absent = {
         "device work": len(work),
         "a data loader": program_of(trace).serves
+        or program_of(trace).generates
         or (replay.given.host.role == Role.DATALOADER).any(),
         "memory": len(replay.given.memory),
         "operators": trace.is_operator.any(),

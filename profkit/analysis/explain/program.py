@@ -5,9 +5,13 @@ from typing import NamedTuple
 
 from profkit.enrich.derived import derived
 from profkit.enrich.steps import steps_of
-from profkit.model.kinds import Role, among
+from profkit.model.kinds import PHASES, Kind, Role, among
 from profkit.model.trace import Trace
 
+COMPILE_GENERATION = (
+    'give generate() a cache of fixed size (cache_implementation="static") and compile the '
+    "model's forward with torch.compile."
+)
 _SERVER = re.compile(r"(?:.*/)?(?:vllm|sglang|sgl_kernel|tensorrt_llm)(?:/|::)")
 _OF_TORCH, _OF_JAX = ("aten::", "Torch-Compiled Region"), ("PjitFunction(", "jit(", "jit_")
 
@@ -15,6 +19,7 @@ _OF_TORCH, _OF_JAX = ("aten::", "Torch-Compiled Region"), ("PjitFunction(", "jit
 class Program(NamedTuple):
     trains: bool
     serves: bool  # it is an inference server, which is tuned by its options and not by its code
+    generates: bool  # it generates tokens in a loop of its own
     is_torch: bool
     is_jax: bool
 
@@ -30,10 +35,12 @@ def program_of(trace: Trace) -> Program:
     if trace.part:
         return program_of(trace.whole)
     trains = bool(among(trace.host.role, (Role.BACKWARD, Role.OPTIMIZATION)).any())
-    serves = steps_of(trace).phase.any() or any(map(_SERVER.match, trace.names))
+    serves = among(trace.host.role[trace.host.is_a(Kind.STEP)], PHASES).any()
+    serves = (serves or any(map(_SERVER.match, trace.names))) and not trains
+    generates = steps_of(trace).phase.any() and not serves and not trains
     is_torch, is_jax = (
         any(name.startswith(marks) for name in trace.names) for marks in (_OF_TORCH, _OF_JAX)
     )
     is_torch |= trace.info.producer == "PyTorch"
     is_jax |= trace.info.producer == "XLA" and bool(trace.info.version)
-    return Program(trains, bool(serves) and not trains, is_torch, is_jax)
+    return Program(trains, bool(serves), bool(generates), is_torch, is_jax)

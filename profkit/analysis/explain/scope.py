@@ -39,7 +39,7 @@ class Scope(NamedTuple):
 
 def scope_of(whole: Trace) -> Scope:
     main = main_thread(whole)
-    trace, about_process = _one_process(whole, main)
+    trace, about_process = one_process(whole, main)
     trace, about_sample = _sample(trace, main)
     times, has_steps = step_times(trace), len(steps_of(trace)) > 0
     if has_steps and (own := times.steps.thread == main).any():
@@ -47,7 +47,7 @@ def scope_of(whole: Trace) -> Scope:
     return Scope(trace, main, times, has_steps, about_process + about_sample)
 
 
-def _one_process(trace: Trace, main: int) -> tuple[Trace, list[str]]:
+def one_process(trace: Trace, main: int) -> tuple[Trace, list[str]]:
     """Processes that each feed a device have steps of their own."""
     launcher, process = trace.process_of[launches(trace).thread], trace.process_of[main]
     if not (launcher == process).any() or np.isin(launcher, (process, -1)).all():

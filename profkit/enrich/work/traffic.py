@@ -16,8 +16,6 @@ from profkit.enrich.work.call import (
 
 _BOOL, _INDEX_BYTES = DType("bool", 1), 8
 _INDICES = (DType("int64", 8), DType("int32", 4))
-_MOST_LOOPS = 4
-_TABLE = 4  # times what a kernel visits; a pooling or a concatenation reads up to this much
 _FIRST = ("x", "input", "logits", "out")
 
 
@@ -88,20 +86,18 @@ class Arguments:
 
 
 def compiled(call: Call) -> Cost:
-    """Inductor's kernels list their outputs, and then the sizes of their loops.
+    """Inductor's kernels list their outputs. One that looks rows up reads only those."""
+    tensors = [checked(tensor) for tensor in call.inputs.tensors]
+    sizes = {tensor.elements for tensor in tensors}
+    counts = {one.elements for one in tensors if one.dims and one.dtype in _INDICES}
 
-    One that has indices may look rows up in a table, and then reads no more than it visits.
-    """
-    tensors = call.inputs.tensors
-    loops = [one.value for one in call.inputs.arguments if type(one.value) is int]
-    if not loops or not any(tensor.dtype in _INDICES for tensor in tensors):
-        return Arguments()(call)
-    visited = math.prod(loops[-_MOST_LOOPS:])
-    tensors = [
-        Tensor((visited,), one.dtype) if checked(one).elements > _TABLE * visited else one
-        for one in tensors
-    ]
-    return Cost(None, call.read(tensors))
+    def part_read(table: Tensor) -> Tensor:
+        rows, width = table.dims if len(table.dims) == 2 else (0, 0)
+        taken = [count for count in counts if count < rows and count * width in sizes]
+        return Tensor((max(taken), width), table.dtype) if taken and width > 1 else table
+
+    require(tensors)
+    return Cost(None, call.read(map(part_read, tensors)))
 
 
 def _is_listed(argument: Argument) -> bool:

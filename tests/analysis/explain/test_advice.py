@@ -7,8 +7,10 @@ from test_causes import A100, FAST_GEMM, findings, inputs, periodic_work, recomp
 
 from profkit.analysis.explain import explain
 from profkit.analysis.explain.overhead import event_cost_ns, profiler_time
+from profkit.enrich.steps import steps_of
 from profkit.enrich.vocabulary import tokens_in
 from profkit.model import intervals
+from profkit.model.kinds import Role
 from support import by_name, event, kernel, refusal, tables, write_trace
 
 
@@ -150,6 +152,13 @@ def test_a_pause_of_every_step_is_not_periodic_where_it_is_a_little_longer():
         m.cpu("aten::relu", 500 + 1500 * (m.step % 4 == 3))
 
     assert "periodic_work" not in findings(Machine().run(program, 12))
+
+
+def test_a_script_that_generates_gets_no_advice_about_an_engine():
+    trace = Machine().run(lambda m: (m.cpu("aten::mm", 2000), m.python("x", 9000)), 6).trace()
+    steps_of(trace).phase[:] = Role.DECODE  # as the marks of `record` set it
+    (row,) = (row for row in explain(trace, []).tables[0] if row["cause"] == "host_work")
+    assert "engine" not in row["advice"] and "cache_implementation" in row["advice"]
 
 
 def test_an_update_after_accumulating_is_not_periodic_work():

@@ -14,7 +14,7 @@ from profkit.analysis.explain.examples import (
     time_a_step,
 )
 from profkit.analysis.explain.owners import charge
-from profkit.analysis.explain.program import program_of
+from profkit.analysis.explain.program import COMPILE_GENERATION, program_of
 from profkit.analysis.explain.replay import Change, Replay, kept
 from profkit.enrich.code import HOW_TO_RECORD
 from profkit.enrich.launches import LONGEST_DISPATCH_NS, PAUSE_NS
@@ -35,7 +35,7 @@ def find(replay: Replay) -> Suspect | None:
     spans, previous = spans.take(recurs), previous[recurs]
     duration = spans.end - spans.start
     worst = heaviest(previous, duration)
-    example = span_example(replay, spans, worst)
+    example = span_example(replay, spans, worst, previous == previous[worst])
     after = f", after {quoted(trace.names[previous[worst]])}" if previous[worst] else ""
     what = "launches nothing, and the device is idle," if len(replay.work) else "runs no operator"
     is_first = replay.scope.has_steps and replay.counted[0] and replay.count == 1
@@ -49,6 +49,8 @@ def find(replay: Replay) -> Suspect | None:
         server="The engine needs a faster core, or less to do between batches: turn on "
         "asynchronous scheduling, and move tokenizing and logging to other processes.",
     )
+    if program.generates and program.is_torch:
+        advice += f" If it is the model's own Python, {COMPILE_GENERATION}"
     operators = replay.host_spans(trace.is_operator)
     if 2 * intervals.covered_in_group(operators, spans).sum() > duration.sum():
         advice = (

@@ -11,7 +11,7 @@ from profkit.analysis.explain.examples import (
     time_a_step,
     when,
 )
-from profkit.analysis.explain.program import program_of
+from profkit.analysis.explain.program import COMPILE_GENERATION, program_of
 from profkit.analysis.explain.replay import Change, Replay, kept
 from profkit.enrich.code import code_of
 from profkit.enrich.launches import LONGEST_DISPATCH_NS
@@ -71,10 +71,12 @@ def _advice(replay: Replay, launches: Ints) -> str:
         return program.advice(
             "Part of the step is already replayed as a graph. Move these launches into it too, or "
             "give each kernel more work with a larger batch.",
-            server="The model already runs as a graph, and these launches lie outside it, as for "
-            "preparing inputs and sampling. Asynchronous scheduling hides them, and larger "
-            "batches make them matter less.",
+            server="These launches lie outside the graphs that already run. Between the pieces of "
+            "a model, capture it whole where its attention allows that. For preparing inputs and "
+            "sampling, turn on asynchronous scheduling. Larger batches make both matter less.",
         )
+    if program.generates and program.is_torch:
+        return f"Generate for more prompts at once, or {COMPILE_GENERATION}"
     stage = stages_of(trace).at(trace, launches, trace.host.start[launches])
     is_looped = (stage == Role.OPTIMIZATION).mean() > _MUCH
     return program.advice(

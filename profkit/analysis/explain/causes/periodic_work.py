@@ -144,7 +144,7 @@ def _advice(replay: Replay, event: str | None, runs_operators: bool) -> str:
             server="See which requests need this work, and whether they can do without it.",
         )
     return program.advice(
-        f"Save checkpoints and write logs less often, or in the background. If the program does "
-        f"neither there, {garbage}.",
+        f"{'Save checkpoints and write' if program.trains else 'Write'} logs less often, or in the "
+        f"background. If the program does no such thing there, {garbage}.",
         server=f"Write logs and statistics less often, and {garbage}.",
     )
