@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 from msgspec import structs
@@ -64,8 +65,9 @@ class Sides:
         if not caller.reads_in_processes or caller.scheduler or len(sides) != 2:
             return
         if all(map(_is_large_trace, sides)):
-            gathered = many.gather(Source(both, sides[0].selection), self._reduce, caller)
-            self._ready = {one.path: one for one in gathered.traces}
+            with suppress(ProfkitError):  # Each side is then read alone, which names the cause.
+                gathered = many.gather(Source(both, sides[0].selection), self._reduce, caller)
+                self._ready = {one.path: one for one in gathered.traces}
 
     def read(self, side: Source) -> list[Run]:
         return self._of_many(side) if side.is_many else self._of_one(side)
