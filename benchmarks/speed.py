@@ -131,7 +131,9 @@ def ways_in(given):
     for options in ("--view roofline", *events, "--format html"):
         commands[f"`summarize {options}`"] = [*summarize, *options.split()]
     commands["`explain`"] = [PROFKIT, "explain", trace]
-    commands["`diff` with itself"] = [PROFKIT, "diff", trace, trace]
+    # One file that is named twice would be read once.
+    copy = made(given.work / f"copy-{trace.name}", lambda path: shutil.copyfile(trace, path))
+    commands["`diff` with a copy"] = [PROFKIT, "diff", trace, copy]
     commands["`convert` to .pb"] = convert(trace, given.work / "out.pb")
     commands["`profkit.load(...).operators`"] = [sys.executable, "-c", load, trace]
     compare(f"Way in, {size(trace)}", commands, given.rounds, memory=False)
