@@ -17,6 +17,8 @@ from profkit.model.table import Table, as_column
 from profkit.model.trace import Trace
 from profkit.model.units import time_text
 
+_WORTH_SAYING = 0.05
+
 
 def devices(trace: Trace, request: Request) -> Table:
     rows, numbers = np.flatnonzero(trace.is_work), device_time.working_devices(trace)
@@ -82,6 +84,10 @@ def devices(trace: Trace, request: Request) -> Table:
     if (copying := int(work.duration[~is_kernel].sum())) > kernel_ns.sum():
         share = copying / work.duration.sum()
         notes.append(f"Copies and fills are {share:.0%} of device time: see --view copies.")
+    if (outside := int((columns["busy_ns"] - busy).sum())) > _WORTH_SAYING * busy.sum():
+        notes.append(
+            f"Busy includes {time_text(outside)} outside the steps. Utilization and idle do not."
+        )
     if unrecorded.any():
         lost = lost_launches(trace.whole).is_lost
         notes.append(

@@ -111,10 +111,16 @@ def _unowned_notes(trace: Trace) -> list[str]:
     work, launch = work_of(trace), trace.device.launch
     unowned = np.flatnonzero((work.of_device < 0) & trace.is_work)
     linked = unowned[launch[unowned] >= 0]
+    unlinked, is_earlier = unowned[launch[unowned] < 0], np.zeros(len(launch), bool)
+    if trace.part:
+        is_earlier = trace.whole.device.launch[trace.part.device_rows] >= 0
     causes = {
         "was replayed from graphs, whose operators only the trace of their capture can tell: "
         "name it with --capture": linked[is_call(trace, launch[linked], Call.GRAPH_LAUNCH)],
-        "has no launch in the trace, and so no operator": unowned[launch[unowned] < 0],
+        "has no launch in the trace, and so no operator": unlinked[~is_earlier[unlinked]],
+        "was launched before the window, which leaves out its operators: --steps keeps them": (
+            unlinked[is_earlier[unlinked]]
+        ),
     }
     shares = {cause: trace.work_ns[rows].sum() / work.total_ns for cause, rows in causes.items()}
     return [f"{share:.1%} {cause}." for cause, share in shares.items() if share >= 0.001]

@@ -15,9 +15,9 @@ import numpy as np
 
 from profkit.agent.journal import CALL, JOURNAL_SUFFIX, MODEL_KIND, say
 from profkit.agent.options import SNAPSHOT_MARK, SNAPSHOT_SUFFIX
-from profkit.collector.process import RECORDED, Process
+from profkit.collector.process import Process
 from profkit.collector.segments import has_operators, obstacles
-from profkit.enrich.recorded import remarks
+from profkit.enrich.recorded import RECORDED, remarks
 from profkit.enrich.steps import steps_of
 from profkit.errors import ProfkitError
 from profkit.formats import files, paddle_terms, wire

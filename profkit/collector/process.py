@@ -12,6 +12,7 @@ from profkit.collector.bounds import of_steps
 from profkit.collector.segments import Clock, Segment
 from profkit.enrich import build, window
 from profkit.enrich.identity import spelling_of
+from profkit.enrich.recorded import RECORDED
 from profkit.formats.journal import events, steps
 from profkit.formats.journal.log import Log
 from profkit.formats.journal.reader import PRODUCER, describe
@@ -22,7 +23,6 @@ from profkit.model.kinds import Kind, Role
 from profkit.model.notices import Notices
 from profkit.model.trace import Info, Thread, Trace, Window
 
-RECORDED = {"Recorded by": "profkit"}
 """Tells an earlier recording, which may be replaced, from a trace that was converted."""
 _NO_KERNELS = (
     "the program used a GPU, but no kernel was recorded; if these steps ran any, another profiler "

@@ -8,11 +8,14 @@ from dataclasses import replace
 from profkit.enrich.graphs.captures import Graph, graphs_in
 from profkit.enrich.graphs.graft import grafted
 from profkit.enrich.graphs.replays import replayed, ties
+from profkit.enrich.recorded import RECORDED
+from profkit.enrich.steps import steps_of
+from profkit.enrich.window import cut
 from profkit.errors import ProfkitError
 from profkit.formats import files, folders
 from profkit.formats.keep import Keep
 from profkit.model.notices import Notices
-from profkit.model.trace import Trace
+from profkit.model.trace import Trace, Window
 
 _FOLDERS = ("capture_traces", "graph_capture_profile")
 _RANK = re.compile(r"(?i)(?<![a-z])(?:rank|tp)[-_]?(\d{1,6})(?!\d)")
@@ -39,7 +42,13 @@ def tied(trace: Trace, path: str, named: Sequence[str]) -> Trace:
     message = "replays have operators but no shapes, since the captures leave their size open"
     warnings.add("replay_size_unknown", message, sum(not tie.is_sure for tie in found))
     result = grafted(trace, graphs, found) if found else trace
-    return replace(result, warnings=Notices([*trace.warnings, *warnings]))
+    result = replace(result, warnings=Notices([*trace.warnings, *warnings]))
+    if own and RECORDED.items() <= trace.info.extra_info.items():
+        # `record` keeps a capture from before the steps for this alone.
+        starts = steps_of(result).start
+        if len(starts) and own[0].end <= starts[0]:
+            return cut(result, Window(int(starts[0]), result.span.end + 1), by_launch=True)
+    return result
 
 
 def _beside(path: str) -> list[str]:

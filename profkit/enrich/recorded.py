@@ -8,6 +8,7 @@ from profkit.model.kinds import Kind, Role
 from profkit.model.trace import Info, Trace
 from profkit.model.units import time_text
 
+RECORDED = {"Recorded by": "profkit"}
 _KEYS = ("Step while recording (ns)", "Step while not recording (ns)", "Steps while not recording")
 _NOTICEABLE = 1.05  # the medians of ten steps differ by this much in any run
 

@@ -31,9 +31,8 @@ def cut(trace: Trace, window: Window, *, by_launch: bool, also: Intervals | None
     part.window = window
     if also is not None:
         part.window = Window(int(also.start.min(initial=window.start)), window.end)
-    part.frames = _subtree(trace.frames, _overlaps(window, trace.frames) | is_extra(trace.frames))[
-        0
-    ]
+    frames = _overlaps(window, trace.frames) | is_extra(trace.frames)
+    part.frames = _subtree(trace.frames, frames)[0]
     part.timers = trace.timers.take(_overlaps(window, trace.timers))
     part.counters = trace.counters.take(_holds(window, trace.counters.start))
     for events in (part.host, part.frames, part.timers, *[part.device] * (not by_launch)):

@@ -5,7 +5,23 @@ import json
 import pytest
 
 import profkit
-from support import by_name, event, kernel, launch, op, refusal, report, span, step, write_trace
+from profkit.analysis.summarize import view
+from profkit.analysis.views import Request
+from profkit.driver.captures import tied
+from profkit.enrich.recorded import RECORDED
+from support import (
+    by_name,
+    event,
+    kernel,
+    launch,
+    op,
+    refusal,
+    report,
+    span,
+    step,
+    trace_of,
+    write_trace,
+)
 
 KERNELS = {
     "aten::mm": "some_gemm",
@@ -60,8 +76,8 @@ def summary(folder, events, captured=None, view="roofline"):
 @pytest.mark.parametrize("named", [True, False])
 def test_a_replay_has_the_device_times_and_work_of_eager_code(tmp_path, named):
     assert summary(tmp_path, replay(), capture(named=named)) == summary(tmp_path, eager())
-    tied, _ = summary(tmp_path, replay(), capture(named=named), "operators")
-    assert (tied["aten::linear"]["device_total_ns"], tied["aten::linear"]["cpu_total_ns"]) == (
+    found, _ = summary(tmp_path, replay(), capture(named=named), "operators")
+    assert (found["aten::linear"]["device_total_ns"], found["aten::linear"]["cpu_total_ns"]) == (
         30_000,
         0,
     )
@@ -105,6 +121,20 @@ def test_where_the_size_is_open_a_replay_has_operators_but_no_shapes(tmp_path):
     assert (found["aten::mm"]["flops"], warnings) == (None, {"replay_size_unknown"})
 
 
+def test_graphs_of_unnamed_sizes_are_not_taken_for_pieces(tmp_path):
+    both = capture(0, 16)[1:] + capture(200, 8)[1:]
+    found, warnings = summary(tmp_path, replay(1000) + replay(2000), both)
+    assert (found["aten::mm"]["flops"], warnings) == (None, {"replay_size_unknown"})
+
+
+def test_a_recording_s_capture_counts_in_no_table():
+    events = [*capture(), step(3, 995, 200), *replay(1000), step(4, 1995, 200), *replay(2000)]
+    trace = trace_of(events)
+    trace.info.extra_info |= RECORDED
+    row = by_name(view(tied(trace, "-", ()), "operators", Request()))["aten::mm"]
+    assert (row["calls"], row["cpu_total_ns"], row["device_total_ns"]) == (2, 0, 60_000)
+
+
 def test_equal_pieces_are_replayed_in_the_order_of_their_capture(tmp_path):
     def piece(ts, name):
         return [op(name, ts + 3, 40), *capture(ts)]
@@ -138,9 +168,9 @@ def test_diff_judges_replays_as_it_does_eager_code(tmp_path):
             paths.append(write_trace(tmp_path / f"{len(order)}.json", events))
         return [(row["name"], row["kind"]) for row in report("diff", *paths)["tables"]["changes"]]
 
-    tied = changes(lambda ts, order: replay(ts, [KERNELS[name] for name in order]))
-    assert tied[0] == changes(eager)[0]
-    assert tied[0][1] == "new"
+    replayed = changes(lambda ts, order: replay(ts, [KERNELS[name] for name in order]))
+    assert replayed[0] == changes(eager)[0]
+    assert replayed[0][1] == "new"
 
 
 def test_saving_keeps_the_trace_as_it_was_recorded(tmp_path):

@@ -249,6 +249,17 @@ def test_an_unknown_device_has_rates_but_no_share_until_the_user_gives_a_roof(tm
         assert "gbps=" in refusal("summarize", path, "--roof", wrong)
 
 
+@pytest.mark.parametrize(
+    ("window", "flops", "note"),
+    [("0:1ms", 2 * 4096**3, "100.0%"), ("0:100us", None, "0.0%"), ("15us:", None, "the window")],
+)
+def test_a_call_that_a_window_cuts_is_not_modelled(tmp_path, window, flops, note):
+    path = write_trace(tmp_path / "t.json", on_gpu(PRODUCT, dur=200))
+    found = report("summarize", path, "--view", "roofline", "--window", window)
+    assert found["tables"]["roofline"][0]["flops"] == flops
+    assert note in " ".join(found["notes"]["roofline"])
+
+
 def test_without_shapes_it_says_how_to_record_them(tmp_path):
     path = write_trace(tmp_path / "t.json", on_gpu(op("aten::mm", 0, 10)))
     assert "record_shapes=True" in run("summarize", path, "--view", "roofline").out

@@ -35,8 +35,8 @@ def program_of(trace: Trace) -> Program:
     if trace.part:
         return program_of(trace.whole)
     trains = bool(among(trace.host.role, (Role.BACKWARD, Role.OPTIMIZATION)).any())
-    serves = among(trace.host.role[trace.host.is_a(Kind.STEP)], PHASES).any()
-    serves = (serves or any(map(_SERVER.match, trace.names))) and not trains
+    has_engine = among(trace.host.role[trace.host.is_a(Kind.STEP)], PHASES).any()
+    serves = (has_engine or any(map(_SERVER.match, trace.names))) and not trains
     generates = steps_of(trace).phase.any() and not serves and not trains
     is_torch, is_jax = (
         any(name.startswith(marks) for name in trace.names) for marks in (_OF_TORCH, _OF_JAX)

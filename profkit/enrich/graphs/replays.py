@@ -71,7 +71,8 @@ def ties(trace: Trace, graphs: Sequence[Graph], own: int) -> list[Tie]:
         if chosen := _of_size(graphs, usable, size):
             # The pieces of a model are replayed in the order in which they were captured.
             sizes = {graphs[number].size for number in chosen}
-            is_sure = len(set(looks[chosen])) == 1 or (len(sizes), len(replays)) == (1, len(chosen))
+            are_pieces = len(sizes) == 1 and None not in sizes and len(replays) == len(chosen)
+            is_sure = len(set(looks[chosen])) == 1 or are_pieces
             # A server pads a batch to the next size, which is less than twice as large.
             is_sure &= not (size and (padded := graphs[chosen[0]].size) and padded >= 2 * size)
             for turn, (launch, events, fits) in enumerate(replays):

@@ -28,7 +28,7 @@ from profkit.model.arrays import (
 )
 from profkit.model.details import Field
 from profkit.model.kinds import Role, among
-from profkit.model.trace import Trace
+from profkit.model.trace import Part, Trace
 
 
 class Calls(NamedTuple):
@@ -101,8 +101,21 @@ def work_of(trace: Trace) -> Work:
     )
     _take_stated(trace, calls, trace.host.details[rows])
     calls, of_device = _with_device_operators(trace, calls, of_device)
+    if trace.part and trace.part.clips_work:
+        is_cut = calls.time_ns < _whole_time_ns(trace.part, calls, of_device)
+        calls.flops[is_cut] = calls.moved_bytes[is_cut] = MISSING
     total = trace.work_ns.sum() if trace.has_device_work else time.sum()
     return Work(calls, of_device, int(total), len(trace.host))
+
+
+def _whole_time_ns(part: Part, calls: Calls, of_device: Ints) -> Ints:
+    """What each call took before a window cut it. Nothing says how much of its work is left."""
+    whole = work_of(part.whole)
+    time = lookup(whole.time_ns, lookup(part.host_rows, calls.host, -1), 0)
+    events = np.flatnonzero(of_device >= 0)
+    of_whole = whole.of_device[part.device_rows[events]]
+    time[of_device[events]] = lookup(whole.calls.time_ns, of_whole, 0)
+    return time
 
 
 def _states_work(trace: Trace) -> Array:
