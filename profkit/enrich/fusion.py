@@ -12,6 +12,7 @@ from profkit.enrich.derived import derived
 from profkit.enrich.shapes import Inputs, Tensor, shapes
 from profkit.enrich.work import work_of
 from profkit.enrich.work.call import FLOAT32
+from profkit.enrich.work.calls import is_wrapper
 from profkit.enrich.work.known import operators_of
 from profkit.model import tree
 from profkit.model.arrays import MISSING, Floats, Ints, Mask, lookup, run_starts
@@ -53,6 +54,7 @@ def _working_calls(trace: Trace) -> Ints:
     if not trace.has_device_work:
         is_known = ~among(calls.category, (Category.OTHER, Category.COPY))
         works &= is_known | (calls.moved_bytes != MISSING) | (calls.time_ns > _BOOKKEEPING_NS)
+        works &= ~lookup(is_wrapper(trace), calls.host, False)
     return np.flatnonzero(works)
 
 

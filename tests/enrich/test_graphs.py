@@ -101,6 +101,8 @@ def test_streams_may_reorder_a_replay(tmp_path):
         (("some_gemm", "elementwise_kernel"), True),
         (("other_gemm", "elementwise_kernel", "reduce_kernel"), True),
         (("elementwise_kernel", "some_gemm", "reduce_kernel"), False),
+        (("some_gemm", "cunn_SoftMaxForward", "reduce_kernel"), False),
+        (("some_gemm", "elementwise_kernel", "elementwise_kernel"), False),
     ],
 )
 def test_a_capture_of_another_graph_ties_nothing(tmp_path, names, named):
@@ -137,7 +139,7 @@ def test_a_recording_s_capture_counts_in_no_table():
 
 def test_equal_pieces_are_replayed_in_the_order_of_their_capture(tmp_path):
     def piece(ts, name):
-        return [op(name, ts + 3, 40), *capture(ts)]
+        return [op(name, ts + 3, 40), *capture(ts, 8)]
 
     events = replay(1000) + replay(2000)
     events[-3]["dur"] = 5

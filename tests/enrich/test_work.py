@@ -10,6 +10,7 @@ from profkit.analysis.categories import categories
 from profkit.analysis.roofline import roofline
 from profkit.analysis.views import Request
 from profkit.enrich.categories import category_named
+from profkit.enrich.fusion import unfused_attention
 from profkit.enrich.roofs import roofs_of
 from support import (
     by_name,
@@ -151,6 +152,17 @@ def test_on_the_host_a_wrapper_and_what_it_wraps_count_once():
         "aten::clamp_min",
     ]
     assert sum(row["cpu_ns"] for row in found.values()) == 40_000
+
+
+def test_the_math_fallback_of_attention_is_found_among_its_wrappers():
+    scores, events = [2, 16, 16], []
+    for ts, name in enumerate(["_safe_softmax", "isneginf", "where"], 1):
+        events.append(call(f"aten::{name}", scores, ts=100 * ts, dur=90))
+    events.append(call("aten::_softmax", scores, ts=101, dur=80))
+    for ts, operands in ((0, ([2, 16, 4], [2, 4, 16])), (400, (scores, [2, 16, 4]))):
+        events.append(call("aten::matmul", *operands, ts=ts, dur=90))
+        events.append(call("aten::bmm", *operands, ts=ts + 1, dur=80))
+    assert len(unfused_attention(trace_of(events)).calls) == 5
 
 
 def test_onnx_runtime_tells_a_packed_weight_by_the_output():

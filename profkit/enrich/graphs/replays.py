@@ -24,7 +24,8 @@ _STEP_SIZE = re.compile(
     r"^execute_(\d{1,9})_context|^execute_context_\d+\((\d{1,9})\)_generation_\d+\((\d{1,9})\)"
     r"|^step\[\w+ bs=(\d{1,9})"
 )
-_MOVES_BYTES = (Category.NORMALIZATION, Category.ELEMENTWISE, Category.COPY)
+_MAPS = (Category.ELEMENTWISE, Category.COPY)
+_REDUCES = (Category.REDUCTION, Category.NORMALIZATION)
 
 
 class Tie(NamedTuple):
@@ -72,6 +73,8 @@ def ties(trace: Trace, graphs: Sequence[Graph], own: int) -> list[Tie]:
             # The pieces of a model are replayed in the order in which they were captured.
             sizes = {graphs[number].size for number in chosen}
             are_pieces = len(sizes) == 1 and None not in sizes and len(replays) == len(chosen)
+            if not are_pieces and any(graphs[n].names != graphs[chosen[0]].names for n in chosen):
+                continue
             is_sure = len(set(looks[chosen])) == 1 or are_pieces
             # A server pads a batch to the next size, which is less than twice as large.
             is_sure &= not (size and (padded := graphs[chosen[0]].size) and padded >= 2 * size)
@@ -143,10 +146,12 @@ def _is_plausible(graph: Graph, names: list[str]) -> bool:
     ):
         return False
     by_name = np.array(list(map(category_named, names)), np.int8)
-    if (among(by_name, WITH_FLOPS) & among(graph.categories, _MOVES_BYTES)).any():
+    is_plain = np.array([operator.startswith("aten::") for operator in operators])
+    only_maps = among(graph.categories, _MAPS) & is_plain
+    if (among(by_name, (*WITH_FLOPS, *_REDUCES)) & only_maps).any():
         return False
-    # A product may launch small helpers, but at least one of its kernels is something else.
-    is_product = among(graph.categories, WITH_FLOPS) & (graph.owner >= 0)
-    return set(graph.owner[is_product]) == set(
-        graph.owner[is_product & ~among(by_name, _MOVES_BYTES)]
-    )
+    if (among(by_name, WITH_FLOPS) & among(graph.categories, _REDUCES) & is_plain).any():
+        return False
+    # The others may launch small helpers, but at least one of their kernels is something else.
+    does_more = among(graph.categories, (*WITH_FLOPS, *_REDUCES)) & is_plain
+    return set(graph.owner[does_more]) == set(graph.owner[does_more & ~among(by_name, _MAPS)])

@@ -81,7 +81,7 @@ def work_of(trace: Trace) -> Work:
     if trace.has_device_work:
         rows, time, of_device = _on_device(trace)
     else:
-        operator = np.where(_is_wrapper(trace), -1, operator)
+        operator = np.where(is_wrapper(trace), -1, operator)
         (rows, time), of_device = _on_host(trace, operator), np.full(len(trace.device), -1)
     events = np.flatnonzero(of_device >= 0)
     kernel = np.full(len(rows), -1)  # the longest of each call
@@ -139,7 +139,8 @@ def _has_rule(trace: Trace, operator: Ints) -> Mask:
     return np.array([*rules, False])[operator]
 
 
-def _is_wrapper(trace: Trace) -> Mask:
+@derived
+def is_wrapper(trace: Trace) -> Mask:
     """It leaves its work to an operator of its kind, as `relu` does to `clamp_min`."""
     known = operators_of(trace)
     rows = np.flatnonzero(_has_rule(trace, known.of_host))

@@ -58,11 +58,11 @@ _UNARY = (
 _BINARY = (
     "add|bias(?:add|gelu)|atan2|bitwise(?:and|or|xor|leftshift|rightshift)|clampm(?:in|ax)"
     "|copysign|(?:real|floor|true)?div(?:ide)?|fm(?:ax|in|od)|hypot|logaddexp|m(?:ax|in)imum|mod"
-    "|mul(?:tiply)?|pow|prelu(?:kernel)?|remainder|r?sub(?:tract)?|xlogy|(?:mse|smoothl1|huber)loss"
+    "|mul(?:tiply)?|pow|prelu(?:kernel)?|remainder|r?sub(?:tract)?|xlogy|[lr]shift|polar|complex|binarycrossentropy|(?:mse|smoothl1|huber)loss"
 )
 _TERNARY = "addc(?:div|mul)|clamp|clip|lerp|maskedfill|where"
 _COMPARISONS = (
-    "eq|ne|[gl][te]|(?:not)?equal|(?:greater|less)(?:than|(?:or)?equal)?|is(?:nan|inf|finite)"
+    "eq|ne|[gl][te]|(?:not)?equal|(?:greater|less)(?:than|(?:or)?equal)?|is(?:nan|(?:pos|neg)?inf|finite)"
     "|(?:logical)?(?:and|or|xor|not)"
 )
 _BACKWARD = "(?:backward|grad)"
@@ -118,7 +118,7 @@ _FRAMEWORKS: dict[Category, dict[str, Rule | None]] = {
         f"|skip{_NORMS}alization|weightnorminterface(?:backward)?": traffic.normalization,
     },
     Category.REDUCTION: {
-        "(?:log|safe)?softmax|cum(?:sum|prod)": Passes(2),
+        "(?:log|safe|masked)?softmax|cum(?:sum|prod)": Passes(2),
         "(?:log)?softmax(?:backwarddata|grad)": Passes(3),
         "(?:reduce)?(?:(?:nan)?sum|mean|prod|a?max|a?min|aminmax|arg(?:max|min)|all|any|logsumexp)"
         r"|(?:var|std)(?:mean)?|global(?:average|max)pool|pool\dd"
@@ -139,7 +139,7 @@ _FRAMEWORKS: dict[Category, dict[str, Rule | None]] = {
         "foreach(?:copy|zero)": ForEach(reads=False),
         "flip|roll|assign|reorder(?:in|out)put": Passes(2),
         r"cast|full(?:like)?|arange|tocopy|clone|contiguous|localscalardense|memcpy\w*"
-        "|chunkcat|splitwithsizescopy|stack|concatgrad|tile"
+        "|chunkcat|splitwithsizescopy|stack|concatgrad|tile|repeat|im2col|col2im|pixel(?:un)?shuffle"
         r"|(?:constant|reflection|replication)?pad(?:\w?d(?:backward)?)?": None,
     },
     Category.ELEMENTWISE: {
@@ -148,7 +148,9 @@ _FRAMEWORKS: dict[Category, dict[str, Rule | None]] = {
         _TERNARY: Elementwise(3),
         _COMPARISONS: Elementwise(2, compares=True),
         "elubackward": Elementwise(6),
-        "(?:mse|smoothl1|huber)lossbackward|logsigmoidbackward": Elementwise(3),
+        "(?:(?:mse|smoothl1|huber)loss|logsigmoid|prelukernel|binarycrossentropy)backward": (
+            Elementwise(3)
+        ),
         f"(?:{_UNARY}|(?:native)?dropout){_BACKWARD}|maskedscale": Elementwise(2),
         "(?:add|subtract)grad": Arguments(),
         "(?:native|fused)dropout": traffic.dropout,
