@@ -59,6 +59,11 @@ class Costing:
 
     def _add(self, source: Source) -> None:
         loaded = sources.read_whole(source, Keep.TIMES, self._caller)
+        if loaded.whole.is_snapshot:
+            raise ProfkitError(
+                f"{loaded.path}: a memory snapshot has no operators or times to cost; "
+                "`profkit summarize` says what holds its memory"
+            )
         self._warnings.extend(loaded.whole.warnings)
         parts = [*loaded.parts, source.selection]
         with about(loaded.path):

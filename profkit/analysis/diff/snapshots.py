@@ -10,6 +10,8 @@ from profkit.analysis.arrange import arrange
 from profkit.analysis.diff import budgets, tables
 from profkit.analysis.diff.budgets import Check
 from profkit.analysis.diff.report import Listing, gate_line, gate_verdict
+from profkit.analysis.snapshot.run import SHORT_HISTORY
+from profkit.analysis.snapshot.summary import HOW_TO_RECORD
 from profkit.analysis.views import Request
 from profkit.errors import ProfkitError
 from profkit.model.limits import Gates
@@ -27,9 +29,10 @@ def judged(sides: Sequence[Sequence[Run]], gates: Gates, listing: Listing) -> Re
     if not all(run.held for side in sides for run in side):
         raise ProfkitError("cannot be judged: a memory snapshot compares only with another")
     by_rank = any(len({run.rank for run in side}) > 1 for side in sides)
+    doubts = list(map(_doubt, ("the base", "the new side")[-len(sides) :], sides))
     sides = [[_of_job(side)] if by_rank else side for side in sides]
     base, new = sides[0], sides[-1]
-    checks, headline = _checks(sides, gates), []
+    checks, headline = _checks(sides, gates, doubts), []
     changes = budgets.peak_changes(base, new)
     if not changes:
         raise ProfkitError("cannot be judged: the snapshots have no device in common")
@@ -46,8 +49,7 @@ def judged(sides: Sequence[Sequence[Run]], gates: Gates, listing: Listing) -> Re
         owners = _owners(base, new, [change.place for change in changes])
         request = Request(filter=listing.filter, top=listing.top)
         found += [*arrange([owners], request), tables.memory(changes)]
-        if not _is_alike(sides):
-            headline.append(f"These do not compare well: {_UNLIKE}.")
+    headline += [f"{doubt[0].upper()}{doubt[1:]}." for doubt in doubts if doubt]
     if checks and (gates.time or any(one.measure != "peak-memory" for one in gates.budgets)):
         headline.append("A snapshot has no times, so only the limits on memory were checked.")
     if checks:
@@ -55,30 +57,36 @@ def judged(sides: Sequence[Sequence[Run]], gates: Gates, listing: Listing) -> Re
     return Report(found, headline, verdict=gate_verdict(checks) if checks else None)
 
 
-_UNLIKE = (
-    "only some snapshots have a history, and the others show their final state, not their peak"
-)
+def _doubt(side: str, runs: Sequence[Run]) -> str:
+    """Why the true peak may be far higher than the one that was recorded."""
+    if not all("history" in run.options for run in runs):
+        return f"{side} has no history, so it shows its final state and not its peak"
+    if any(SHORT_HISTORY in run.options for run in runs):
+        return (
+            f"the history of {side} may have missed the peak, since it holds no whole step and "
+            "leaves much of the pool unused"
+        )
+    return ""
 
 
-def _is_alike(sides: Sequence[Sequence[Run]]) -> bool:
-    return len({"history" in run.options for side in sides for run in side}) == 1
-
-
-def _checks(sides: Sequence[Sequence[Run]], gates: Gates) -> list[Check]:
+def _checks(sides: Sequence[Sequence[Run]], gates: Gates, doubts: list[str]) -> list[Check]:
     on_memory = [budget for budget in gates.budgets if budget.measure == "peak-memory"]
     if any(gates) and not (gates.memory or on_memory):
         raise ProfkitError("cannot be judged: a memory snapshot has no times; limit its memory")
-    checks = budgets.checks(on_memory, sides[-1])
-    if gates.memory and len(sides) > 1:
-        if not _is_alike(sides):
-            raise ProfkitError(f"cannot be judged: {_UNLIKE}")
-        checks = budgets.memory_checks(sides[0], sides[-1], gates.memory) + checks
+    if not (on_memory or (gates.memory and len(sides) > 1)):
+        return []
     # A program that died early has a low peak.
-    failed = _failures(sides[-1]).items() if checks else ()
-    return [
-        *(Check(f"failed request:{place}", "bytes", size, 0) for place, size in failed),
-        *checks,
-    ]
+    failed = _failures(sides[-1]).items()
+    died = [Check(f"failed request:{place}", "bytes", size, 0) for place, size in failed]
+    absolute, added = budgets.checks(on_memory, sides[-1]), []
+    if gates.memory and len(sides) > 1:
+        added = budgets.memory_checks(sides[0], sides[-1], gates.memory)
+    # Too low a peak could pass the new side, or fail it against the base.
+    sure = [*died, *absolute, *(() if doubts[0] else added)]
+    doubt = doubts[-1] or doubts[0] * any(check.failed for check in added)
+    if doubt and not any(check.failed for check in sure):
+        raise ProfkitError(f"cannot be judged: {doubt}; {HOW_TO_RECORD}, with a large max_entries")
+    return [*died, *added, *absolute]
 
 
 def _failures(runs: Sequence[Run]) -> dict[str, int]:

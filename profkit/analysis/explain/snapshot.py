@@ -51,7 +51,7 @@ def explain(trace: Trace, what_ifs: Sequence[str] = ()) -> Report:
             share = min(100 * one.saving_bytes / max(whole, 1), 100)
             rows.append(one._asdict() | {"place": place, "saving_ns": 0, "saving_pct": share})
         notes += _limits(trace, held, failed.get(place), bool(rows))
-    rows.sort(key=lambda row: (not _is_blamed(row, failed), -row["saving_bytes"]))
+    rows.sort(key=lambda row: (-_urgency(row, failed.get(row["place"])), -row["saving_bytes"]))
     if not rows:
         notes.insert(0, f"Nothing large: no known cause holds {LEAST_SHARE:.0%} of the memory.")
     elif len(rows) > 1:
@@ -61,14 +61,18 @@ def explain(trace: Trace, what_ifs: Sequence[str] = ()) -> Report:
     return Report([table], summary.headline(trace), trace.warnings)
 
 
-def _is_blamed(row: Row, failed: dict[str, Pool]) -> bool:
+def _urgency(row: Row, failure: Pool | None) -> int:
+    """While a leak goes on, any other saving only puts the failure off."""
+    if not failure:
+        return 0
     causes = {
         "fragmentation": "fragmentation",
         "limit": "memory_limit",
         "request": "large_temporary",
     }
-    failure = failed.get(row["place"])
-    return bool(failure and causes.get(blame(failure)) == row["cause"])
+    if causes.get(blame(failure)) == row["cause"]:
+        return 2
+    return int(row["cause"] == "memory_leak" and row["saving_pct"] >= 100 * LEAST_SHARE)
 
 
 def _limits(

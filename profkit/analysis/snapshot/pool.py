@@ -8,7 +8,7 @@ from profkit.analysis.blocks import alive_at, row_at
 from profkit.analysis.memory import rows_by_place
 from profkit.analysis.views import Request
 from profkit.model.kinds import Role
-from profkit.model.pools import Moment, Pool
+from profkit.model.pools import FORWARD_PASS, Moment, Pool
 from profkit.model.table import Row, Table
 from profkit.model.trace import Trace
 
@@ -17,6 +17,7 @@ Blame = Literal["fragmentation", "limit", "request", "owners"]
 FRAGMENTED_SHARE = 0.05
 """Of the pool. Every pool has some gaps, and closing fewer would only put a failure off."""
 _DRIVER_RESERVE = 2**28  # The driver can refuse a request that leaves it less than this.
+_UNUSED_SHARE = 0.1  # Of the pool. So much is seldom cached at a true peak.
 _ONLY_SNAPSHOTS = "Only a memory snapshot has this."
 _PARTS = ("reserved_bytes", "allocated_bytes", "fragmented_bytes", "cached_bytes")
 
@@ -30,6 +31,21 @@ def pools(trace: Trace, *moments: Moment) -> list[Pool]:
 
 def last_failures(trace: Trace) -> dict[str, Pool]:
     return {one.place: one for one in pools(trace, "failure")}
+
+
+def missed_peaks(trace: Trace) -> dict[str, int]:
+    """The pool that a history began with, if it has no whole step and leaves much unused."""
+    if not trace.info.options.get("history"):
+        return {}
+    whole, found = trace.whole, {}
+    passes = whole.host.thread[whole.name_matches(whole.host.name, FORWARD_PASS.__eq__)]
+    for peak in pools(whole, "peak"):
+        events = whole.memory.take(rows_by_place(whole)[peak.place][:1])
+        earlier = int(events.reserved[0])
+        unused = min(peak.cached_bytes, earlier - peak.allocated_bytes)
+        if unused > _UNUSED_SHARE * earlier and (passes == events.thread[0]).sum() < 2:
+            found[peak.place] = earlier
+    return found
 
 
 def shortfall(failure: Pool) -> int:
@@ -79,6 +95,8 @@ def pool(trace: Trace, request: Request) -> Table:
         "Fragmented memory is free, but lies beside live blocks and fits only smaller requests. "
         "Cached memory is given back when a request needs it."
     )
+    if not rows:
+        note = "The pool is known at the peak, a failure and the end. This part has none of them."
     notes = [note if trace.is_snapshot else _ONLY_SNAPSHOTS]
     return Table.of_rows(
         "pool", "The allocator's pool", every, rows, shown=shown, notes=notes, limit=None

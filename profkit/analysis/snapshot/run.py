@@ -4,13 +4,15 @@ from collections import Counter, defaultdict
 
 from profkit.analysis.blocks import at_peak
 from profkit.analysis.memory import peak_levels
-from profkit.analysis.snapshot.pool import allocations_after, last_failures
+from profkit.analysis.snapshot.pool import allocations_after, last_failures, missed_peaks
 from profkit.analysis.views import Request
 from profkit.enrich.identity import without_private
 from profkit.errors import ProfkitError
 from profkit.model.pools import Held
 from profkit.model.run import Peak, Run
 from profkit.model.trace import Trace
+
+SHORT_HISTORY = "short history"
 
 
 def reduced(trace: Trace) -> Run:
@@ -25,12 +27,13 @@ def reduced(trace: Trace) -> Run:
     }
     if not (peaks := peak_levels(trace)):
         raise ProfkitError("cannot be judged: that part of the snapshot has no events")
+    options = [option for option in ("history", "stacks") if trace.info.options.get(option)]
     return Run(
         producer=trace.info.producer,
         rank=None,
         world_size=None,
         devices=[],
-        options=[option for option in ("history", "stacks") if trace.info.options.get(option)],
+        options=options + [SHORT_HISTORY] * bool(missed_peaks(trace)),
         marks="none",
         steps=1,
         skipped_steps=0,

@@ -6,6 +6,7 @@ from profkit.analysis.snapshot.pool import (
     blame,
     failure_count,
     last_failures,
+    missed_peaks,
     shortfall,
 )
 from profkit.model.kinds import Role
@@ -16,6 +17,14 @@ from profkit.model.units import SIZE_UNITS, counted, size_text, time_text
 HOW_TO_RECORD = (
     "use `profkit record --memory-history`, or call torch.cuda.memory._record_memory_history() "
     "before the model is built"
+)
+NO_TIMES = (
+    "A memory snapshot records only the allocator, so it has no operators, kernels or "
+    "communication. For those, record a trace."
+)
+TIMED_VIEWS = (
+    *("overview", "operators", "kernels", "stages", "devices"),
+    *("distributed", "categories", "roofline"),
 )
 
 
@@ -52,6 +61,11 @@ def headline(trace: Trace) -> list[str]:
         effect = "" if options.get("history") else ", so the peak is only the final state"
         lines.append(
             f"It has no {' and no '.join(missing)}{effect}. To record more, {HOW_TO_RECORD}."
+        )
+    for place, earlier in list(missed_peaks(trace).items())[:1]:
+        lines.append(
+            f"The history may have missed the peak: {place} had reserved {size_text(earlier)} "
+            f"before it begins. To record more, {HOW_TO_RECORD}, with a large max_entries."
         )
     return lines
 

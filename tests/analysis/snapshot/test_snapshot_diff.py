@@ -45,3 +45,19 @@ def test_a_failure_that_the_program_survived_passes_and_a_copy_is_alike(path_of,
     gpu.alloc(MIB)
     run("convert", path := path_of(gpu), copied := tmp_path / "copy.pb")
     assert "unchanged" in run("diff", path, copied, "--fail-above-memory=0").out
+
+
+def test_no_verdict_rests_on_a_peak_that_was_not_recorded(path_of, tmp_path):
+    gpu = train(steps=4)
+    whole, state = path_of(gpu), saved(tmp_path / "state", gpu.segments)
+    late, cut = path_of(gpu, len(gpu.states) // 3), path_of(gpu, len(gpu.states) - 6)
+    for path, why in ((state, "final state"), (cut, "missed the peak")):
+        assert why in refusal("diff", path, "--budget=peak-memory=80GiB")
+        assert why in refusal("diff", whole, path, "--fail-above-memory=3%")
+        assert why in refusal("diff", path, whole, "--fail-above-memory=3%")
+        assert why in words("diff", whole, path)
+        assert why in words("summarize", path)
+        run("diff", path, "--budget=peak-memory=1MiB", status=1)
+    run("diff", cut, "--save", baseline := tmp_path / "base.json")
+    assert "missed the peak" in refusal("diff", baseline, whole, "--fail-above-memory=3%")
+    run("diff", whole, late, "--fail-above-memory=3%")

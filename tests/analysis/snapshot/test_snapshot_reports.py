@@ -169,3 +169,22 @@ def test_of_many_snapshots_the_one_that_failed_is_shown(path_of, tmp_path):
         done = run(command, tmp_path)
         assert done.out == run(command, paths[1]).out
         assert "of 3 snapshots, 1 ran out of memory; this is 1.pickle" in done.err
+
+
+def test_a_leak_leads_after_a_failure_although_activations_hold_more(path_of):
+    found = findings(path_of(train(steps=9, leak=32 * MIB, capacity=peak(train()) + 170 * MIB)))
+    assert list(found).index("memory_leak") < list(found).index("kept_activations")
+    assert found["kept_activations"]["saving_bytes"] > found["memory_leak"]["saving_bytes"]
+
+
+def test_a_window_without_a_state_of_the_pool_says_so(path_of):
+    assert "none of them" in words("summarize", path_of(train()), "--view=pool", "--window=1us:9us")
+
+
+def test_cost_says_that_a_snapshot_has_no_times(path_of):
+    assert "no operators or times" in refusal("cost", path_of(train(layers=2)))
+
+
+def test_a_page_gives_the_headline_once(path_of):
+    page = run("summarize", path_of(train(capacity=300 * MIB)), "--format=html").out
+    assert page.count("The owners are to blame") == page.count("memory snapshot of") == 1
