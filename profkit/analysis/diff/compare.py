@@ -65,6 +65,8 @@ def compare(base: Sequence[Run], new: Sequence[Run]) -> Comparison:
         for change in changes:
             change.doubt = Doubt.UNLIKE
     rise = None if obstacle else whole_step.hold_against(changes, base, new, warnings)
+    if rise and rise.is_uneven:
+        base, new = whole_step.at_mean(base), whole_step.at_mean(new)
     for change in changes:
         change.ns = round(change.ns)
     changes = [c for c in changes if c.ns or round(c.hidden_ns) or not c.is_timing]

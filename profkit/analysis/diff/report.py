@@ -175,9 +175,11 @@ def _headline(
         lines = [f"{verdict.capitalize()}: {finding}."]
     whole = any(run.marks == "none" for run in (*comparison.base, *comparison.new))
     moved = f", {with_share(after - before)}" if after != before else ""
-    lines.append(
-        f"{'Trace' if whole else 'Step'}: {time_text(before)} → {time_text(after)}{moved}."
-    )
+    times = f"{time_text(before)} → {time_text(after)}{moved}."
+    if comparison.rise and comparison.rise.is_uneven:
+        lines.append(f"Mean step: {times} The steps differ too much to compare their medians.")
+    else:
+        lines.append(f"{'Trace' if whole else 'Step'}: {times}")
     lines.append(f"Base: {described(comparison.base)}. New: {described(comparison.new)}.")
     lines += [comparison.rise.text] if comparison.rise else []
     return lines + [old_baselines.LACKS] * old_baselines.lacks_sizes(comparison.base)

@@ -15,6 +15,7 @@ from profkit.model.run import Source
 
 _MOST_KEPT = 8  # for one group of calls; repeated blocks would make a baseline long
 _MOST_NAMED = 3
+_NUMBER = re.compile(r"\d+")
 
 
 def sources_of(collector: Collector, calls: Calls, groups: Groups) -> dict[int, list[Source]]:
@@ -41,9 +42,16 @@ def _plain(text: str) -> str:
 def _few(sources: list[Source]) -> list[Source]:
     calls = defaultdict[tuple[str, str], float](float)
     for one in sources:
-        layer = re.sub(r"\d+", ANY, one.layer) if len(sources) > _MOST_KEPT else one.layer
+        layer = _NUMBER.sub(ANY, one.layer) if len(sources) > _MOST_KEPT else one.layer
         calls[layer, one.line] += one.calls
     return [Source(*key, round(float(n), 2)) for key, n in calls.items()][:_MOST_KEPT]
+
+
+def _common(layers: list[str]) -> str:
+    """`blocks.*.mlp.0` for `blocks.0.mlp.0` and `blocks.1.mlp.0`."""
+    parts = zip(*(layer.split(".") for layer in layers), strict=True)
+    name = ".".join(p[0] if len(set(p)) == 1 else _NUMBER.sub(ANY, p[0]) for p in parts)
+    return ", ".join(sorted(layers)) if name == ANY else name  # A Sequential's have only numbers.
 
 
 def gained(these: Sequence[Source], others: Sequence[Source]) -> tuple[str, str]:
@@ -59,9 +67,12 @@ def gained(these: Sequence[Source], others: Sequence[Source]) -> tuple[str, str]
     if not these:
         return "", ""
     layer = max((one.layer for one in these), key=layers.__getitem__)
+    most, pattern = layers[layer], _NUMBER.sub(ANY, layer)
+    alike = [n for n in layers if 2 * layers[n] > most > 0 and _NUMBER.sub(ANY, n) == pattern]
+    name = _common(alike or [layer])
     gains = {one.line: lines[layer, one.line] for one in these if one.layer == layer and one.line}
     if not others:
-        return layer, next(iter(gains), "")
+        return name, next(iter(gains), "")
     # Lines are sampled, so a few calls may have been taken for those of a neighbour.
     likely = [line for line, gain in gains.items() if 2 * gain > max(gains.values())]
-    return layer, " or ".join((likely or list(gains)[:1])[:_MOST_NAMED])
+    return name, " or ".join((likely or list(gains)[:1])[:_MOST_NAMED])

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from profkit.analysis.diff import charge, draws, timing
 from profkit.analysis.diff.change import Change, Doubt, proven_ns
 from profkit.analysis.diff.match import Key, Pair, Side
@@ -27,11 +29,20 @@ class Rise(NamedTuple):
     ns: int  # from the slowest base run to the quickest new one
     share: float
     doubt: str | None  # how to record so that it can be judged
+    is_uneven: bool  # Only some steps got slower, so the median step hides the rise or swells it.
+    names_machine: bool
 
     @property
     def text(self) -> str:
         lead = f"Every new run is at least {self.share:.0%} slower than every base run."
-        return f"{lead} {self.doubt or 'They ran in turn on one machine, so all of it counts.'}"
+        if self.doubt:
+            return f"{lead} {self.doubt}"
+        if self.names_machine:
+            return f"{lead} They ran in turn on one machine, so all of it counts."
+        return (
+            f"{lead} They ran in turn, so all of it counts. The traces name no machine, and are "
+            "taken to be from the same one."
+        )
 
 
 def hold_against(
@@ -54,7 +65,9 @@ def _rise(
     ns = _far_above(new, base)
     if not ns or proven_ns(changes) >= _EXPLAINED * ns:
         return None
-    doubt = None
+    doubt, of_medians = None, step_ns(new) - step_ns(base)
+    of_means = step_ns(at_mean(new)) - step_ns(at_mean(base))
+    is_uneven = of_medians < _EXPLAINED * ns or of_means < _EXPLAINED * of_medians
     if "other_device" in warnings or "other_options" in warnings:
         doubt = "Record both sides on the same device with the same profiler options."
     elif 2 * _luck_ns(changes) > ns - max(proven_ns(changes), 0):
@@ -67,7 +80,18 @@ def _rise(
                 change.doubt = change.p_value = None
         if (rest := ns - proven_ns(changes)) > 0:
             changes.append(Change(_as_pair(base, new), "slower", rest, ""))
-    return Rise(ns, ns / max(max(map(_mean_ns, base)), 1), doubt)
+        elif is_uneven and (share := of_means / proven_ns(changes)) < 1:
+            for change in changes:
+                change.ns *= 1 if change.doubt else share
+    names_machine = bool(base[0].occasion and base[0].occasion.machine)
+    return Rise(ns, ns / max(max(map(_mean_ns, base)), 1), doubt, is_uneven, names_machine)
+
+
+def at_mean(runs: Sequence[Run]) -> list[Run]:
+    """With the mean step as the typical one."""
+    return [
+        replace(run, pace=run.pace and replace(run.pace, cycle_ns=run.pace.mean_ns)) for run in runs
+    ]
 
 
 def _mean_ns(run: Run) -> int:

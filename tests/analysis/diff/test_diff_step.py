@@ -19,6 +19,8 @@ from loops import (
 
 import profkit
 from profkit.analysis.diff.reduce import reduce
+from profkit.analysis.diff.sources import gained
+from profkit.model.run import Source
 from support import by_name, event, kernel, launch, op, report, run, span, trace_of, write_trace
 
 GPU = (*GPU_MODEL, Sync())
@@ -216,3 +218,29 @@ def test_a_page_draws_both_steps(tmp_path):
     new = write_trace(tmp_path / "b.json", loop(changed(MODEL, "aten::add", shapes=(9, 9))))
     page = run("diff", base, new, "--format=html").out
     assert "Typical steps" in page
+
+
+@pytest.mark.parametrize("slow", [(1, 3, 5, 7), (2, 3, 6)])
+def test_a_rise_in_only_some_steps_is_given_as_that_of_the_mean_step(slow):
+    def program(number):
+        return (*map(throttled, GPU_MODEL), Sync()) if number in slow else GPU
+
+    base, new = in_turn({"program": GPU}, {"program": program})
+    summary, rise = judged(base, new)["summary"][0], new[0].pace.mean_ns - base[0].pace.mean_ns
+    assert summary["proven_ns"] == pytest.approx(rise, 0.01) == summary["delta_ns"]
+    assert gated(base, new).headline[1].startswith("Mean step:")
+
+
+def test_runs_that_name_no_machine_are_not_said_to_share_one():
+    result = gated(*in_turn(QUICK, SLOW, machines=("", "")))
+    assert "name no machine" in result.headline[-1]
+
+
+def test_a_change_in_repeated_blocks_has_their_common_name():
+    def at(calls, *layers):
+        return [Source(layer, "model.py:5", calls) for layer in layers]
+
+    blocks = "blocks.0.mlp.2", "blocks.1.mlp.2"
+    assert gained(at(2, *blocks), at(1, *blocks)) == ("blocks.*.mlp.2", "model.py:5")
+    assert gained(at(1, blocks[0]) + at(2, blocks[1]), at(1, *blocks))[0] == blocks[1]
+    assert gained(at(1, "2", "0"), ())[0] == "0, 2"
