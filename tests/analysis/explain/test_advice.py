@@ -312,3 +312,13 @@ def test_a_softmax_between_products_of_other_sizes_is_no_attention():
         m.kernel(FAST_GEMM, 3000, op="aten::bmm", **inputs([8, 512, 512], [8, 512, 64]))
 
     assert "unfused_attention" not in findings(Machine().run(program))
+
+
+def test_waits_on_two_threads_count_once_and_the_worst_has_its_cost():
+    machine = Machine().run(lambda m: (train(m), m.synchronize(), m.python("log", 3000)), 6)
+    alone = findings(machine)["host_syncs"]["evidence"]
+    assert "The device then idles for 3." in alone
+    waits = [one for one in machine.events if one["name"] == "cudaDeviceSynchronize"]
+    machine.events += [one | {"tid": 99, "args": {}} for one in waits]
+    both = findings(machine)["host_syncs"]["evidence"]
+    assert both.split(" for ")[2].split(",")[0] == alone.split(" for ")[2].split(",")[0]

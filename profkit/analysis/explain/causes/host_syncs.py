@@ -11,6 +11,7 @@ from profkit.enrich.vocabulary import Call, calls_to
 from profkit.model import intervals
 from profkit.model.arrays import Ints, append
 from profkit.model.intervals import Intervals
+from profkit.model.units import time_text
 
 
 def find(replay: Replay) -> Suspect | None:
@@ -23,17 +24,21 @@ def find(replay: Replay) -> Suspect | None:
     matters = seen & (spans.start < work.turn.max(initial=replay.trace.span.start))
     if not matters.any():
         return None
-    cost = matters * (_idle_after(replay, spans) + 1)
+    idle = _idle_after(replay, spans)
+    cost = matters * (idle + 1)
     if (worst := int(cost.argmax())) < len(rows):
         example = host_example(replay, rows, cost[: len(rows)])
     else:
         example = span_example(replay, spans, worst)
+    idle_ns = int(idle[spans.start == example.start].max(initial=0))
+    effect = f" The device then idles for {time_text(idle_ns)}."
+    waiting = intervals.merge(intervals.of(spans.start[seen], spans.end[seen]))  # of any thread
     program, kind = program_of(replay.trace), "pause" if len(replay.polls.start) else "call"
     metrics = " Add up metrics there, and read them every hundred steps." * program.trains
     return Suspect(
         f"The host waits for the device in {number(replay, int(seen.sum()), kind)} for "
-        f"{time_a_step(replay, (spans.end - spans.start)[seen])}, and cannot queue work meanwhile. "
-        f"The one that costs most is {example}.",
+        f"{time_a_step(replay, waiting.end - waiting.start)}, and cannot queue work meanwhile. "
+        f"The one that costs most is {example}.{effect * bool(idle_ns)}",
         program.advice(
             f"Keep values on the device, and do not wait for it inside the step.{metrics}",
             torch="Look for .item(), .cpu(), print(tensor), 'if tensor', boolean masks, "
