@@ -53,7 +53,9 @@ def _working_calls(trace: Trace) -> Ints:
     works &= calls.name == lookup(trace.host.name, calls.host, -1)
     if not trace.has_device_work:
         is_known = ~among(calls.category, (Category.OTHER, Category.COPY))
-        works &= is_known | (calls.moved_bytes != MISSING) | (calls.time_ns > _BOOKKEEPING_NS)
+        # An operator such as `dropout` leaves most of its time to those that it calls.
+        computes = calls.time_ns > np.maximum(_BOOKKEEPING_NS, trace.host.duration[calls.host] // 2)
+        works &= is_known | (calls.moved_bytes != MISSING) | computes
         works &= ~lookup(is_wrapper(trace), calls.host, False)
     return np.flatnonzero(works)
 

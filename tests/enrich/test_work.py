@@ -157,8 +157,8 @@ def test_on_the_host_a_wrapper_and_what_it_wraps_count_once():
 def test_the_math_fallback_of_attention_is_found_among_its_wrappers():
     scores, events = [2, 16, 16], []
     for ts, name in enumerate(["_safe_softmax", "isneginf", "where"], 1):
-        events.append(call(f"aten::{name}", scores, ts=100 * ts, dur=90))
-    events.append(call("aten::_softmax", scores, ts=101, dur=80))
+        events.append(call(f"aten::{name}", scores, ts=100 * ts, dur=70))
+    events += [call("aten::_softmax", scores, ts=101, dur=60), op("aten::dropout", 195, 200)]
     for ts, operands in ((0, ([2, 16, 4], [2, 4, 16])), (400, (scores, [2, 16, 4]))):
         events.append(call("aten::matmul", *operands, ts=ts, dur=90))
         events.append(call("aten::bmm", *operands, ts=ts + 1, dur=80))
