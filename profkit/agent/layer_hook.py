@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from _thread import get_ident
-from functools import partial, wraps
+from functools import partial
 from time import monotonic_ns
 from traceback import walk_stack
 
@@ -21,9 +21,12 @@ if TYPE_CHECKING:
 
     from profkit.agent.journal import Journal
 
+    Entered = tuple[Journal, int, int]  # with the label and the track
+
 _known, _pack_into, _frame = layer_names.known, RECORD.pack_into, sys._getframe
 _is_own = own_files.answers
-_TO_THE_CALLER = 3  # frames: this wrapper, the one for models, and the framework's own
+_TO_THE_CALLER = 2  # frames: `enter`, and the wrapper that calls it
+_wrapper_places: set[tuple[str, str]] = set()
 
 
 class _State:
@@ -43,7 +46,7 @@ def follow(journal: Journal, is_on: bool) -> None:
             _State.sampler = Sampler(journal, _State.names)
         except RuntimeError:  # no thread can be started
             return
-        _State.sampler.tracks[get_ident()] = journal.thread_track()
+        watch_this_thread()
     elif _State.sampler and not is_on:
         sampler, _State.sampler = _State.sampler, None
         sampler.stop()
@@ -69,51 +72,59 @@ def journal_in_use() -> Journal | None:
     return _State.journal if _State.sampler else None
 
 
-def followed(base: type, original: Callable[..., Any]) -> Any:
-    """Wrap the method through which every layer of the class `base` is called.
+def watch_this_thread() -> None:
+    if sampler := _State.sampler:
+        sampler.tracks[get_ident()] = sampler.journal.thread_track()
 
-    A compiler must not trace the wrapper: it would start again whenever a profiler does.
+
+def register(base: type, wrapper: Callable[..., Any]) -> None:
+    """Every layer of the class `base` is called through `wrapper`, where it is `self`.
+
+    That calls `enter` and `leave`, which a compiler must not trace: it would start again whenever
+    a profiler does.
     """
     layer_names.bases.append(base)
+    _wrapper_places.add(_place(wrapper.__code__))
 
-    # The usual case calls no other Python code, since each call is a fifth of its cost.
-    @wraps(original)
-    def call_layer(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if (sampler := _State.sampler) is None:
-            return original(self, *args, **kwargs)
-        journal = sampler.journal
-        try:
-            caller: Any = _frame(_TO_THE_CALLER)
-            # A library's `forward` is a layer's, which has noted its own caller.
-            while not _is_own[(code := caller.f_code).co_filename] and code.co_name != "forward":
-                caller = caller.f_back
-            line = (code.co_filename, caller.f_lineno) if _is_own[code.co_filename] else None
-            label, track = _known[id(self)].labels[line], journal.thread.track
-        except (KeyError, AttributeError, ValueError):
-            found = [0, 0]
-            home.shielded(partial(_label, journal, self, found))
-            label, track = found
-        if not label:
-            return original(self, *args, **kwargs)
-        sampler.tracks[get_ident()] = track
-        page, free = journal.open_page
-        if (at := next(free, None)) is None:
-            home.shielded(partial(journal.put, RECORD.pack(label | CALL, track, monotonic_ns())))
-        else:
-            _pack_into(page, at, label | CALL, track, monotonic_ns())
-        try:
-            return original(self, *args, **kwargs)
-        finally:
-            page, free = journal.open_page
-            if journal is not _State.journal:  # in a child that the layer forked
-                pass
-            elif (at := next(free, None)) is None:
-                record = RECORD.pack(label | RETURN, track, monotonic_ns())
-                home.shielded(partial(journal.put, record))
-            else:
-                _pack_into(page, at, label | RETURN, track, monotonic_ns())
 
-    return call_layer
+def enter(layer: Any) -> Entered | None:
+    """The usual case calls no other Python code, since each call is a fifth of its cost."""
+    if (sampler := _State.sampler) is None:
+        return None
+    journal = sampler.journal
+    try:
+        caller: Any = _frame(_TO_THE_CALLER)
+        # A library layer's `forward` has noted its own caller. An autograd function's has not.
+        while not _is_own[(code := caller.f_code).co_filename] and (
+            code.co_name != "forward" or "ctx" in code.co_varnames
+        ):
+            caller = caller.f_back
+        line = (code.co_filename, caller.f_lineno) if _is_own[code.co_filename] else None
+        label, track = _known[id(layer)].labels[line], journal.thread.track
+    except (KeyError, AttributeError, ValueError):
+        found = [0, 0]
+        home.shielded(partial(_label, journal, layer, found))
+        label, track = found
+    if not label:
+        return None
+    sampler.tracks[get_ident()] = track
+    page, free = journal.open_page
+    if (at := next(free, None)) is None:
+        home.shielded(partial(journal.put, RECORD.pack(label | CALL, track, monotonic_ns())))
+    else:
+        _pack_into(page, at, label | CALL, track, monotonic_ns())
+    return journal, label, track
+
+
+def leave(entered: Entered) -> None:
+    journal, label, track = entered
+    if journal is not _State.journal:  # in a child that the layer forked
+        return
+    page, free = journal.open_page
+    if (at := next(free, None)) is None:
+        home.shielded(partial(journal.put, RECORD.pack(label | RETURN, track, monotonic_ns())))
+    else:
+        _pack_into(page, at, label | RETURN, track, monotonic_ns())
 
 
 def _label(journal: Journal, layer: Any, found: list[int]) -> None:
@@ -136,7 +147,7 @@ def _label(journal: Journal, layer: Any, found: list[int]) -> None:
 def _wrappers() -> list[FrameType]:
     """Of the layers that are running, innermost first. A profiler may have started inside them."""
     frames = (frame for frame, _ in walk_stack(_frame()))
-    return [one for one in frames if _place(one.f_code) == (__file__, "call_layer")]
+    return [one for one in frames if _place(one.f_code) in _wrapper_places]
 
 
 def _place(code: CodeType) -> tuple[str, str]:
@@ -144,12 +155,12 @@ def _place(code: CodeType) -> tuple[str, str]:
 
 
 def _own_caller(wrapper: FrameType) -> FrameType | None:
-    """What the wrapper finds, once this has said whose each file on the way is."""
+    """What `enter` finds, once this has said whose each file on the way is."""
     frame = wrapper.f_back
     while frame:
         if own_files.is_own(frame.f_code.co_filename):
             return frame
-        if frame.f_code.co_name == "forward":
+        if frame.f_code.co_name == "forward" and "ctx" not in frame.f_code.co_varnames:
             return None
         frame = frame.f_back
     return None

@@ -59,12 +59,22 @@ def _follow_layers(layer: Any) -> None:
     """Every call takes this way while the profiler runs."""
     is_compiling = _dygraph.in_to_static_mode
     original = layer._dygraph_call_func
-    followed = layer_hook.followed(layer, paddle_graph.with_nodes(original))
+    followed = paddle_graph.with_nodes(original)
 
     @wraps(original)
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return (original if is_compiling() else followed)(self, *args, **kwargs)
+        if is_compiling():
+            return original(self, *args, **kwargs)
+        entered = layer_hook.enter(self)
+        try:
+            return followed(self, *args, **kwargs)
+        finally:
+            if entered:
+                layer_hook.leave(entered)
 
+    layer_hook.register(layer, call)
+    # A recursive layer has six frames a call where it had two.
+    sys.setrecursionlimit(min(3 * sys.getrecursionlimit(), 2**31 - 1))
     layer._dygraph_call_func = call
     wrappers.before(paddle.base.core.eager, "run_backward", paddle_graph.before_backward)
 

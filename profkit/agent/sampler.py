@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import gc
 import sys
-from _thread import allocate_lock, get_ident, start_new_thread
+from _thread import allocate_lock, get_ident
 from contextlib import suppress
 from time import monotonic_ns
 
-from profkit.agent import own_files
+from profkit.agent import own_files, threads
 from profkit.agent.journal import CALL, RECORD, SAMPLE_KIND
 
 TYPE_CHECKING = False
@@ -38,7 +38,7 @@ class Sampler:
         self._asleep = allocate_lock()
         self._asleep.acquire()
         self._is_on = True
-        start_new_thread(self._run, ())
+        threads.start(self._run)
 
     def stop(self) -> None:
         self._is_on = False
@@ -69,16 +69,26 @@ class Sampler:
         self._their_threshold = gc.get_threshold()[0]
         gc.set_threshold(0)
         try:
-            self._look(sys._current_frames(), monotonic_ns())
+            time, seen = monotonic_ns(), self._look(sys._current_frames())
         finally:
             self._resume_collecting()
+        # Files are touched only now. The program runs meanwhile, and a frame that was still held
+        # would keep the locals of a function that has returned.
+        labels = self._names.sampled
+        for track, path, line, function in seen:
+            if (path, line) not in labels:
+                name = self._names.of(path, line, function)
+                labels[path, line] = self.journal.labels[name, SAMPLE_KIND]
+            if label := labels[path, line]:
+                self.journal.put(RECORD.pack(label | CALL, track, time))
 
     def _resume_collecting(self) -> None:
         if self._their_threshold and not gc.get_threshold()[0]:
             gc.set_threshold(self._their_threshold)
         self._their_threshold = 0
 
-    def _look(self, frames: dict[int, FrameType], time: int) -> None:
+    def _look(self, frames: dict[int, FrameType]) -> list[tuple[int, str, int, str]]:
+        seen = []
         del frames[get_ident()]
         self._count += 1
         running, before, self._places = 0, self._places, {}
@@ -88,22 +98,11 @@ class Sampler:
                 place = id(frame), frame.f_lasti, self._count
             self._places[thread] = place
             running += self._count - place[2] < _QUIET_SAMPLES
-            if thread in self.tracks and (label := self._own_line(frame)):
-                self.journal.put(RECORD.pack(label | CALL, self.tracks[thread], time))
+            if thread in self.tracks and (line := _own_line(frame)):
+                seen.append((self.tracks[thread], *line))
         # Shorter turns would hide how the program's own threads hold each other up.
         self._shorten_turns(running < 2)
-
-    def _own_line(self, frame: FrameType | None) -> int:
-        labels, answers = self._names.sampled, own_files.answers
-        while frame:
-            path = (code := frame.f_code).co_filename
-            if answers.get(path) is not False and own_files.is_own(path):
-                if (line := (path, frame.f_lineno or code.co_firstlineno)) not in labels:
-                    name = self._names.of(*line, code.co_name)
-                    labels[line] = self.journal.labels[name, SAMPLE_KIND]
-                return labels[line]
-            frame = frame.f_back
-        return 0
+        return seen
 
     def _shorten_turns(self, is_wanted: bool) -> None:
         now = sys.getswitchinterval()
@@ -113,3 +112,13 @@ class Sampler:
                 sys.setswitchinterval(_SWITCH_SECONDS)
         elif self._their_switch and not is_wanted:
             sys.setswitchinterval(self._their_switch + 5e-7)
+
+
+def _own_line(frame: FrameType | None) -> tuple[str, int, str] | None:
+    answers = own_files.answers
+    while frame:
+        path = (code := frame.f_code).co_filename
+        if answers.get(path) is not False and own_files.is_own(path):
+            return path, frame.f_lineno or code.co_firstlineno, code.co_name
+        frame = frame.f_back
+    return None

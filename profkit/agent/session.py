@@ -146,6 +146,10 @@ class Session:
             self.steer()
         if not self.schedule.done and self.journal.size:
             self._model_track = self.journal.thread_track()
+        if self.profilers.running:
+            from profkit.agent import layer_hook
+
+            layer_hook.watch_this_thread()
         self._end_if_asked()
 
     def prompt_begins(self) -> None:

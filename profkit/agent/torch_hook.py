@@ -110,32 +110,38 @@ def _wait_for_the_driver() -> None:
 def _follow_models() -> None:
     # Global forward hooks would change what torch.compile and the fast paths do. This does not.
     is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
-    original = torch.nn.Module._call_impl
-    followed = layer_hook.followed(torch.nn.Module, original)
-    thread = wrappers.thread
+    original, thread = torch.nn.Module.__call__, wrappers.thread
+    enter, leave = layer_hook.enter, layer_hook.leave
 
+    # It takes the place of PyTorch's own frame, which only chooses what to call. One frame more
+    # would shift the stack levels of warnings, and bring the recursion limit nearer.
     @wraps(original)
-    def _call_impl(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _wrapped_call_impl(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if is_compiling():
             return original(self, *args, **kwargs)
         # nn.DataParallel calls its replicas on threads of its own, inside the model's call.
-        if thread.in_model or "_is_replica" in self.__dict__:
-            return followed(self, *args, **kwargs)
-        name, counts = type(self).__name__, False
+        is_model = not thread.in_model and "_is_replica" not in self.__dict__
+        counts, entered = False, None
         try:
-            if counts := _Eager.model_begins(partial(_is_step, self)):
+            if is_model and (counts := _Eager.model_begins(partial(_is_step, self))):
                 _Eager.note_tokens(self, args, kwargs)
-                _Eager.add(ENTER, (name, MODEL_KIND))
-            result = followed(self, *args, **kwargs)
+                _Eager.add(ENTER, (type(self).__name__, MODEL_KIND))
+            call = getattr(self, "_compiled_call_impl", None)
+            entered = enter(self)
+            result = (self._call_impl if call is None else call)(*args, **kwargs)
         finally:
-            thread.in_model = False
+            if is_model:
+                thread.in_model = False
+            if entered:
+                leave(entered)
             if counts:  # also after an exception, which is how a checkpoint's second pass ends
-                _Eager.add(EXIT, (name, MODEL_KIND))
+                _Eager.add(EXIT, (type(self).__name__, MODEL_KIND))
         if counts:
             _Eager.model_ends(id(self))
         return result
 
-    wrapper: Any = _call_impl
+    wrapper: Any = _wrapped_call_impl
+    layer_hook.register(torch.nn.Module, wrapper)
 
     def hide_from(dynamo: Any) -> None:
         for function in (
@@ -143,7 +149,8 @@ def _follow_models() -> None:
             _steer,
             torch_profiler.is_running,
             *home.HANDLERS,
-            followed,
+            enter,
+            leave,
             *torch_hazards.WRAPPERS,
             *torch_graphs.wrappers_in_use(),
         ):
@@ -155,7 +162,7 @@ def _follow_models() -> None:
             if isinstance(value, staticmethod):
                 setattr(_Eager, name, staticmethod(dynamo.disable(value.__func__)))
 
-    torch.nn.Module._call_impl = wrapper
+    torch.nn.Module.__call__ = torch.nn.Module._wrapped_call_impl = wrapper
     after_import("torch._dynamo", hide_from)
 
 

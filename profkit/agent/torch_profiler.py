@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import sys
-from _thread import allocate_lock, start_new_thread
+from _thread import allocate_lock
 from contextlib import suppress
 from time import monotonic, monotonic_ns, sleep
 from typing import Any
 
-from profkit.agent import gpu_driver
+from profkit.agent import gpu_driver, threads
 from profkit.agent import torch_hazards as hazards
 from profkit.agent.libc import libc
 from profkit.agent.options import Options
@@ -186,7 +186,7 @@ def _wait_for_the_gpus() -> None:
 
     finished.acquire()
     try:
-        start_new_thread(wait, ())
+        threads.start(wait)
     except RuntimeError:  # Python is shutting down
         wait()
     finished.acquire(timeout=_GPU_SECONDS)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import mmap
-from _thread import start_new_thread
 from time import monotonic, sleep
+
+from profkit.agent import threads
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class Watch:
     def _start(self) -> None:
         if not self._running:
             self._running = True
-            start_new_thread(self._run, ())
+            threads.start(self._run)
 
     def _run(self) -> None:
         level = _resident_bytes()

@@ -1,9 +1,11 @@
 """Lines and layers of real programs, and that noting them changes nothing."""
 
 import contextlib
+import gc
 import sys
 import threading
 import time
+import weakref
 from pathlib import Path
 
 import pytest
@@ -145,3 +147,56 @@ def test_a_programs_own_threads_keep_their_turns(tmp_path):
         done.set()
         sampler.stop()
     assert sys.getswitchinterval() == theirs
+
+
+STACK_PROGRAM = """import os, signal, sys, time, traceback, warnings, torch
+class Tree(torch.nn.Module):
+    def forward(self, x, depth):
+        if depth:
+            return self(x, depth - 1)
+        warnings.warn("old", DeprecationWarning, stacklevel=4)
+        return len(traceback.extract_stack())
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1})
+model, optimizer = Tree(), torch.optim.SGD([torch.ones(1, requires_grad=True)], 0.1)
+for step in range(15):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        print(model(None, 250) - model(None, 0), [one.lineno for one in caught])
+    optimizer.step()
+    if step == 6:
+        os.kill(os.getpid(), signal.SIGUSR1)
+        time.sleep(0.02)
+        print(signal.sigwait({signal.SIGUSR1}))
+"""
+
+
+@pytest.mark.frameworks
+def test_the_stack_is_no_deeper_and_a_blocked_signal_waits_for_the_program(tmp_path):
+    plain = python(tmp_path, STACK_PROGRAM).out
+    assert plain.startswith("750 [5, 13]")
+    assert record(tmp_path, STACK_PROGRAM).out == plain
+
+
+def test_the_sampler_holds_no_frame_while_it_reads_a_file(tmp_path):
+    reads, may_go_on, freed = threading.Event(), threading.Event(), []
+
+    class SlowNames(own_files.Names):
+        def of(self, *line):
+            reads.set()
+            may_go_on.wait(20)
+            return super().of(*line)
+
+    def work():
+        local = threading.Event()
+        weakref.finalize(local, freed.append, True)
+        sampler.tracks[threading.get_ident()] = journal.thread_track()
+        assert reads.wait(20)
+
+    journal, threshold = Journal(str(tmp_path / "j"), bool), gc.get_threshold()
+    sampler = Sampler(journal, SlowNames(journal))
+    try:
+        work()
+        assert (freed, gc.get_threshold()) == ([True], threshold)
+    finally:
+        may_go_on.set()
+        sampler.stop()
