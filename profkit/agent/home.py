@@ -12,6 +12,7 @@ import signal
 import sys
 from _thread import RLock, get_ident
 from time import monotonic, sleep
+from types import FrameType
 
 from profkit.agent.native_signals import handler_address, keeping_action
 
@@ -151,6 +152,19 @@ def undisturbed(action: Callable[[], None]) -> None:
             _swap(number, handler)
         for number, frame in came:
             _get_as_program(number)(number, frame)
+
+
+def raise_if_theirs(error: BaseException) -> None:
+    """For code that ignores errors: a signal handler of the program's may have raised this one,
+    as for a timeout. A handler is known by its arguments, a signal's number and a frame."""
+    from traceback import walk_tb
+
+    for frame, _ in walk_tb(error.__traceback__):
+        arguments = frame.f_code.co_varnames[: frame.f_code.co_argcount + 1]
+        values = list(map(frame.f_locals.get, arguments))
+        kinds = [type(one) for held in values for one in (held if type(held) is tuple else [held])]
+        if (int, FrameType) in zip(kinds, kinds[1:]):
+            raise error
 
 
 def _swap(number: int, handler: Any) -> Any:

@@ -53,8 +53,8 @@ def follow(journal: Journal, is_on: bool) -> None:
         try:
             if better := layer_names.better_names():
                 journal.note(layer_names=better)
-        except Exception:  # the program's layers may do anything, and keep their first names
-            return
+        except Exception as error:  # the program's layers may do anything, and keep their names
+            home.raise_if_theirs(error)
 
 
 def _after_fork() -> None:
@@ -140,8 +140,8 @@ def _label(journal: Journal, layer: Any, found: list[int]) -> None:
             site = _State.names.of(*line, caller.f_code.co_name) if caller and line else ""
             named.labels[line] = journal.labels[f"{name}\n{site}\n{_forward(layer)}", LAYER_KIND]
         found[:] = named.labels[line], journal.thread_track()
-    except Exception:  # the program's layers may do anything, and are then left out
-        return
+    except Exception as error:  # the program's layers may do anything, and are then left out
+        home.raise_if_theirs(error)
 
 
 def _wrappers() -> list[FrameType]:

@@ -48,6 +48,17 @@ def learn(running: list[Any]) -> Named:
     return known[id(running[-1])]
 
 
+def as_called(name: str, caller: str, caller_as_called: str) -> str:
+    """A layer has one name, but one that several call belongs under each of them in turn."""
+    if f"{name}.".startswith(f"{caller}."):
+        return caller_as_called + name[len(caller) :]
+    if caller.startswith(f"{name}."):  # the model calls itself
+        return name
+    parts = name.split(".")
+    last = max((at for at, part in enumerate(parts) if not part.isdecimal()), default=0)
+    return ".".join([caller_as_called, *parts[last:]])
+
+
 def _free_name(layer: Any, kind: str) -> str:
     """A second model of a class is `Net#2`. DataParallel makes new copies at every step."""
     inner = known.get(id(_unwrapped(layer)))

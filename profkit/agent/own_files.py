@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import sys
 from binascii import crc32
-from contextlib import suppress
+from stat import S_ISREG
+
+from profkit.agent.home import raise_if_theirs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,11 +52,13 @@ class Names:
     def of(self, path: str, line: int, function: str) -> str:
         if path not in self._short:
             short = self._short[path] = _shortened(whole := os.path.abspath(path))
-            with suppress(OSError, ValueError):
-                if os.path.isfile(path):  # reading a pipe would take the program's input
+            try:
+                if S_ISREG(os.stat(path).st_mode):  # reading a pipe would take the program's input
                     with open(path, "rb") as file:
                         checksum = crc32(file.read(MAX_SOURCE_BYTES))
                     self._journal.note(source=[short, checksum, whole])
+            except (OSError, ValueError) as error:
+                raise_if_theirs(error)
         return f"{self._short[path]}({line}): {function}"
 
 

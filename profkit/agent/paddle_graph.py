@@ -9,11 +9,10 @@ from __future__ import annotations
 import sys
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import wraps
 from typing import Any
 
-from profkit.agent import layer_hook, layer_names
+from profkit.agent import home, layer_hook, layer_names
 
 paddle: Any = sys.modules["paddle"]
 _STORES = "GradNodeAccumulation"
@@ -26,7 +25,7 @@ class _State:
     seen: set[int] = set()  # noqa: RUF012 - the passes that were noted, by their calls of layers
     calls = 0  # since the last backward pass
     is_learning = True
-    running: list[str] = []  # noqa: RUF012
+    running: list[tuple[str, str, str]] = []  # noqa: RUF012 - name, name as called, and label
     layer_of: dict[int, str] = {}  # noqa: RUF012 - by the address of a node
 
 
@@ -39,8 +38,9 @@ def with_nodes(original: Callable[..., Any]) -> Any:
         named, running = layer_names.known.get(id(self)), _State.running
         if not _State.is_learning or not named or _State.calls > _MOST_CALLS:
             return original(self, *args, **kwargs)
-        _claim((args, kwargs), running[-1] if running else "")
-        running.append(name := f"{named.name} ({layer_names.kind_of(self)})")
+        _claim((args, kwargs), running[-1][2] if running else "")
+        called = layer_names.as_called(named.name, *running[-1][:2]) if running else named.name
+        running.append((named.name, called, name := f"{called} ({layer_names.kind_of(self)})"))
         try:
             result = original(self, *args, **kwargs)
         finally:
@@ -55,8 +55,10 @@ def before_backward(tensors: Any = (), *_: Any, **__: Any) -> None:
     journal, calls = layer_hook.journal_in_use(), _State.calls
     if journal and _State.is_learning and calls and calls not in _State.seen:
         _State.seen.add(calls)
-        with suppress(Exception):  # such as a release that does not show its graph
+        try:
             journal.note(backward_order=_order(list(_nodes(tensors))))
+        except Exception as error:  # such as a release that does not show its graph
+            home.raise_if_theirs(error)
     if journal and calls:
         _State.wanted = (_State.wanted | {calls}) - _State.seen
         _State.tries -= _State.is_learning
@@ -80,12 +82,14 @@ def _following(node: Any) -> list[Any]:
 
 
 def _claim(value: Any, layer: str) -> None:
-    with suppress(Exception):
+    try:
         waiting = list(_nodes(value))
         while waiting:
             if (node := waiting.pop()).node_ptr() not in _State.layer_of:
                 _State.layer_of[node.node_ptr()] = layer
                 waiting += _following(node)
+    except Exception as error:
+        home.raise_if_theirs(error)
 
 
 def _order(first: list[Any]) -> list[tuple[str, str]]:

@@ -13,9 +13,10 @@ from functools import partial
 from itertools import count
 from time import monotonic_ns
 
-from profkit.agent.home import undisturbed
+from profkit.agent.home import raise_if_theirs, undisturbed
 from profkit.agent.journal import say
 from profkit.agent.options import Options
+from profkit.agent.threads import without_signals
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -136,6 +137,7 @@ class Profilers:
             try:
                 self._start_if_safe(one, is_stepping)
             except Exception as error:  # such as a release whose insides have changed
+                raise_if_theirs(error)
                 self.available.remove(one)
                 say(f"{one.NAME}'s profiler did not start: {error}")
         if started := len(self.running) > before:
@@ -191,7 +193,8 @@ class Profilers:
         path = f"{os.path.splitext(self._journal.path)[0]}.{self._files}{profiler.SUFFIX}"
         self._files += 1
         self._hold_lock()
-        profiler.start(self._options_of(profiler), self.all_threads)
+        with without_signals():
+            profiler.start(self._options_of(profiler), self.all_threads)
         if profiler.IS_BOUND and not self.all_threads:
             self._owner = get_ident()
         self.running[profiler] = os.path.basename(path)

@@ -283,6 +283,7 @@ def _framework_imported(framework: Any) -> None:
             __import__(module)
             _attached[name] = sys.modules[module].attach()
         except Exception as error:  # another package of that name, or a release that is too old
+            home.raise_if_theirs(error)
             say(f"cannot record {name}: {error}")
             return
     if current and name not in _JOIN_WHEN_USED:

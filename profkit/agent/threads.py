@@ -1,23 +1,34 @@
-"""The recorder's own threads."""
+"""The threads of the recorder and of the frameworks' profilers, which must take no signal.
+
+A program may block one in order to poll for it. It would then kill by way of any other thread.
+"""
 
 from __future__ import annotations
 
 import signal
 from _thread import start_new_thread
+from contextlib import contextmanager
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
+
+
+@contextmanager
+def without_signals() -> Iterator[None]:
+    """A thread that starts meanwhile inherits that. A crash is still reported."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    crashes = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT}
+    theirs = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - crashes)
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, theirs)
 
 
 def start(run: Callable[[], None]) -> None:
-    """The thread takes no signal: one that the program blocks, to poll for it, would kill there."""
-    if not hasattr(signal, "pthread_sigmask"):
+    with without_signals():
         start_new_thread(run, ())
-        return
-    theirs = signal.pthread_sigmask(signal.SIG_BLOCK, ())
-    try:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        start_new_thread(run, ())
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, theirs)

@@ -7,6 +7,7 @@ import numpy as np
 
 from profkit.analysis.usage import allocations, host_spans, working_time
 from profkit.analysis.views import Request
+from profkit.enrich.backward import backward_of
 from profkit.enrich.code import HOW_TO_RECORD, code_of
 from profkit.enrich.frames import LAYER, is_noted
 from profkit.enrich.layers import Layer, layers_of
@@ -69,6 +70,9 @@ def layers(trace: Trace, request: Request) -> TreeTable:
     of_call[roofline.work.of_device[charged]] = code.work_layer[charged]
     flops = rows.total(of_call, calls.flops.astype(np.float64), calls.flops != MISSING)
     ideal = rows.total(of_call, roofline.call_ideal_ns, has_roof)
+    modelled = rows.total(of_call, calls.time_ns, has_roof | (calls.flops != MISSING))
+    is_partial = 2 * modelled < (total if on_device else cpu - rows.total(called, python_ns))
+    roofed = rows.total(of_call, calls.time_ns, has_roof)
     made = allocations(trace)
     owner = lookup(code.layer, trace.memory.parent[made], -1)
     count = rows.own(called, is_call)
@@ -81,7 +85,7 @@ def layers(trace: Trace, request: Request) -> TreeTable:
         "self_ns": rows.own(layer, time),
         "cpu_ns": measured(cpu, on_device),
         "flops": measured(np.rint(np.minimum(flops, 2.0**62)).astype(np.int64), flops > 0),
-        "roof_pct": 100 * ratio(ideal, rows.total(of_call, calls.time_ns, has_roof)),
+        "roof_pct": np.where(is_partial, np.nan, 100 * ratio(ideal, roofed)),
         "allocated_bytes": measured(rows.total(owner, trace.memory.change[made]), len(made) > 0),
     }
     columns: dict[str, Array] = {
@@ -100,7 +104,20 @@ def layers(trace: Trace, request: Request) -> TreeTable:
         table.notes = [f"The trace has no layers. {how}"]
         return table
     repeats = 0 if request.group_by else int(np.bincount(fold).max())
-    table.notes = _notes(trace, repeats, bool(backward[-1] > backward[:-1].max()))
+    # Work whose forward call is known, and ran outside every layer, lacks nothing.
+    is_linked = backward_of(trace.whole).forward >= 0
+    is_linked = is_linked[trace.part.host_rows] if trace.part else is_linked
+    if on_device:
+        is_linked = lookup(is_linked, trace.charged_to, False)
+    else:
+        is_linked = append(is_linked, np.ones(len(called), bool))
+    unlinked = rows.total(layer, time, is_backward & ~is_linked)[-1]
+    table.notes = _notes(trace, repeats, bool(unlinked > backward[:-1].max()))
+    if (is_partial & (flops > 0))[:-1].any():
+        table.notes.append(
+            "FLOPs count only the calls whose work is modelled. "
+            "A layer has no Roof % if those take less than half of its operators' time."
+        )
     rest = {key: values[-1] for key, values in numbers.items()}
     return table.with_remainder({"name": NO_LAYER, "depth": 0} | rest) if total[-1] else table
 

@@ -1,5 +1,7 @@
 """Host time, device time and memory by line of the user's own code."""
 
+import re
+
 import numpy as np
 
 from profkit.analysis import line_text
@@ -7,7 +9,7 @@ from profkit.analysis.usage import allocations, host_spans, working_time
 from profkit.analysis.views import Request
 from profkit.enrich.code import HOW_TO_RECORD, Code, code_of, has_stacks
 from profkit.enrich.lines import lines_of
-from profkit.model import intervals
+from profkit.model import intervals, tree
 from profkit.model.arrays import Array, Ints, Mask, lookup, objects, sum_by
 from profkit.model.groups import percent
 from profkit.model.table import Table, measured
@@ -15,6 +17,7 @@ from profkit.model.trace import Trace
 from profkit.model.units import counted
 
 NO_LINE = "(no line of yours)"
+_WAITS = re.compile(r"(?i)np\.asarray\(jax|PjitFunction|.*block_?(?:host)?until_?ready")
 
 
 def lines(trace: Trace, request: Request) -> Table:
@@ -34,7 +37,11 @@ def lines(trace: Trace, request: Request) -> Table:
     is_placed = own.of_piece >= 0
     python = total(own.of_piece, np.maximum(inside - in_operators, 0), is_placed)
     host = python + total(own.of_piece, in_operators, is_placed)
-    host += total(code.line[tops], duration, is_moved)
+    # A checkpoint's backward work is one operator, with that of many lines inside it.
+    top = np.searchsorted(tops, tree.nearest(trace.host.parent, trace.is_top_operator), "right") - 1
+    moved = np.flatnonzero(lookup(is_moved, top, False))
+    moved_line, moved_ns = code.line[moved], trace.cpu_self_ns[moved]
+    host += total(moved_line, moved_ns)
     host[-1] += duration[~is_moved].sum() - in_operators[is_placed].sum()
     device = total(code.work_line, trace.work_ns)
     if on_device:
@@ -42,9 +49,9 @@ def lines(trace: Trace, request: Request) -> Table:
         is_guess = lookup(code.is_guess, trace.charged_to, False)
         guessed = total(code.work_line, trace.work_ns, is_guess)
     else:
-        backward = total(code.line[tops], duration, is_backward)
+        backward = total(moved_line, moved_ns, is_backward[top[moved]])
         guessed = total(own.of_piece, inside, own.piece_is_guess)
-        guessed += total(code.line[tops], duration, is_moved & code.is_guess[tops])
+        guessed += total(moved_line, moved_ns, code.is_guess[moved])
     rows = allocations(trace)
     allocated = total(lookup(code.line, memory.parent[rows], -1), memory.change[rows])
     main = device if on_device else host
@@ -90,13 +97,20 @@ def lines(trace: Trace, request: Request) -> Table:
 
 
 def _own_time(trace: Trace, moved: Ints, backward: Ints) -> intervals.Intervals:
-    """Without the wait of a thread whose backward pass runs on another."""
-    spans, passes = working_time(trace), host_spans(trace, backward)
-    start, end, _ = intervals.merge(intervals.of(passes.start, passes.end))
+    """Without the waits for work that another thread does: a backward pass, or XLA's."""
+    spans, host = working_time(trace), trace.host
     threads = np.unique(trace.whole.frames.thread)
     threads = threads[np.isin(threads, spans.group)]
-    waits = (np.tile(start, len(threads)), np.tile(end, len(threads)), threads.repeat(len(start)))
-    return intervals.subtract(spans, intervals.join(intervals.of(*waits), host_spans(trace, moved)))
+
+    def on_each_thread(rows: Ints) -> intervals.Intervals:
+        start, end, _ = intervals.merge(intervals.of(host.start[rows], host.end[rows]))
+        count = len(threads)
+        return intervals.of(np.tile(start, count), np.tile(end, count), threads.repeat(len(start)))
+
+    calls = host_spans(trace, np.flatnonzero(trace.name_matches(host.name, _WAITS.match)))
+    waits = intervals.intersect(calls, on_each_thread(moved))
+    away = intervals.join(on_each_thread(backward), waits, host_spans(trace, moved))
+    return intervals.subtract(spans, away)
 
 
 def _notes(trace: Trace, code: Code, guessed_pct: float, has_rows: bool) -> list[str]:
@@ -123,6 +137,8 @@ def _notes(trace: Trace, code: Code, guessed_pct: float, has_rows: bool) -> list
             "This profiler records functions, so a row is a whole function under its first line. "
             "`profkit record` tells the lines apart."
         )
+    if own.sample_count and own.is_stated.any():
+        notes.append("Operators run beside Python, so the times can add up to more than the trace.")
     if code.is_backward.any():
         notes.append("A line's times include the backward work of what it computed.")
     return notes

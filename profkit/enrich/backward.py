@@ -22,6 +22,8 @@ from profkit.model.groups import Groups
 from profkit.model.kinds import Kind, Role
 from profkit.model.trace import Trace
 
+_EVALUATES = "autograd::engine::evaluate_function"  # around a node and the hooks on its gradients
+
 
 class Backward(NamedTuple):
     """One value for each host row."""
@@ -34,7 +36,9 @@ class Backward(NamedTuple):
 def backward_of(trace: Trace) -> Backward:
     host = trace.host
     is_node = trace.is_operator & (host.role == Role.BACKWARD)
-    is_node &= ~lookup(is_node, host.parent, False) | (host.sequence >= 0)
+    # A checkpoint may run a whole pass inside one node.
+    is_evaluated = trace.name_matches(host.name, lambda name: name.startswith(_EVALUATES))
+    is_node &= ~lookup(is_node, host.parent, False) | (host.sequence >= 0) | is_evaluated
     # Paddle marks the whole pass, and none of its operators.
     stage = tree.nearest(host.parent, host.is_a(Kind.STAGE) & (host.role == Role.BACKWARD))
     unnumbered = np.flatnonzero(trace.is_top_operator & (stage >= 0) & ~is_node)

@@ -10,10 +10,12 @@ from profkit.enrich.backward import backward_of
 from profkit.enrich.derived import derived
 from profkit.enrich.frames import traced_frames
 from profkit.enrich.layers import Layer, layers_of
-from profkit.enrich.lines import lines_of
+from profkit.enrich.lines import Lines, lines_of
 from profkit.enrich.own_code import Line
+from profkit.model import tree
 from profkit.model.arrays import INT_MIN, Array, Ints, Mask, lookup, objects, sum_by
 from profkit.model.intervals import Intervals
+from profkit.model.kinds import Role
 from profkit.model.trace import Trace
 
 HOW_TO_RECORD = (
@@ -88,7 +90,10 @@ def code_of(trace: Trace) -> Code:
     source = np.where((forward >= 0) & ~runs_again, forward, np.arange(len(node), dtype=np.int32))
     source = source[source]  # the gradient of a gradient
     layer = _or_else(layers.host.layer, _or_else(layers.host.layer, called)[source])
-    line, is_backward = lines.of_row[source], (node >= 0) | layers.host.is_backward
+    is_backward = (node >= 0) | layers.host.is_backward
+    if len(lines.in_backward):
+        source = np.where(_in_hook(trace, lines), np.arange(len(node)), source)
+    line = lines.of_row[source]
     owner = trace.charged_to
     # XLA says it only of kernels, and the operator that launched them is theirs.
     layer, line = _as_work(layer, owner, layers.device.layer), _as_work(line, owner, lines.of_work)
@@ -103,6 +108,14 @@ def code_of(trace: Trace) -> Code:
         _or_else(lines.of_work, lookup(line, owner, -1)),
         layers.device.is_backward | lookup(is_backward, owner, False),
     )
+
+
+def _in_hook(trace: Trace, lines: Lines) -> Mask:
+    """Backward work that the user's own Python did. A native node's name ends in a digit."""
+    host = trace.host
+    is_native = trace.name_matches(host.name, lambda name: name.isalnum() and name[-1].isdigit())
+    native = tree.nearest(host.parent, is_native & (host.role == Role.BACKWARD))
+    return np.isin(lines.of_row, lines.in_backward) & (native < 0)
 
 
 def _as_work(of_row: Ints, owner: Ints, of_work: Ints) -> Ints:

@@ -27,7 +27,7 @@ _ALSO_CALLED = {
 class Step(NamedTuple):
     """An operator or a layer's call."""
 
-    call: int  # of the function that it ran in
+    call: int  # of the function that it ran in, and negative outside every layer
     name: str
     line: Line  # a neighbour's, if it is not known
     is_known: bool
@@ -54,11 +54,16 @@ class _File:
         places = self.named.get((function, _plain(name)))
         return places[bisect_left(places, position) % len(places)] if places else None
 
+    def last_named(self, function: int, name: str, position: int) -> int:
+        places = self.named[function, _plain(name)]
+        return places[bisect_left(places, position) - 1]
+
 
 class _Follower:
     def __init__(self, calls: dict[str, list[Call]]) -> None:
         self._files = {file: _File(found) for file, found in calls.items()}
         self._reached: dict[tuple[int, str, int], int] = {}
+        self._first: dict[int, tuple[str, int, int]] = {}
 
     def follow(self, step: Step, near: Line) -> Line | None:
         """Move on in the function around `near`, and say which line of it names the step."""
@@ -69,6 +74,11 @@ class _Follower:
         if step.is_known and file.calls[position - 1][1] != near.number:
             position = start
         at = file.next_named(function, step.name, position)
+        # The trace begins in the midst of the program's loop, and what is far above that is set-up.
+        *began_in, first = self._first.setdefault(step.call, (near.file, function, start))
+        is_loop = step.call < 0 and not step.is_known and began_in == [near.file, function]
+        if is_loop and at is not None and at < first and not 0 < position <= at:
+            at = file.last_named(function, step.name, first)
         number = 0 if at is None else file.calls[at][1]
         if step.is_known:
             self._reached[key] = at + 1 if at is not None and number == near.number else position

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from profkit.agent.layer_names import as_called
 from profkit.enrich.derived import derived
 from profkit.enrich.frames import GRADIENT, LAYER, innermost, is_noted, nested
 from profkit.enrich.scopes import Chain, dotted, scope_of
@@ -13,6 +14,8 @@ from profkit.model.arrays import Ints, Mask, lookup
 from profkit.model.events import HostEvents
 from profkit.model.kinds import Role
 from profkit.model.trace import Trace
+
+_COMPILED_REGION = ".GraphModule"  # what torch.compile runs in place of the layer that calls it
 
 
 class Layer(NamedTuple):
@@ -88,22 +91,44 @@ def layers_of(trace: Trace) -> Layers:
     )
 
 
-def _name_as_noted(trace: Trace, found: _Tree, *tables: HostEvents) -> None:
+def _split(label: str) -> tuple[str, str]:
+    name, _, kind = label.removesuffix(")").rpartition(" (")
+    return name or kind, kind
+
+
+def _as_called(trace: Trace, calls: HostEvents) -> tuple[list[tuple[str, str]], Ints]:
+    """The name and class of each distinct nest of calls, and the number of each call's."""
+    path = tree.paths(calls.parent, calls.depth, calls.name)
+    spelt: list[tuple[str, str]] = []
+    for call in np.unique(path, return_index=True)[1].tolist():
+        name, kind = _split(trace.names[calls.name[call]])
+        if (above := calls.parent[call]) >= 0:
+            caller = spelt[path[above]]
+            if name.endswith(_COMPILED_REGION):
+                name, kind = caller
+            else:
+                name = as_called(name, _split(trace.names[calls.name[above]])[0], caller[0])
+        spelt.append((name, kind))
+    return spelt, path
+
+
+def _name_as_noted(trace: Trace, found: _Tree, calls: HostEvents, gradients: HostEvents) -> None:
     """`Net.encoder.up (Linear)` is `encoder.up`, unless another model has an `encoder` too."""
-    names = np.unique(np.concatenate([table.name for table in tables])).tolist()
-    spelt = [trace.names[name].removesuffix(")").rpartition(" (") for name in names]
-    paths = [(path or kind).split(".") for path, _, kind in spelt]
+    spelt, of_call = _as_called(trace, calls)
+    labels, of_gradient = np.unique(gradients.name, return_inverse=True)
+    of_gradient += len(spelt)
+    spelt += map(_split, trace.text(labels))
+    paths = [name.split(".") for name, _ in spelt]
     tops = {(path[0], path[1]) for path in paths if len(path) > 1}
     holders = Counter([*(child for _, child in tops), *{path[0] for path in paths}])
     unclear = {root for root, child in tops if holders[child] > 1 or child.isdecimal()}
     is_alone = len({root for root, _ in tops}) == 1
-    number = np.full(len(trace.names), -1, np.int32)
-    for name, (root, *rest), (_, _, kind) in zip(names, paths, spelt, strict=True):
+    number = np.full(len(spelt), -1, np.int32)
+    for at, ((root, *rest), (_, kind)) in enumerate(zip(paths, spelt, strict=True)):
         is_qualified = root in unclear and not is_alone
         *outer, last = dotted([root, *rest]) if is_qualified else dotted([root]) + dotted(rest)
-        number[name] = found.add((*outer, (last[0], kind)))
-    for table in tables:
-        table.name = number[table.name]
+        number[at] = found.add((*outer, (last[0], kind)))
+    calls.name, gradients.name = number[of_call], number[of_gradient]
 
 
 def _name_by_nesting(trace: Trace, found: _Tree, calls: HostEvents) -> None:

@@ -24,6 +24,7 @@ class Lines(NamedTuple):
     of_piece: Ints
     piece_is_guess: Mask
     sample_count: int
+    in_backward: Ints  # the lines that a backward pass calls: hooks and autograd functions
 
     def time_in(self, spans: Intervals) -> Ints:
         """For each line, its time within spans whose groups are threads. Guesses are left out."""
@@ -52,27 +53,31 @@ def lines_of(trace: Trace) -> Lines:
     frames, seen = nested(trace.frames, usable & ~is_sample), trace.frames.take(usable & is_sample)
     frames.name, seen.name = of_name[frames.name], of_name[seen.name]
     if is_ours.any():
-        pieces, of_piece, piece_is_guess = samples.place(trace, frames, seen, known)
+        placed, of_holder, in_backward = samples.place(trace, frames, seen, known)
+        pieces, of_piece, piece_is_guess = placed
     else:
         pieces = samples.pieces_between(frames)
         of_piece = lookup(frames.name, innermost(frames, pieces.group, pieces.start), -1)
         piece_is_guess = np.zeros(len(of_piece), bool)
+        of_holder, in_backward = np.full(len(host), -1), of_piece[:0]
     piece = last_not_after(pieces.group, pieces.start, host.thread, host.start)
     piece[lookup(pieces.end, piece, 0) <= host.start] = -1
 
     stated = of_details[host.details]
     if (stated >= 0).any():
         stated = lookup(stated, tree.nearest(host.parent, stated >= 0), -1)
+    exact = np.where(stated >= 0, stated, of_holder)
     return Lines(
         known.lines,
-        np.where(stated >= 0, stated, lookup(of_piece, piece, -1)),
-        (stated < 0) & lookup(piece_is_guess, piece, False),
+        np.where(exact >= 0, exact, lookup(of_piece, piece, -1)),
+        (exact < 0) & lookup(piece_is_guess, piece, False),
         stated >= 0,
         of_details[trace.device.details],
         pieces,
         of_piece,
         piece_is_guess,
         len(seen),
+        in_backward,
     )
 
 

@@ -22,6 +22,7 @@ from profkit.model.trace import Trace
 
 _REACH_NS = round(PERIOD_SECONDS * 1e9 / 2)
 _LAST_PART = 10  # of the time between two operators
+_STARTS_A_PASS = ("backward", "manual_backward", "grad")
 _ONE_CALL = (Role.DATALOADER, Role.BACKWARD, Role.OPTIMIZATION)
 
 
@@ -29,6 +30,12 @@ class Placed(NamedTuple):
     pieces: Intervals  # by thread
     line: Ints
     is_guess: Mask
+
+
+class Sampled(NamedTuple):
+    placed: Placed
+    of_holder: Ints  # for each host row that is an operator with layers inside, a line, else -1
+    in_backward: Ints  # the lines that a backward pass calls: hooks and autograd functions
 
 
 def pieces_between(*tables: HostEvents) -> Intervals:
@@ -41,11 +48,14 @@ def pieces_between(*tables: HostEvents) -> Intervals:
     return pieces.take((thread[:-1] == thread[1:]) & (time[:-1] < time[1:]))
 
 
-def place(trace: Trace, frames: HostEvents, seen: HostEvents, known: KnownLines) -> Placed:
+def place(trace: Trace, frames: HostEvents, seen: HostEvents, known: KnownLines) -> Sampled:
     """The names of the LINE and FUNCTION `frames`, and of the samples `seen`, are lines."""
     host = trace.host
     noted = np.isin(host.thread, np.concatenate([frames.thread, seen.thread]))
-    operators = nested(host, noted & trace.is_top_operator)
+    of_holder = _holders(trace, frames)
+    plain = trace.is_operator & (of_holder < 0)
+    is_nested = lookup(plain, lookup(trace.operator_of, host.parent, -1), False)
+    operators = nested(host, noted & plain & ~is_nested)
     outside = noted & (trace.operator_of < 0)
     ranges = nested(host, outside & among(host.role, _ONE_CALL))
     steps = host.take(outside & host.is_a(Kind.STEP))
@@ -64,23 +74,26 @@ def place(trace: Trace, frames: HostEvents, seen: HostEvents, known: KnownLines)
     # All of a backward pass, an optimizer's step or a batch's loading comes from one call.
     is_inner = lookup(ranges.start, within, 0) >= lookup(frames.start, frame, 0)
     call = np.where(is_inner & (within >= 0), lookup(ranges.name, within, 0), -1)
-    call[(lookup(operators.role, operator, 0) == Role.BACKWARD) & (frame < 0)] = len(trace.names)
+    is_backward = (lookup(operators.role, operator, 0) == Role.BACKWARD) & (frame < 0)
+    call[is_backward] = len(trace.names)
+    elsewhere = np.concatenate([frames.name, seen.name[~is_backward[piece]]])
+    hooks = _hooks(trace, known, seen.name[is_backward[piece]], elsewhere)
     name = lookup(operators.name, operator, -1)
     keys = _positions(pieces, name, frames, frame, ranges, steps), call
-    line = _known(exact, keys, piece, seen.name)
+    line = _known(exact, *keys, piece, seen.name, hooks)
     # On a busy machine the sampler's turn may come only when the next operator gives way to it.
     left, length = pieces.end[piece] - seen.start, (pieces.end - pieces.start)[piece]
     is_late = (operator[piece] < 0) & (_LAST_PART * left < length)
     is_late &= np.roll((operator >= 0) | (exact >= 0) | (call >= 0), -1)[piece]
     if (is_late := is_late & (np.roll(line, -1)[piece] == seen.name)).any():
         seen, piece = seen.take(~is_late), piece[~is_late]
-        line = _known(exact, keys, piece, seen.name)
+        line = _known(exact, *keys, piece, seen.name, hooks)
     is_guess = line < 0
     function = lookup(tree.nearest(frames.parent, ~is_line), frame, -1)
     # On the way into a layer, a sample still sees the line that called it.
     caller = lookup(frames.name, lookup(tree.nearest(frames.parent, is_line), function, -1), -1)
     calls = Groups(pieces.group, function + 1).of_row
-    near, after, is_between = _from_neighbours(np.where(line == caller, -1, line), calls)
+    near, after, is_between = _from_neighbours(_telling(line, caller, hooks), calls)
     is_guess &= ~is_between
     # Each distinct position once, in the order of the first call that has it.
     key = np.where((call >= 0) & (exact < 0), len(line) + call, keys[0])
@@ -89,7 +102,7 @@ def place(trace: Trace, frames: HostEvents, seen: HostEvents, known: KnownLines)
     own_start = lookup(frames.name, function, -1)
     hint = np.where(line >= 0, line, np.where(near >= 0, near, own_start))
     columns = (
-        calls,
+        np.where(function < 0, -1 - calls, calls),
         np.where(exact >= 0, 0, np.where(call >= 0, call, name)),
         hint,
         ~is_guess,
@@ -98,9 +111,42 @@ def place(trace: Trace, frames: HostEvents, seen: HostEvents, known: KnownLines)
     by_key = np.full(len(line) + len(trace.names) + 1, -1)
     by_key[key[rows]] = _by_name(trace, known, *(one[rows] for one in columns))
     line = np.where(is_guess, by_key[key], line)
-    near = _from_neighbours(np.where(line == caller, -1, line), calls)[0]
+    near = _from_neighbours(_telling(line, caller, hooks), calls)[0]
     line = np.where(line >= 0, line, np.where(near >= 0, near, own_start))
-    return _split(Placed(pieces, line, is_guess & (line >= 0)), piece, seen)
+    placed = _split(Placed(pieces, line, is_guess & (line >= 0)), piece, seen)
+    return Sampled(placed, of_holder, hooks)
+
+
+def _holders(trace: Trace, frames: HostEvents) -> Ints:
+    """A checkpoint is one operator around a whole block. It gets the first line inside it."""
+    host, none = trace.host, len(frames)
+    first, tops = np.full(len(host), none), nested(trace.host, trace.is_top_operator)
+    around = innermost(tops, frames.thread, frames.start)
+    held = np.flatnonzero((around >= 0) & (frames.end <= lookup(tops.end, around, 0)))
+    row = innermost(host, frames.thread[held], frames.start[held])
+    while len(row):
+        covers = trace.is_operator[row] & (frames.end[held] <= host.end[row])
+        np.minimum.at(first, row[covers], held[covers])
+        row, held = host.parent[row][host.parent[row] >= 0], held[host.parent[row] >= 0]
+    return lookup(frames.name, np.where(first < none, first, -1), -1)
+
+
+def _hooks(trace: Trace, known: KnownLines, in_backward: Ints, elsewhere: Ints) -> Ints:
+    """Lines of the functions that were only ever seen in backward work, and did not start it."""
+    outer = {(one.file, one.function) for one in map(known.lines.__getitem__, np.unique(elsewhere))}
+    hooks = []
+    for number in np.unique(in_backward).tolist():
+        line = known.lines[number]
+        calls = trace.info.sources.get(line.file, (0, []))[1]
+        starts = any(at == line.number and name in _STARTS_A_PASS for _, at, name in calls)
+        if elsewhere.size and not starts and (line.file, line.function) not in outer:
+            hooks.append(number)
+    return np.array(hooks, np.int64)
+
+
+def _telling(line: Ints, caller: Ints, hooks: Ints) -> Ints:
+    """Only the lines that say something of their neighbours."""
+    return np.where((line == caller) | np.isin(line, hooks), -1, line)
 
 
 def _by_name(trace: Trace, known: KnownLines, *columns: Array) -> list[int]:
@@ -114,11 +160,13 @@ def _by_name(trace: Trace, known: KnownLines, *columns: Array) -> list[int]:
     return list(map(known.number, guesses(steps, calls)))
 
 
-def _known(exact: Ints, keys: tuple[Ints, ...], piece: Ints, seen: Ints) -> Ints:
+def _known(exact: Ints, position: Ints, call: Ints, piece: Ints, seen: Ints, hooks: Ints) -> Ints:
     """Each piece's line by its own samples, else by those of its kind, or -1."""
     line = exact
-    for key in keys:
-        line = np.where(line < 0, _commonest(np.where(exact < 0, key, -1), piece, seen), line)
+    # A hook speaks for its own node, and not for the whole pass.
+    for key, use in ((position, np.ones(len(seen), bool)), (call, ~np.isin(seen, hooks))):
+        usual = _commonest(np.where(exact < 0, key, -1), piece[use], seen[use])
+        line = np.where(line < 0, usual, line)
     line[piece] = seen
     return line
 

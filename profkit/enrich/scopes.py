@@ -57,6 +57,7 @@ def _text(value: object) -> str:
 
 def _of_path(path: str) -> Scope:
     """Such as `jit(step)/transpose(jvp(encoder))/up/dot_general` or `/layer1/layer1.0/Conv`."""
+    path = path.partition(";")[0]  # XLA joins the names of operators that it has merged
     parts: list[str] = []
     for part in _TRANSFORM.sub("", _COMPILED.sub("", path)).split("/")[:-1]:
         if parts and part.startswith(f"{parts[-1]}."):  # how ONNX names the items of a list

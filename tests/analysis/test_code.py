@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
+from profkit.analysis.layers import layers as layers_view
 from profkit.analysis.lines import lines as lines_view
 from profkit.analysis.views import Request
 from profkit.enrich import own_code, source_files
@@ -387,3 +388,73 @@ def test_an_operator_that_no_sample_saw_goes_to_the_next_line_that_names_it():
     lines = [code.lines[number].number for number in code.line[trace.is_operator]]
     assert lines == [2, 3, 3, 3, 4, 5, 7, 7, 7]
     assert code.is_guess[trace.is_operator].all()
+
+
+def test_a_shared_layer_and_a_compiled_region_count_for_each_caller(view):
+    events = layer("Net (Net)", 0, 400)
+    for ts, name in ((10, "enc"), (200, "dec")):
+        events += [*layer(f"Net.{name} (Block)", ts, 100), op("aten::mm", ts + 30, 10)]
+        events += layer("Net.enc.Rope (Rope)", ts + 10, 50)
+        events += layer("Net.enc.Rope.inner (Linear)", ts + 20, 30)
+        events += layer("Net.enc.GraphModule (GraphModule)", ts + 70, 20)
+    rows = view(events, "layers")
+    each = {"": 100, ".Rope": 50, ".Rope.inner": 30}
+    expected = {block + name: time for block in ("enc", "dec") for name, time in each.items()}
+    assert microseconds(rows, "total_ns") == {"Net": 400} | expected
+    assert {row["calls"] for row in rows.values()} == {1}
+
+
+def test_a_reentrant_checkpoint_shares_its_backward_work_among_its_lines(view):
+    def block(ts, first):
+        return [
+            *layer("Net.block (Block)", ts, 100, line=12, forward=20),
+            *layer("Net.block.up (Linear)", ts + 1, 60, line=21),
+            numbered("aten::mm", ts + 2, 50, first),
+            *layer("Net.block.down (Linear)", ts + 62, 30, line=22),
+            numbered("aten::mm", ts + 63, 20, first + 1),
+        ]
+
+    events = [
+        step(0, 0, 1000),
+        *layer("Net (Net)", 10, 200, line=30, forward=10),
+        *layer("Net.emb (Embedding)", 20, 10, line=11),
+        numbered("CheckpointFunction", 40, 120, 1),
+        *block(50, 2),
+        numbered(f"{GRAD}CheckpointFunctionBackward", 300, 500, 1),
+        numbered("CheckpointFunctionBackward", 301, 498, 1),
+        *block(310, 10),
+        numbered(f"{GRAD}MmBackward0", 420, 100, 11),
+        numbered(f"{GRAD}MmBackward0", 520, 200, 10),
+        op(f"{GRAD}torch::autograd::AccumulateGrad", 720, 50),
+    ]
+    backward = microseconds(view(events, "lines"), "backward_ns")
+    assert backward == {"train.py:21": 300, "train.py:22": 120, "train.py:12": 80}
+
+
+def test_a_gradient_hook_keeps_the_time_that_it_was_sampled_in(view):
+    events = [*training(), *training(1000, 10), sample(40, 700, "hook"), sample(13, 300)]
+    events += [op("MmBackward0", ts + 790, 30) for ts in (0, 1000)]
+    backward = microseconds(view(events, "lines"), "backward_ns")
+    assert [backward[f"train.py:{line}"] for line in (40, 11, 12)] == [260, 60, 250]
+
+
+def test_an_operator_at_the_top_of_the_loop_is_not_guessed_to_be_set_up(view):
+    calls = [[0, 3, "randn"], [0, 29, "randn"], [0, 30, "model"]]
+    rows = view([*training(), op("aten::randn", 1, 5)], "lines", **{"train.py": [0, calls]})
+    assert "train.py:29" in rows
+    assert "train.py:3" not in rows
+
+
+def test_the_notes_on_layers_tell_what_is_unlinked_and_what_is_not_modelled():
+    def notes(*more):
+        return " ".join(layers_view(trace_of([*training(), *more]), Request()).notes)
+
+    outside = numbered("aten::cdist", 420, 10, 7)
+    assert "linked" not in notes(outside, numbered(f"{GRAD}CdistBackward0", 1000, 900, 7))
+    assert "linked" in notes(op(f"{GRAD}CdistBackward0", 1000, 900))
+    assert "FLOPs count only" in notes()
+
+
+def test_an_operator_that_xla_has_merged_has_the_scope_of_its_first_name():
+    merged = "jit(step)/head/mul;jit(step)/head/add"
+    assert scope_of({"tf_op": merged}).chain == (("head", None),)

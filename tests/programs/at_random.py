@@ -1,10 +1,10 @@
 """Runs seeded random PyTorch programs with and without the recorder, and lists what differs.
 
-    python at_random.py FIRST_SEED LAST_SEED
+    python at_random.py FIRST_SEED LAST_SEED [FOLDER]
 
 Each runs in a fork of this process, which has imported PyTorch and never run it. The recorder
 starts there as it does under `profkit record`, but with its clocks sped up, so that its stops
-and restarts land all over the program.
+and restarts land all over the program. The recordings go to FOLDER, or to a temporary one.
 """
 
 import contextlib
@@ -240,15 +240,16 @@ def outcome(program, folder, recorded):
     sys.exit()
 
 
-def main(first, last):
+def main(first, last, scratch=None):
+    scratch = scratch or tempfile.mkdtemp(prefix="at_random-")
     torch.set_num_threads(1)
     gc.freeze()  # or each child copies all of PyTorch's objects as it exits
-    for seed in range(first, last + 1):
-        program, folder = Program(seed), Path(tempfile.mkdtemp(prefix=f"{seed}-", dir="."))
+    for seed in range(int(first), int(last) + 1):
+        program, folder = Program(seed), Path(tempfile.mkdtemp(prefix=f"{seed}-", dir=scratch))
         plain, recorded = (outcome(program, folder.resolve(), on) for on in (False, True))
         verdict = "same" if plain == recorded and "total" in plain[0] else f"{plain} {recorded}"
         print(json.dumps([str(folder), verdict, program.description]), flush=True)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*sys.argv[1:])

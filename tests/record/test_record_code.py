@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import signal
 import sys
 import threading
 import time
@@ -161,7 +162,7 @@ model, optimizer = Tree(), torch.optim.SGD([torch.ones(1, requires_grad=True)], 
 for step in range(15):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        print(model(None, 250) - model(None, 0), [one.lineno for one in caught])
+        print(model(None, 200) - model(None, 0), [one.lineno for one in caught])
     optimizer.step()
     if step == 6:
         os.kill(os.getpid(), signal.SIGUSR1)
@@ -173,7 +174,7 @@ for step in range(15):
 @pytest.mark.frameworks
 def test_the_stack_is_no_deeper_and_a_blocked_signal_waits_for_the_program(tmp_path):
     plain = python(tmp_path, STACK_PROGRAM).out
-    assert plain.startswith("750 [5, 13]")
+    assert plain.startswith("600 [5, 13]")
     assert record(tmp_path, STACK_PROGRAM).out == plain
 
 
@@ -200,3 +201,18 @@ def test_the_sampler_holds_no_frame_while_it_reads_a_file(tmp_path):
     finally:
         may_go_on.set()
         sampler.stop()
+
+
+def test_a_timeout_of_the_programs_gets_through_the_naming_of_a_file(tmp_path, monkeypatch):
+    def time_out(*_):
+        raise TimeoutError
+
+    names = own_files.Names(Journal(str(tmp_path / "j"), bool))
+    assert names.of("gone.py", 1, "f") == "gone.py(1): f"
+    monkeypatch.setattr(own_files, "crc32", lambda _: signal.raise_signal(signal.SIGUSR1))
+    theirs = signal.signal(signal.SIGUSR1, time_out)
+    try:
+        with pytest.raises(TimeoutError):
+            names.of(__file__, 1, "f")
+    finally:
+        signal.signal(signal.SIGUSR1, theirs)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profkit.analysis.ranks.untraced import untraced
+from profkit.analysis.ranks.untraced import AT_LINE, untraced
 from profkit.enrich.launches import launches
 from profkit.enrich.shapes import shapes
 from profkit.enrich.step_times import active
@@ -57,7 +57,9 @@ class Activities(NamedTuple):
 
 
 def _code(activity: Activity) -> int:
-    return zlib.crc32(repr(activity).encode())
+    """A peer has the same gap even if no sample met it there."""
+    name = activity.name.partition(AT_LINE)[0] if activity.kind == "untraced" else activity.name
+    return zlib.crc32(repr((activity.kind, name)).encode())
 
 
 class _Events(NamedTuple):

@@ -4,13 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
+from profkit.agent.sampler import PERIOD_SECONDS
+from profkit.enrich.code import has_stacks, line_during
 from profkit.enrich.device_time import host_transfers
+from profkit.enrich.frames import SAMPLE, is_noted
 from profkit.enrich.launches import LONGEST_DISPATCH_NS
 from profkit.enrich.names import without_address
 from profkit.enrich.stages import stages_of
 from profkit.enrich.step_times import active, main_thread
 from profkit.model import intervals, tree
-from profkit.model.arrays import INT_MIN, Interner, Ints, append, lookup
+from profkit.model.arrays import INT_MIN, Interner, Ints, append, lookup, sum_by
 from profkit.model.groups import Groups
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import LEAF_KINDS, Kind, Role
@@ -18,6 +21,8 @@ from profkit.model.trace import Trace
 
 # Clearing the gradients counts as optimization, so these gaps are not next to the weights' update.
 _AROUND_ZERO_GRAD = ((Role.FORWARD, Role.OPTIMIZATION), (Role.OPTIMIZATION, Role.BACKWARD))
+AT_LINE, IN_CALL = " (at ", " (in "
+_MOST_SITES, _LEAST_SAMPLES = 5, 3
 
 
 def untraced(trace: Trace) -> tuple[Callable[[int], str], Ints, Ints, Ints]:
@@ -52,12 +57,11 @@ def untraced(trace: Trace) -> tuple[Callable[[int], str], Ints, Ints, Ints]:
         np.where(lookup(host.kind, side, Kind.STEP) == Kind.STEP, 0, lookup(host.name, side, 0))
         for side in (inside, before, after)
     )
-    keys = (*names, left, entered, _frames(trace, gaps, on_main))
+    sites, site = _sites(trace, gaps, on_main, Groups(*(keys := (*names, left, entered))))
+    keys += (site,)
     groups, texts = Groups(*keys), Interner[str]()
     examples = zip(*(key[groups.example].tolist() for key in keys), strict=True)
-    place = texts.numbers(
-        _words(trace.names, *where) + _in_frame(trace.names[frame]) for *where, frame in examples
-    )
+    place = texts.numbers(_words(trace.names, *where) + sites[site] for *where, site in examples)
     time = gaps.end - gaps.start - waiting
     return list(texts).__getitem__, place[groups.of_row], gaps.start, time
 
@@ -79,6 +83,21 @@ def _borders(trace: Trace, main: int) -> tuple[Ints, Ints, Ints]:
     )
 
 
+def _sites(trace: Trace, gaps: Intervals, thread: Ints, alike: Groups) -> tuple[list[str], Ints]:
+    """The words for where in the program's code the gaps lie, and the number of each gap's."""
+    if not is_noted(trace, SAMPLE).any() or has_stacks(trace):
+        names, site = np.unique(_frames(trace, gaps, thread), return_inverse=True)
+        calls = map(without_address, trace.text(names))
+        return [f"{IN_CALL}{call})" if call else "" for call in calls], site
+    time = sum_by(alike.of_row, gaps.end - gaps.start, len(alike))
+    sites, spans = [""] * len(alike), intervals.of(gaps.start, gaps.end, thread)
+    for place in np.argsort(-time)[:_MOST_SITES].tolist():
+        if time[place] >= PERIOD_SECONDS * 1e9 * _LEAST_SAMPLES:
+            line = line_during(trace, spans.take(alike.of_row == place))
+            sites[place] = f"{AT_LINE}{line})" if line else ""
+    return sites, alike.of_row
+
+
 def _frames(trace: Trace, gaps: Intervals, thread: Ints) -> Ints:
     """The name of the innermost Python call that spans the middle half of each long gap, or 0."""
     frames, quarter = trace.frames, (gaps.end - gaps.start) // 4
@@ -91,10 +110,6 @@ def _frames(trace: Trace, gaps: Intervals, thread: Ints) -> Ints:
         frame[rows] = frames.parent[frame[rows]]
         rows = rows[frame[rows] >= 0]
     return lookup(frames.name, frame, 0)
-
-
-def _in_frame(name: str) -> str:
-    return f" (in {without_address(name)})" if name else ""
 
 
 def _words(names: list[str], inside: int, before: int, after: int, left: int, entered: int) -> str:

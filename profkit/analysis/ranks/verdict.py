@@ -7,6 +7,7 @@ from profkit.analysis.ranks.activities import ALL_KERNELS, Activity
 from profkit.analysis.ranks.aligned import AlignedRanks
 from profkit.analysis.ranks.differences import MOST, Difference, range_around
 from profkit.analysis.ranks.straggler import Straggler
+from profkit.analysis.ranks.untraced import AT_LINE, IN_CALL
 from profkit.enrich.names import in_prose
 from profkit.enrich.typical import HABIT
 from profkit.model.ranks import listed
@@ -14,8 +15,7 @@ from profkit.model.units import counted, time_text
 
 _ADVICE = {
     "untraced": "No event covers that time: look for logging, checkpoints, data loading, garbage "
-    "collection or a sleep that only this rank has. With stacks recorded (with_stack=True), "
-    "the Python call is named here.",
+    "collection or a sleep that only this rank has.",
     "more": "Give each rank the same work: even out batches and sequence lengths, or share out "
     "what only this rank does.",
     "kernel": "The work is the same, so check the device: its clocks, temperature and power limit, "
@@ -25,6 +25,7 @@ _ADVICE = {
     "host": "Check its host: cores shared with other ranks or loader workers, NUMA placement, "
     "and other processes.",
 }
+_TO_NAME_IT = " Under `profkit record`, or with with_stack=True, the Python code is named here."
 
 
 class LateRank(NamedTuple):
@@ -110,7 +111,8 @@ def _advice(one: Straggler) -> str:
         return _ADVICE["host"]
     cause = one.causes[0]
     if cause.activity.kind == "untraced":
-        return _ADVICE["untraced"]
+        is_named = AT_LINE in cause.activity.name or IN_CALL in cause.activity.name
+        return _ADVICE["untraced"] + _TO_NAME_IT * (not is_named)
     if cause.has_more_calls or cause.has_larger_inputs or cause.activity.kind == "range":
         return _ADVICE["more"]
     if not cause.is_device_work:

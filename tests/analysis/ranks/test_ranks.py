@@ -280,6 +280,19 @@ def test_untraced_time_is_given_its_python_call():
     assert "(in log.py(7): flush)" in verdict.evidence
 
 
+def test_untraced_time_is_given_its_sampled_line():
+    job = Simulation(2, data_parallel(2, only(1, Pause(30_000))))
+
+    def sampled(rank, events):
+        starts = [one[2] for one in job.done[rank] if one[1] == Pause(30_000)]
+        category = "sampled line,profkit:frame"
+        return events + [event(category, "log.py(8): flush", ts + 9000, 0) for ts in starts]
+
+    (verdict,) = analysed(job, change=sampled, backend="gloo").verdicts
+    assert "(at log.py:8)" in verdict.evidence
+    assert "with_stack" not in verdict.advice
+
+
 def slowed(program, ranks, factor, inputs=1):
     def change(rank, number):
         for action in program(rank, number):
