@@ -6,7 +6,7 @@ import numpy as np
 
 from profkit.analysis.diff.by_step import ByStep
 from profkit.analysis.diff.calls import Calls, Collector
-from profkit.analysis.diff.sources import sources_of
+from profkit.analysis.diff.sources import sources_of, untraced_sources
 from profkit.analysis.diff.timing import NOTICEABLE_SHARE
 from profkit.enrich.vocabulary import Call, calls_to
 from profkit.model import tree
@@ -59,7 +59,9 @@ def work_by_name(
             paid=paid.get(name),
             types=sorted(types[name]),
             sizes=sizes[group],
-            sources=sources[group][:1],
+            sources=untraced_sources(collector)
+            if name == collector.untraced
+            else sources[group][:1],
             lines=sorted(lines[name], key=lambda line: (line.path, line.shapes)),
             **{key: column[group].item() for key, column in columns.items()},
         )

@@ -64,6 +64,8 @@ class Collector:
         self.types: dict[int, set[str]] = {}
         """Of the tensors in each of the texts that are shapes."""
         self.shapes = self._shapes()
+        self.gaps: Intervals
+        """The untraced time of the steps, which `calls` finds."""
 
     def calls(self) -> Calls:
         parts = self._host(), self._device()
@@ -171,6 +173,7 @@ class Collector:
         tops = rows[is_top & (host.thread[rows] == self.main)]
         traced = intervals.union(intervals.of(host.start[tops], host.end[tops]), helping)
         untraced = steps.end - steps.start - intervals.covered(traced, steps.start, steps.end)
+        self.gaps = intervals.subtract(intervals.of(steps.start, steps.end), traced)
         count = len(untraced) if len(host) else 0  # only the device may have been recorded
         untraced = untraced[:count]
         total = np.maximum(host.duration, trace.device_total_ns)[rows]

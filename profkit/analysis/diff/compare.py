@@ -8,7 +8,7 @@ from profkit.analysis.diff import charge, draws, match, old_baselines, setup, ti
 from profkit.analysis.diff.change import Change, Doubt, proven_ns
 from profkit.analysis.diff.level import levelled
 from profkit.analysis.diff.match import Pair
-from profkit.analysis.diff.sources import gained
+from profkit.analysis.diff.sources import gained, untraced_line
 from profkit.analysis.diff.whole_step import Rise
 from profkit.analysis.diff.work import difference, price_speed, varying_change, work_change
 from profkit.enrich.typical import HABIT
@@ -108,7 +108,8 @@ def _rest(pair: Pair, charged: float) -> Change:
     doubt = Doubt.NOISE if timing.is_repeated(pair) else Doubt.FEW_RUNS
     path, sources = _slowed_place(pair, ns)
     kind = "slower" if ns > 0 else "faster"
-    return Change(pair, kind, ns, path, doubt=doubt, source=gained(sources, ()))
+    source = ("", untraced_line(pair, ns)) if pair.work.name == UNTRACED else gained(sources, ())
+    return Change(pair, kind, ns, path, doubt=doubt, source=source)
 
 
 def _replaces_all(pair: Pair) -> bool:

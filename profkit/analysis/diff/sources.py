@@ -7,8 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from profkit.analysis.diff.calls import Calls, Collector
+from profkit.analysis.diff.match import Pair, Side
 from profkit.enrich.code import code_of
 from profkit.enrich.identity import ANY, clean
+from profkit.enrich.lines import lines_of
 from profkit.model.arrays import lookup, sort_order
 from profkit.model.groups import Groups
 from profkit.model.run import Source
@@ -33,6 +35,35 @@ def sources_of(collector: Collector, calls: Calls, groups: Groups) -> dict[int, 
         row = rows[places.example[place]]
         found[int(group[place])].append(Source(layers[layer[row]], lines[line[row]], share[place]))
     return defaultdict(list, {number: _few(sources) for number, sources in found.items()})
+
+
+def untraced_sources(collector: Collector) -> list[Source]:
+    """The lines that ran outside every event, each with its share of that one call."""
+    gaps, labels = collector.gaps, code_of(collector.trace).line_labels
+    on_main = gaps._replace(group=np.full(len(gaps.start), collector.main))
+    times = lines_of(collector.trace.whole).time_in(on_main)
+    shares = (times / max((gaps.end - gaps.start).sum(), 1)).round(2)
+    largest = np.argsort(-shares, kind="stable")[:_MOST_KEPT].tolist()
+    return [Source("", _plain(labels[n]), float(shares[n])) for n in largest if shares[n]]
+
+
+def untraced_line(pair: Pair, ns: float) -> str:
+    """The line that has most of a change in the untraced time, if one has."""
+
+    def times(side: Side) -> dict[str, float]:
+        found = defaultdict[str, float](float)
+        for work in side.present:
+            for one in work.sources:
+                found[one.line] += one.calls * work.ns / len(side.present)
+        return found
+
+    slow, quick = (pair.new, pair.base) if ns > 0 else (pair.base, pair.new)
+    after, before = times(slow), times(quick)
+    # A line that the quick side lacks may have moved there, or have had no sample.
+    unmatched = quick.ns - sum(time for line, time in before.items() if line in after)
+    gains = {line: time - before.get(line, unmatched) for line, time in after.items()}
+    line = max(gains, key=gains.__getitem__, default="")
+    return line if 2 * gains.get(line, 0) > abs(ns) else ""
 
 
 def _plain(text: str) -> str:

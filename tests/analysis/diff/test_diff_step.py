@@ -20,8 +20,21 @@ from loops import (
 import profkit
 from profkit.analysis.diff.reduce import reduce
 from profkit.analysis.diff.sources import gained
+from profkit.enrich.frames import SAMPLE
 from profkit.model.run import Source
-from support import by_name, event, kernel, launch, op, report, run, span, trace_of, write_trace
+from support import (
+    by_name,
+    event,
+    kernel,
+    launch,
+    op,
+    report,
+    run,
+    span,
+    step,
+    trace_of,
+    write_trace,
+)
 
 GPU = (*GPU_MODEL, Sync())
 BASE, GPU_BASE = runs(MODEL), runs(GPU)
@@ -244,3 +257,19 @@ def test_a_change_in_repeated_blocks_has_their_common_name():
     assert gained(at(2, *blocks), at(1, *blocks)) == ("blocks.*.mlp.2", "model.py:5")
     assert gained(at(1, blocks[0]) + at(2, blocks[1]), at(1, *blocks))[0] == blocks[1]
     assert gained(at(1, "2", "0"), ())[0] == "0, 2"
+
+
+def test_untraced_time_names_the_line_that_grew_and_not_the_longest():
+    def side(second, moved=0):
+        events, length = [], 32_000 + 1000 * second
+        for n in range(4):
+            start = n * length
+            events += [step(n, start, length), op("aten::mm", start + length - 2000, 2000)]
+            for at in range(30 + second):
+                name = f"train.py({moved + (5 if at < 30 else 9)}): main"
+                events.append(event(f"{SAMPLE},profkit:frame", name, start + 1000 * at + 500, 0))
+        return [reduce(trace_of(events))]
+
+    row = judged(side(2), side(12))["changes"][0]
+    assert (row["name"], row["line"]) == ("(untraced)", "train.py:9")
+    assert judged(side(2), side(12, moved=3))["changes"][0]["line"] != "train.py:8"
