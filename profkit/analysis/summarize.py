@@ -57,6 +57,9 @@ def summarize(trace: Trace, names: Sequence[str], request: Request) -> Report:
     limits = of_snapshot.default_views(trace) if trace.is_snapshot else DEFAULT_VIEWS
     default = [name for name in limits if name != "categories" or trace.has_device_work]
     tables = [view(trace, name, request) for name in dict.fromkeys(names or default)]
+    for table in tables:
+        if trace.is_snapshot and table.name in of_snapshot.TIMED_VIEWS:
+            table.notes = [of_snapshot.NO_TIMES]
     if names:
         return Report(arrange(tables, request), warnings=trace.warnings)
     for table in tables:
