@@ -27,7 +27,10 @@ from profkit.model.kinds import Kind, Role, among
 from profkit.model.table import Table, Trend, measured
 from profkit.model.trace import Trace
 
-NOT_RECORDED = "Memory was not recorded. PyTorch and Paddle need profile_memory=True."
+NOT_RECORDED = (
+    "Memory was not recorded. PyTorch and Paddle need profile_memory=True. "
+    "`profkit record` has none for JAX or ONNX Runtime."
+)
 _UNCOUNTED = (Role.RESERVE, Role.IMPLIED)
 _STRETCHES = 40  # the width of a sparkline
 

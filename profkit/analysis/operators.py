@@ -127,6 +127,8 @@ def _with_remainders(trace: Trace, table: Table, owner: Ints) -> Table:
         "(no operator)": outside(max(traced - sums["cpu_own_ns"], 0), (owner < 0) & launched),
         "(launch not recorded)": outside(0, ~launched),
     }
+    if traced > trace.span.end - trace.span.start:
+        table.notes.append("CPU times are summed over threads, so they exceed the trace's length.")
     for name, times in remainders.items():
         if any(times.values()):
             table = table.with_remainder({"name": name, **times})

@@ -89,7 +89,8 @@ def _notes(trace: Trace, line: Roofline, shares: Array) -> list[str]:
     what = "device time" if trace.has_device_work else "the operators' time"
     notes = [f"Work is modelled for {share(is_modelled)} of {what}."]
     if len(calls.shape) and not calls.shape.any() and not is_modelled.any():
-        notes.append(f"{NO_SHAPES} XLA states the work only of operators on a TPU.")
+        is_xla = any("hlo_op" in one for one in trace.details)
+        notes.append("XLA states the work only of operators on a TPU." if is_xla else NO_SHAPES)
     notes += _unowned_notes(trace)
     if is_modelled.any():
         notes += _roof_notes(trace, line)

@@ -94,9 +94,12 @@ def find(replay: Replay) -> Suspect | None:
     if every.on_device:
         longest = _MOST_LATENCY_NS + np.minimum(every.size / _LEAST_GBPS, moving).astype(np.int64)
         moving = np.where(every.size > 0, np.minimum(moving, longest), moving)
-    example = every.example(replay, seen)
+    example, taken = every.example(replay, seen), moving[seen]
+    if not every.on_device:  # Gloo runs several at once.
+        host, rows = replay.trace.host, every.rows[seen]
+        taken = np.array([intervals.length(intervals.of(host.start[rows], host.end[rows]))])
     return Suspect(
-        f"Communication takes {time_a_step(replay, moving[seen])}, in "
+        f"Communication takes {time_a_step(replay, taken)}, in "
         f"{number(replay, int(seen.sum()), 'collective')}, and the step waits for part of it. "
         f"See {example}.{ASK_ALL_RANKS}",
         _advice(replay, every, seen) + _NEEDS_A_CORE * (not every.on_device),
