@@ -188,3 +188,8 @@ def test_cost_says_that_a_snapshot_has_no_times(path_of):
 def test_a_page_gives_the_headline_once(path_of):
     page = run("summarize", path_of(train(capacity=300 * MIB)), "--format=html").out
     assert page.count("The owners are to blame") == page.count("memory snapshot of") == 1
+
+
+@pytest.mark.parametrize("view", ["overview", "distributed"])
+def test_a_view_of_time_says_why_it_is_empty(path_of, view):
+    assert "only the allocator" in words("summarize", path_of(train(layers=2)), f"--view={view}")
