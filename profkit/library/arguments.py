@@ -34,9 +34,12 @@ class Reading(TypedDict, total=False):
     step_name: str | None
     phase: str | None
     capture: StrPath | Iterable[StrPath]
-    roof: str | None
     strict: bool
     scheduler: str | None
+
+
+class Rating(Reading, total=False):
+    roof: str | None
 
 
 class Saving(Reading, total=False):
@@ -57,12 +60,12 @@ class Rows(Style, total=False):
     reverse: bool
 
 
-class Summary(Reading, Rows, total=False):
+class Summary(Rating, Rows, total=False):
     group_by: Words
     kind: Words
 
 
-class Explanation(Reading, Style, total=False):
+class Explanation(Rating, Style, total=False):
     view: Words
 
 

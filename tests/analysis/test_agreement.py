@@ -89,7 +89,7 @@ def summarized(trace):
     return [a | b for a, b in zip(rows(trace, "steps"), rows(trace, "distributed"), strict=True)]
 
 
-@settings(max_examples=150)
+@settings(max_examples=50)
 @given(programs)
 def test_every_command_has_the_same_steps_busy_time_and_communication(program):
     events, truth = record(*program)

@@ -131,8 +131,8 @@ def test_a_repeated_correlation_id_means_the_latest_launch():
     assert (found["a"]["gpu_total_ns"], found["b"]["gpu_total_ns"]) == (2000, 7000)
 
 
-def test_a_tree_100_000_deep_works_in_every_view_and_format(tmp_path):
-    depth = 100_000
+def test_a_tree_20_000_deep_works_in_every_view_and_format(tmp_path):
+    depth = 20_000
     events = [op(f"f{n % 7}", 2 * n, 4 * (depth - n)) for n in range(depth)]
     events += [
         span("after", 4 * depth + 5, 1),

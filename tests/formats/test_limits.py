@@ -45,12 +45,13 @@ BOMBS = {  # the start of a file, and what then repeats
 }
 
 
-def refusal_under_caps(path):
+def refusal_under_caps(path, as_sides=False):
     def caps():
         resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
         resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 
-    done = run_process("diff", path, path, status=2, preexec_fn=caps)
+    command = ("diff", path, path) if as_sides else ("summarize", path)
+    done = run_process(*command, status=2, preexec_fn=caps)
     assert done.err.count("\n") == 1, done.err
     return done.err
 
@@ -64,7 +65,7 @@ def bomb(name, pack):
 @pytest.mark.parametrize("name", BOMBS)
 def test_a_small_file_of_endless_entries_is_refused(name, tmp_path):
     (path := tmp_path / "bomb").write_bytes(bomb(name, gzip.compress))
-    assert "the limit of" in refusal_under_caps(path)
+    assert "the limit of" in refusal_under_caps(path, name in ("baseline", "numbers"))
 
 
 @pytest.mark.parametrize("pack", [compress, lzma.compress, bz2.compress])

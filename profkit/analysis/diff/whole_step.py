@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from profkit.analysis.diff import charge, draws, timing
 from profkit.analysis.diff.change import Change, Doubt, proven_ns
 from profkit.analysis.diff.match import Key, Pair, Side
+from profkit.analysis.diff.old_baselines import is_old
 from profkit.model.notices import Notices
 from profkit.model.run import Run, Work, step_ns
 
@@ -50,7 +51,8 @@ def hold_against(
 ) -> Rise | None:
     """Changes the rows, and may add one."""
     rise = _rise(changes, base, new, warnings)
-    if proven_ns(changes) > 0 and _far_above(base, new):
+    # The oldest baselines count work from before the recording, so their step may only seem longer.
+    if proven_ns(changes) > 0 and _far_above(base, new) and not is_old(base):
         for change in changes:
             change.doubt = change.doubt or (Doubt.OUTWEIGHED if change.ns > 0 else None)
     # No saving is larger than the fall of the step.
