@@ -10,7 +10,7 @@ from profkit.model.trace import Trace
 def info(trace: Trace, request: Request) -> Table:
     facts = asdict(trace.info)
     facts |= {f"recorded {option}": value for option, value in facts.pop("options").items()}
-    del facts["pools"], facts["sources"]
+    del facts["pools"], facts["sources"], facts["booted_ns"]
     extra, devices = facts.pop("extra_info"), facts.pop("device_properties")
     facts |= {"start_ns": trace.span.start, "duration_ns": trace.span.end - trace.span.start}
     facts |= {"threads": len(trace.threads), "host events": len(trace.host)}

@@ -111,6 +111,7 @@ class Occasion(Struct, frozen=True):
     start: int
     end: int
     machine: str  # This is empty if the trace does not say.
+    booted_ns: int | None  # Only `record` notes when the machine started.
     strip: Any = None  # This is its typical step, if a page will draw it.
 
 

@@ -62,6 +62,8 @@ class Info:
     pools: list[Pool] = field(default_factory=list)  # Only a memory snapshot has these.
     # For each of the program's files: its CRC-32, and what `enrich.source_files.calls_in` found.
     sources: dict[str, tuple[int, list[tuple[int, int, str]]]] = field(default_factory=dict)
+    # When the monotonic clock read 0. It tells machines apart, and names none.
+    booted_ns: int | None = None
 
 
 def unnumbered(step_name: str) -> str:

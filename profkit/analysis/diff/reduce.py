@@ -105,7 +105,7 @@ def _of_steps(trace: Trace, marks: Marks, every: StepTimes, drawn: bool) -> Run:
         pace=_pace(every, times, due),
         stalled_ns=round(paid.stalled * median(times.step_ns)),
         categories=_categories(trace, calls, len(times.steps)),
-        occasion=Occasion(*trace.whole.span, trace.machine, strip),
+        occasion=Occasion(*trace.whole.span, trace.machine, trace.info.booted_ns, strip),
     )
 
 

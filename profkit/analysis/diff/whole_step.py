@@ -20,6 +20,7 @@ _HOST_SPELL, _DEVICE_SPELL = 0.5, 0.1
 _FEW_RUNS = 2  # times as much is needed where a spell could have hit all the runs of a side
 _EXPLAINED = 0.75  # of a rise; the rest is within the noise of what was proven
 _LEAST_TURNS = 3
+_CLOCK_DRIFT_NS = 10**9  # between one machine's wall clock and its monotonic one
 _SETTLED = (Doubt.NOISE, Doubt.MACHINE, Doubt.VARIES, Doubt.MOVED)
 _IN_TURN = "Record three or more runs of each side in turn on one machine"
 
@@ -85,7 +86,8 @@ def _rise(
         elif is_uneven and (share := of_means / proven_ns(changes)) < 1:
             for change in changes:
                 change.ns *= 1 if change.doubt else share
-    names_machine = bool(base[0].occasion and base[0].occasion.machine)
+    first = base[0].occasion
+    names_machine = bool(first and (first.machine or first.booted_ns))
     return Rise(ns, ns / max(max(map(_mean_ns, base)), 1), doubt, is_uneven, names_machine)
 
 
@@ -129,6 +131,9 @@ def _in_turn(base: Sequence[Run], new: Sequence[Run]) -> bool:
     runs = [(r.occasion, is_new) for is_new, side in enumerate((base, new)) for r in side]
     known = sorted(((one, is_new) for one, is_new in runs if one), key=lambda run: run[0].start)
     if len(known) < len(runs) or len({one.machine for one, _ in known}) > 1:
+        return False
+    boots = [one.booted_ns for one, _ in known if one.booted_ns is not None]
+    if boots and max(boots) - min(boots) > _CLOCK_DRIFT_NS:
         return False
     if any(earlier.end > later.start for (earlier, _), (later, _) in pairwise(known)):
         return False

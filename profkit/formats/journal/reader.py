@@ -47,7 +47,7 @@ def read(source: Input, keep: Keep) -> Trace:
 def describe(log: Log, info: Info) -> Info:
     options, alone = log.options, info.producer == PRODUCER
     info.rank, info.world_size = log.last("rank") or (None, None)
-    info.sources = code.sources(log)
+    info.sources, info.booted_ns = code.sources(log), log.process.get("wall_clock")
     info.options = {
         "shapes": options.shapes and not alone,
         "memory": options.host_memory or (options.memory and not alone),

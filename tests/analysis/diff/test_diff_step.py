@@ -273,3 +273,13 @@ def test_untraced_time_names_the_line_that_grew_and_not_the_longest():
     row = judged(side(2), side(12))["changes"][0]
     assert (row["name"], row["line"]) == ("(untraced)", "train.py:9")
     assert judged(side(2), side(12, moved=3))["changes"][0]["line"] != "train.py:8"
+
+
+@pytest.mark.parametrize(("apart_ns", "verdict"), [(10**6, "fail"), (60 * 10**9, "undecided")])
+def test_recordings_tell_machines_apart_by_their_time_of_boot(apart_ns, verdict):
+    sides = [], []
+    for turn in range(6):
+        events = loop(seed=turn, start=10**7 * turn, **(QUICK, SLOW)[turn % 2])
+        stated = {"info": {"booted_ns": 10**18 + turn % 2 * apart_ns}}
+        sides[turn % 2].append(reduce(trace_of(events, profkit=stated)))
+    assert gated(*sides).verdict == verdict
