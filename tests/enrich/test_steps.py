@@ -109,7 +109,7 @@ def test_tables_can_be_split_by_phase_or_limited_to_one(serving):
 def test_steps_of_different_phases_are_not_compared(tmp_path, serving):
     other = write_trace(tmp_path / "t.json", server(*[(PREFILL, 900)] * 3))
     phases = report("diff", serving, other, "--fail-above=3%")["tables"]["phases"]
-    assert [row["name"] for row in phases] == ["prefill"]
+    assert [row["phase"] for row in phases] == ["prefill"]
     decoding = write_trace(tmp_path / "d.json", server(*[(DECODE, 100)] * 3))
     assert "phase" in refusal("diff", decoding, other, "--fail-above=3%")
 
