@@ -159,7 +159,8 @@ def raise_if_theirs(error: BaseException) -> None:
     as for a timeout. A handler is known by its arguments, a signal's number and a frame."""
     from traceback import walk_tb
 
-    for frame, _ in walk_tb(error.__traceback__):
+    # Not the frame that caught it, whose locals would then hold the error, and so the whole stack.
+    for frame, _ in list(walk_tb(error.__traceback__))[1:]:
         arguments = frame.f_code.co_varnames[: frame.f_code.co_argcount + 1]
         values = list(map(frame.f_locals.get, arguments))
         kinds = [type(one) for held in values for one in (held if type(held) is tuple else [held])]

@@ -43,7 +43,8 @@ def learn(running: list[Any]) -> Named:
             _name_all(layer, f"{above.name}.{kind}" if above else _free_name(layer, kind))
             if not above and "_is_replica" not in vars(layer):
                 _roots[known[id(layer)].name] = known[id(layer)]
-                _unplaced[:] = [one for one in _unplaced if one.layer()] + [known[id(layer)]]
+                alive = [one for one in _unplaced if one.layer() is not None]
+                _unplaced[:] = [*alive, known[id(layer)]]
         above = known[id(layer)]
     return known[id(running[-1])]
 
