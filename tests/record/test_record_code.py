@@ -216,3 +216,20 @@ def test_a_timeout_of_the_programs_gets_through_the_naming_of_a_file(tmp_path, m
             names.of(__file__, 1, "f")
     finally:
         signal.signal(signal.SIGUSR1, theirs)
+
+
+@pytest.mark.frameworks
+def test_a_thread_that_calls_no_layer_is_sampled(tmp_path):
+    program = """import threading, time, jax
+step = jax.jit(lambda x: x + 1)
+step(1)
+def serve():
+    for _ in range(15):
+        time.sleep(0.02)
+        step(1).block_until_ready()
+thread = threading.Thread(target=serve)
+thread.start()
+thread.join()
+"""
+    record(tmp_path, program, imports=JAX)
+    assert views(tmp_path)[0][6]["python_ns"] > 0.05e9
