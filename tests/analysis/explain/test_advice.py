@@ -322,3 +322,15 @@ def test_waits_on_two_threads_count_once_and_the_worst_has_its_cost():
     machine.events += [one | {"tid": 99, "args": {}} for one in waits]
     both = findings(machine)["host_syncs"]["evidence"]
     assert both.split(" for ")[2].split(",")[0] == alone.split(" for ")[2].split(",")[0]
+
+
+@pytest.mark.parametrize("comes_first", [False, True])
+def test_a_second_run_of_the_same_operators_in_some_steps_is_periodic(comes_first):
+    def program(m):
+        sizes = [1000] + [12_000] * (m.step % 4 == 3)
+        for size in sizes[:: -1 if comes_first else 1]:
+            for name in ("aten::linear", "aten::relu", "aten::linear"):
+                m.cpu(name, size)
+
+    found = findings(Machine().run(program, 12))["periodic_work"]
+    assert found["saving_ns"] == pytest.approx(9e6, rel=0.1)

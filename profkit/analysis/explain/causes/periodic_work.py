@@ -83,6 +83,23 @@ def _is_rare(replay: Replay, key: Ints, step: Ints) -> tuple[Mask, Ints]:
     return 2 * steps <= replay.count, steps
 
 
+def _is_surplus(replay: Replay, key: Ints, step: Ints, duration: Ints) -> Mask:
+    """The calls beyond the number that most steps agree on: the last or, if longer, the first."""
+    cells, keys = Groups(key, step), Groups(key)
+    of_cell = keys.of_row[cells.example]
+    alike = Groups(of_cell, cells.sizes)
+    is_usual = 2 * alike.sizes[alike.of_row] > replay.count
+    usual = np.full(len(keys), len(key))
+    usual[of_cell[is_usual]] = cells.sizes[is_usual]
+    order, position = np.argsort(cells.of_row, kind="stable"), np.empty(len(key), np.int64)
+    position[order] = np.arange(len(key))
+    position -= (cells.sizes.cumsum() - cells.sizes)[cells.of_row]
+    last = position >= usual[keys.of_row]
+    first = position < cells.sizes[cells.of_row] - usual[keys.of_row]
+    surplus: Mask = first if duration[first].sum() > duration[last].sum() else last
+    return surplus
+
+
 def _rare_calls(replay: Replay, is_heavy: Mask) -> Intervals:
     """From the first to the last of a series of calls that most steps do not make.
 
@@ -96,7 +113,9 @@ def _rare_calls(replay: Replay, is_heavy: Mask) -> Intervals:
         steps.at(host.start[rows]),
         stages_of(trace).at(trace, rows, host.start[rows]) > 0,
     )
-    is_rare = _is_rare(replay, np.where(is_staged, 0, host.name[rows]), step)[0] & ~is_staged
+    key, duration = (np.where(is_staged, 0, c[rows]) for c in (host.name, host.duration))
+    is_rare = _is_rare(replay, key, step)[0] | _is_surplus(replay, key, step, duration)
+    is_rare &= ~is_staged
     is_rare &= is_heavy[step] & (host.role[rows] != Role.COLLECTIVE)
     # A range around the training itself is only a label.
     staged_before = append(0, np.cumsum(is_staged))
