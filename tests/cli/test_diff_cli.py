@@ -144,7 +144,6 @@ def test_a_baseline_from_a_pipe():
     [
         [f"paddle/cnn_p{release}.pb" for release in (232, 242, 331)],
         ["paddle/cnn_p331.pb", "paddle/cnn_p331.json.gz"],
-        ["paddle/static_p232.pb", "paddle/static_p331.pb"],
         ["paddle/transformer_p262.pb", "paddle/transformer_p331.pb"],
         ["kineto/resnet50_workers4.json.gz", "kineto/resnet50_workers4_again.json.gz"],
     ],
@@ -152,6 +151,13 @@ def test_a_baseline_from_a_pipe():
 def test_real_runs_of_one_program_pass(files):
     for base, new in itertools.permutations(files, 2):
         run("diff", SHARED / base, SHARED / new, "--fail-above=3%")
+
+
+@pytest.mark.shared
+def test_a_release_whose_one_run_is_three_times_as_slow_gets_no_verdict():
+    quick, slow = (SHARED / f"paddle/static_p{release}.pb" for release in (232, 331))
+    assert "No verdict" in run("diff", quick, slow, "--fail-above=3%", status=2).out
+    run("diff", slow, quick, "--fail-above=3%")
 
 
 @pytest.mark.shared

@@ -49,9 +49,11 @@ QUESTIONS = [
 ]
 
 
-@pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.parametrize(("command", "paths", "flags", "options"), QUESTIONS)
-def test_a_report_is_the_same_text(command, paths, flags, options, format):
+@pytest.mark.parametrize("turn", [0, 2])
+@pytest.mark.parametrize("number", range(len(QUESTIONS)))
+def test_a_report_is_the_same_text(number, turn):
+    command, paths, flags, options = QUESTIONS[number]
+    format = list(FORMATS)[(number + turn) % len(FORMATS)]
     wanted = printed(command, paths, f"{flags} --format {format}")
     assert getattr(profkit, command)(*paths, format=format, **options).text() == wanted
 

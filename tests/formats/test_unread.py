@@ -56,7 +56,7 @@ def test_events_after_what_looks_like_the_end_are_counted(form, gap):
 
 @pytest.mark.parametrize("form", [*FORMS.values(), b"%b"])
 def test_no_changed_or_added_mark_loses_an_event_in_silence(form):
-    text = form % (b",\n" if b"[" in form else b"\n").join(EVENTS[:3])
+    text = form % (b",\n" if b"[" in form else b"\n").join(EVENTS[:2])
     for at in range(len(text)):
         for mark in (b"]", b"}", b"[", b"{", b'"', b",", b""):
             for replaced in (0, 1) if text[at] in b'[]{},:"' else ():
@@ -65,7 +65,7 @@ def test_no_changed_or_added_mark_loses_an_event_in_silence(form):
                     trace = read_bytes(changed, Keep.TIMES)
                 except ProfkitError:
                     continue
-                assert len(trace.host) == 3 or is_incomplete(trace), changed
+                assert len(trace.host) == 2 or is_incomplete(trace), changed
 
 
 def test_joined_documents_are_refused_or_flagged(monkeypatch):

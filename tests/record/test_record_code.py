@@ -49,6 +49,7 @@ for step in range(16):
         twin = pickle.loads(pickle.dumps(copy.deepcopy(model.blocks)))
         twin(x)
         twin = weakref.ref(twin)
+gc.collect()
 print(loss.item(), twin(), sys.getswitchinterval(), gc.get_threshold())
 """
 
