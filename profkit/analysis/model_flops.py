@@ -8,6 +8,7 @@ from profkit.enrich.step_times import step_times
 from profkit.enrich.steps import steps_of
 from profkit.enrich.work.operators import WITH_FLOPS
 from profkit.model.arrays import lookup, sum_by
+from profkit.model.groups import Groups
 from profkit.model.kinds import among
 from profkit.model.trace import Trace
 from profkit.model.units import flops_text
@@ -30,7 +31,7 @@ def model_flops(trace: Trace) -> list[str]:
     missing_share = missing / max(missing + calls.time_ns[known].sum(), 1)
 
     flops = calls.flops[known].sum(dtype=np.float64)
-    available = elapsed * len(np.unique(calls.device[known]))
+    available = elapsed * len(Groups(calls.device[known]))
     share = (calls.flops[known] / (1000 * line.peak_tflops[known])).sum() / available
     amount = flops_text(flops / times.counted.sum()) + " a step" * bool(len(steps_of(trace)))
     if np.isnan(share):

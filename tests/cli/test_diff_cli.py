@@ -155,7 +155,7 @@ def test_real_runs_of_one_program_pass(files):
 
 @pytest.mark.shared
 def test_a_release_whose_one_run_is_three_times_as_slow_gets_no_verdict():
-    quick, slow = (SHARED / f"paddle/static_p{release}.pb" for release in (232, 331))
+    slow, quick = (SHARED / f"paddle/static_p{release}.pb" for release in (232, 331))
     assert "No verdict" in run("diff", quick, slow, "--fail-above=3%", status=2).out
     run("diff", slow, quick, "--fail-above=3%")
 
