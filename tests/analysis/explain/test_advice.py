@@ -161,6 +161,17 @@ def test_a_script_that_generates_gets_no_advice_about_an_engine():
     assert "engine" not in row["advice"] and "cache_implementation" in row["advice"]
 
 
+def test_operators_are_small_on_a_slow_machine_too():
+    def program(m):
+        for _ in range(150):
+            with m.inside("aten::std", "cpu_op"):
+                for _ in range(20):
+                    m.now += 1
+                    m.cpu("aten::view", 3)
+
+    assert "small_operators" in findings(Machine().run(program))
+
+
 def test_an_update_after_accumulating_is_not_periodic_work():
     def program(m):
         periodic_work(m, True)

@@ -8,6 +8,7 @@ from profkit.analysis.explain.examples import (
     number,
     time_a_step,
 )
+from profkit.analysis.explain.overhead import event_cost_ns
 from profkit.analysis.explain.owners import owners
 from profkit.analysis.explain.program import program_of
 from profkit.analysis.explain.replay import Change, Replay
@@ -28,7 +29,9 @@ def find(replay: Replay) -> Suspect | None:
         return None
     rows = np.flatnonzero(host.is_a(Kind.OPERATOR) & (owners(trace) == np.arange(len(host))))
     calls = intervals.of(host.start[rows], np.roll(host.start[rows], -1), host.thread[rows])
-    small = (calls.end - calls.start <= SMALL_NS) & ~np.roll(run_starts(calls.group), -1)
+    # On a slow machine a call is small too, if recording it took half of its time.
+    longest = np.maximum(SMALL_NS, 2 * event_cost_ns(trace) * (trace.stop[rows] - rows))
+    small = (calls.end - calls.start <= longest) & ~np.roll(run_starts(calls.group), -1)
     counts = append(0, np.cumsum(small))
     dense = (
         counts[_SHORTEST_SERIES:] - counts[:-_SHORTEST_SERIES]
