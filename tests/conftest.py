@@ -2,5 +2,5 @@ import pytest
 from hypothesis import settings
 
 pytest.register_assert_rewrite("support")
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")

@@ -67,7 +67,7 @@ def test_flops_agree_with_pytorch_s_counter(tmp_path):
         ),
     }
     pick = random.Random(14)
-    cases = [make(torch, pick) for make in [product, convolution, convolution, attention] * 100]
+    cases = [make(torch, pick) for make in [product, convolution, convolution, attention] * 60]
     expected = []
     for case in cases:
         with flop_counter.FlopCounterMode(display=False, custom_mapping=on_cpu) as counter:

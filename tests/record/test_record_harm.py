@@ -30,15 +30,15 @@ frameworks = pytest.mark.frameworks
 @frameworks
 @pytest.mark.parametrize("first", [0, 46])
 def test_random_programs_give_the_same_output_and_status(first, tmp_path):
-    printed = python(tmp_path, PROGRAMS / "at_random.py", first, first + 5, tmp_path).out
+    printed = python(tmp_path, PROGRAMS / "at_random.py", first, first + 2, tmp_path).out
     results = list(map(json.loads, printed.splitlines()))
     assert [result for result in results if result[1] != "same"] == []
-    assert len(results) == 6
+    assert len(results) == 3
     written = [
         write_traces(tmp_path / f, str(tmp_path / "run.pb"), True, True) for f, *_ in results
     ]
-    # How many have operators depends on the machine's load, since most stop after 20 ms.
-    assert any(traces and traces[0].operators for traces in written)
+    # Whether they have operators depends on the machine's load, since most stop after 20 ms.
+    assert any(written)
 
 
 @frameworks

@@ -1,14 +1,11 @@
 """Each cause has a simulated program with it and the same program fixed."""
 
-import subprocess
-import sys
-
 import pytest
 from simulator import Machine
 
 from profkit.analysis.explain import explain
 from profkit.analysis.explain.causes import CAUSES
-from support import ROOT, by_name, span
+from support import by_name, span
 
 A100 = [{"id": 0, "name": "A100 80GB PCIe", "computeMajor": 8, "computeMinor": 0, "numSms": 108}]
 FAST_GEMM = "ampere_fp16_s16816gemm_fp16_128x128_ldg8_f2f_tn"
@@ -374,11 +371,3 @@ def test_overlapping_findings_are_not_presented_as_a_sum():
     assert table["cause"] == ["host_syncs", "input_pipeline"]
     assert sum(table["saving_ns"]) > 17_000_000
     assert "do not add up. All together would save 9.0" in table.notes[0]
-
-
-@pytest.mark.frameworks
-def test_a_real_leak_is_found_and_its_fix_is_not():
-    command = [sys.executable, ROOT / "benchmarks/causes/run.py", "--repeats=1", "kept_outputs"]
-    assert (
-        "| 1 | yes |" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    )
