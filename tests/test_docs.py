@@ -80,7 +80,9 @@ def test_the_walkthrough_finds_and_fixes_the_loop(tmp_path, execute):
         assert done.returncode == 0, done.stdout
         printed += done.stdout
     assert "\nsmall_operators " in printed
-    assert "\nFaster: " in printed
+    # On a busy machine the fixed run can be the slower one, and then no saving is proven.
+    assert "\nFaster: " in printed or "\nNo proven change." in printed
+    assert "train.py:15" in printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
