@@ -76,13 +76,6 @@ def _stated(details: Details) -> Category:
     return _XLA_WORDS.get(word) or category_named(word)
 
 
-def _by_name(trace: Trace, names: Ints) -> Ints:
-    found = np.zeros(len(trace.names), np.int8)
-    used = np.flatnonzero(np.bincount(names))
-    found[used] = list(map(category_named, trace.text(used)))
-    return found[names]
-
-
 @derived
 def host_category_of(trace: Trace) -> Ints:
     """For each host row, the category of the nearest known operator or collective."""
@@ -96,7 +89,8 @@ def host_category_of(trace: Trace) -> Ints:
         is_leaf = ~tree.holds(trace.stop, np.flatnonzero(own >= 0))[operator]
         rows, operator = rows[is_leaf], operator[is_leaf]
         is_unknown = (own[operator] < 0) & trace.host.is_a(Kind.OPERATOR)[operator]
-        found[rows[is_unknown]] = _by_name(trace, trace.host.name[operator[is_unknown]])
+        names = trace.host.name[operator[is_unknown]]
+        found[rows[is_unknown]] = trace.name_codes(names, category_named)
     return found
 
 
@@ -112,5 +106,5 @@ def category_of(trace: Trace) -> Ints:
     stated = np.array(list(map(_stated, trace.details)), np.int8)[device.details]
     found = np.where((found == Category.OTHER) & is_kernel, stated, found)
     rows = np.flatnonzero(found == Category.OTHER)
-    found[rows] = _by_name(trace, device.name[rows])
+    found[rows] = trace.name_codes(device.name[rows], category_named)
     return found

@@ -228,7 +228,4 @@ def uses_tensor_cores(kernel_name: str) -> TensorCores:
 def tensor_cores(trace: Trace) -> Ints:
     """One answer for each device event. For copies and fills it is NO."""
     kernels = trace.device.is_a(Kind.KERNEL)
-    by_name = np.zeros(len(trace.names), np.int8)
-    used = np.flatnonzero(np.bincount(trace.device.name[kernels]))
-    by_name[used] = list(map(uses_tensor_cores, trace.text(used)))
-    return np.where(kernels, by_name[trace.device.name], TensorCores.NO)
+    return np.where(kernels, trace.name_codes(trace.device.name, uses_tensor_cores), TensorCores.NO)

@@ -143,6 +143,12 @@ class Trace:
         passed[used] = [bool(test(text)) for text in self.text(used)]
         return passed[name]
 
+    def name_codes(self, name: Ints, code: Callable[[str], int]) -> Ints:
+        """A small number for each interned name, worked out once for each distinct one."""
+        codes, used = np.zeros(len(self.names), np.int8), np.flatnonzero(np.bincount(name))
+        codes[used] = list(map(code, self.text(used)))
+        return codes[name]
+
     def outermost(self, rows: Ints) -> Ints:
         """Those of the ascending host rows that lie inside none of the others."""
         return rows[tree.outermost(rows, np.zeros_like(rows), self.stop)]

@@ -60,12 +60,10 @@ def modelled(trace: Trace, rows: Ints, operator: Ints, kernel_name: Ints) -> tup
     outputs = np.array(["output_shapes" in one for one in trace.details])[host.details[rows]]
     outputs = host.details[rows] * outputs
     told = Interner[tuple[DType | None, bool]]()
-    by_name = np.zeros(len(trace.names), np.int32)
-    used = np.flatnonzero(np.bincount(kernel_name))
-    by_name[used] = told.numbers(map(_told_by_kernel, trace.text(used)))
+    of_kernel = trace.name_codes(kernel_name, lambda name: told[_told_by_kernel(name)])
     kernels = list(told)
 
-    keys = operator + 1, shape, around, parts, following, outputs, by_name[kernel_name]
+    keys = operator + 1, shape, around, parts, following, outputs, of_kernel
     groups, results = Groups(*keys), []
     for one, own, outer, count, later, output, kernel in zip(
         *(key[groups.example].tolist() for key in keys), strict=True
