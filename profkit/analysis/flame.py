@@ -25,7 +25,7 @@ def flame(trace: Trace) -> TreeTable:
     columns, parent = _pruned(*_merged(trace))
     columns["depth"] = tree.depths(parent)
     columns["device_total_ns"] = measured(columns["device_total_ns"], trace.has_device_work)
-    order = tree.preorder(parent, columns["depth"])
+    order = tree.preorder(parent)
     notes = ["Calls with the same path of names are merged, and threads are added up."]
     if trace.host.depth.max(initial=0) >= MAX_DEPTH:
         notes.append(f"Calls more than {MAX_DEPTH} deep count towards their callers.")

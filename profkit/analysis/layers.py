@@ -30,7 +30,7 @@ class _Rows:
     def __init__(self, layers: list[Layer], row_of: Ints) -> None:
         parent = np.array([layer.parent for layer in layers], np.int32)
         depth = tree.depths(parent)
-        order = tree.preorder(parent, depth)
+        order = tree.preorder(parent)
         position = append(np.argsort(order), len(order))
         self.layers, self.depth = [layers[number] for number in order.tolist()], depth[order]
         self._row_of = position[append(row_of, -1)]

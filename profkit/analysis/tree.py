@@ -86,7 +86,7 @@ def _merged(
     for side in ("cpu", "device"):
         times = columns[f"{side}_total_ns"]
         columns[f"{side}_of_parent_pct"] = percent(times, lookup(times, above, 0))
-    order = trees.preorder(above, columns["depth"])
+    order = trees.preorder(above)
     return {key: values[order] for key, values in columns.items()}
 
 

@@ -151,7 +151,7 @@ def _follow_parents(trace: Trace) -> Ints:
     by_time = sort_order(host.thread, host.start)
     parent = inverse(by_time, len(host))[host.parent[by_time]]
     depth = tree.depths(parent)
-    preorder = tree.preorder(parent, depth)
+    preorder = tree.preorder(parent)
     order = by_time[preorder]
     host.reorder(order)
     host.depth = depth[preorder]

@@ -156,7 +156,7 @@ class TreeTable(Table):
     def _order(self, key: str, descending: bool) -> Ints:
         order = super()._order(key, descending)
         position = append(np.argsort(order), -1)
-        return order[tree.preorder(position[self.parents[order]], self.columns["depth"][order])]
+        return order[tree.preorder(position[self.parents[order]])]
 
     def _with_ancestors(self, keep: Mask) -> Mask:
         rows = np.flatnonzero(keep)

@@ -3,11 +3,14 @@
 `values.take(rows)` is `values[rows]`, and is several times quicker for 32-bit rows.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from profkit.model.arrays import (
     INT_MAX,
     INT_MIN,
+    Array,
     Ints,
     Mask,
     append,
@@ -84,34 +87,42 @@ def enclosing(
     return found
 
 
-def depths(parent: Ints) -> Ints:
-    """The number of ancestors of each row. Raises ValueError if the parents form a cycle."""
-    depth = append(parent >= 0, False).astype(np.int32)
+def _doubling(parent: Ints) -> Iterator[Ints]:
+    """Each row's ancestor 1, 2, 4 and so on levels up, while any has one. Row -1 has none."""
     above = append(parent, np.int32(-1))
     for _ in range(len(parent).bit_length() + 1):
         if above.max() < 0:
-            return depth[:-1]
-        depth += depth.take(above)
+            return
+        yield above
         above = above.take(above)
     raise ValueError("an event is its own ancestor")
 
 
-def preorder(parent: Ints, depth: Ints) -> Ints:
+def _path_sums(parent: Ints, values: Array) -> Ints:
+    """The sum over each row and its ancestors."""
+    sums = append(values, False).astype(np.int32)
+    for above in _doubling(parent):
+        sums += sums.take(above)
+    return sums[:-1]
+
+
+def depths(parent: Ints) -> Ints:
+    """The number of ancestors of each row. Raises ValueError if the parents form a cycle."""
+    return _path_sums(parent, parent >= 0)
+
+
+def preorder(parent: Ints) -> Ints:
     """The order that puts each row just before its descendants. Siblings keep their order."""
-    by_depth = stable_order(depth)
-    levels = [by_depth[level] for level in runs(depth[by_depth])]
-    size = np.ones(len(parent) + 1, np.int64)
-    for rows in reversed(levels):
-        np.add.at(size, parent[rows], size[rows])
-    position = np.full(len(parent) + 1, -1)
-    for level in levels:
-        rows = level[np.argsort(parent[level], kind="stable")]
-        parents, sizes = parent[rows], size[rows]
-        before = np.cumsum(sizes) - sizes
-        before -= np.maximum.accumulate(np.where(run_starts(parents), before, 0))
-        position[rows] = position[parents] + 1 + before
+    size = np.ones(len(parent), np.int64)
+    for above in _doubling(parent):
+        size += sum_by(above[:-1], size, len(parent))
+    rows = stable_order(parent)
+    before = np.cumsum(size[rows]) - size[rows]
+    before -= np.maximum.accumulate(np.where(run_starts(parent[rows]), before, 0))
+    after_parent = np.empty(len(parent), np.int32)
+    after_parent[rows] = before + 1
     order = np.empty(len(parent), np.int64)
-    order[position[:-1]] = np.arange(len(parent))
+    order[_path_sums(parent, after_parent) - 1] = np.arange(len(parent))
     return order
 
 

@@ -71,12 +71,13 @@ def ancestors(parent, row):
 def test_preorder_makes_each_subtree_a_slice(parent):
     depth = tree.depths(parent)
     assert depth.tolist() == [len(ancestors(parent, row)) for row in range(len(parent))]
-    order = tree.preorder(parent, depth)
+    order = tree.preorder(parent)
     position = np.array([*np.argsort(order), -1])
     stop = tree.subtree_stops(position[parent[order]].astype(np.int32))
     for row in range(len(parent)):
         below = {other for other in range(len(parent)) if row in ancestors(parent, other)}
         assert set(order[position[row] + 1 : stop[position[row]]]) == below
+    assert order.tolist() == sorted(order, key=lambda row: [*ancestors(parent, row)[::-1], row])
 
 
 def test_on_equal_spans_a_runtime_call_is_the_child():
