@@ -4,6 +4,7 @@ import os
 import platform
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
@@ -111,11 +112,18 @@ def _distinct(changed: dict[str, str], others: Iterable[str]) -> dict[str, str]:
     return result
 
 
+def _texts_in(column: Array) -> set[str]:
+    values: Iterable[Any] = column.flat
+    with suppress(TypeError):  # A list cannot be in a set.
+        values = set(column.flat)
+    return {value for value in values if isinstance(value, str)}
+
+
 def published(report: Report) -> Report:
     """The report with no home folder or host name. Its rows and numbers stay as they are."""
     tables = [*report.tables, *report.figures]
     texts = {
-        id(column): set(filter(str.__instancecheck__, column.tolist()))
+        id(column): _texts_in(column)
         for table in tables
         for column in table.columns.values()
         if column.dtype == object
