@@ -1,6 +1,7 @@
 """The tables that only a page draws. Each has a bounded size, and keeps its peaks and totals."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -39,10 +40,15 @@ def round_out(report: Report, trace: Trace) -> None:
     if trace.is_snapshot:
         del makers["flame"]
     if report.is_summary:
-        _explain(report, trace)
         makers |= {"layers": _layers, "roofline": _roofline}
-    made = [make(trace) for name, make in makers.items() if name not in report.table_names]
-    report.figures += filter(len, made)
+    # The figures are mostly NumPy's work on whole columns, during which Python is free to explain.
+    with ThreadPoolExecutor(1) as beside:
+        made = [
+            beside.submit(makers[name], trace) for name in makers if name not in report.table_names
+        ]
+        if report.is_summary:
+            _explain(report, trace)
+    report.figures += filter(len, (one.result() for one in made))
     report.timeline = scenes(trace, report)
 
 

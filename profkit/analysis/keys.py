@@ -14,6 +14,7 @@ from profkit.enrich.steps import steps_of
 from profkit.model import tree
 from profkit.model.arrays import MISSING, Array, Interner, Ints, append, lookup, objects
 from profkit.model.details import Details
+from profkit.model.groups import Groups
 from profkit.model.kinds import ITERATIONS, PHASES, Kind, Role, among
 from profkit.model.trace import Trace, unnumbered
 from profkit.model.units import time_text
@@ -37,9 +38,9 @@ class Key(NamedTuple):
 def by_text(number: Ints, text: Callable[[int], str | None], note: str | None = None) -> Key:
     """Group by the text of each distinct number. `note` is for when none has any."""
     texts = Interner[str | None]()
-    used, position = np.unique(number, return_inverse=True)
-    numbers = texts.numbers(map(text, used.tolist()))
-    return Key(numbers[position], objects(texts), None if any(texts) or not texts else note)
+    used = Groups(number)
+    numbers = texts.numbers(map(text, number[used.example].tolist()))
+    return Key(numbers[used.of_row], objects(texts), None if any(texts) or not texts else note)
 
 
 def host_names(trace: Trace, rows: Ints, otherwise: str | None = None) -> Key:
