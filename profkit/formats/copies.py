@@ -14,6 +14,8 @@ from profkit.formats.inputs import Input
 from profkit.formats.keep import Keep
 from profkit.model.trace import Trace
 
+_LEVEL = -3  # The copy is scratch data, so it may be a third larger for being made sooner.
+
 
 def read_writable(source: Input) -> tuple[Trace, Callable[[], Trace] | None]:
     """The trace, and if a writer cannot use that, a function that gives one which it can."""
@@ -21,7 +23,7 @@ def read_writable(source: Input) -> tuple[Trace, Callable[[], Trace] | None]:
     if read is not chrome.read:
         return read(source, Keep.EVERYTHING), None
     copy = chunks.Store()
-    source.on_read = lambda data: copy.append(chunks.compress(data))
+    source.on_read = lambda data: copy.append(chunks.compress(data, _LEVEL))
     trace = read(source, Keep.DETAILS)
     return trace, cache(partial(_read_again, copy, source.cut_short))
 

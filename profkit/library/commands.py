@@ -1,13 +1,12 @@
-"""A function for each command. Its keywords are the command's options."""
+"""A function for each command. Its keywords are the command's options.
+
+Each imports its own driver, since `profkit.load` would otherwise wait for all of them.
+"""
 
 import os
 from collections.abc import Mapping
 from typing import Unpack
 
-from profkit.driver.convert import convert as run_convert
-from profkit.driver.diff import diff as run_diff
-from profkit.driver.diff import save_baseline as run_save_baseline
-from profkit.driver.explain import explain as run_explain
 from profkit.driver.summarize import summarize as run_summarize
 from profkit.errors import ProfkitError
 from profkit.library import arguments
@@ -33,6 +32,8 @@ def summarize(traces: Traces, view: Words = (), **options: Unpack[Summary]) -> R
 
 def explain(traces: Traces, *what_ifs: str, **options: Unpack[Explanation]) -> Report:
     """Say why the step is slow, and answer questions such as "gemm=2x"."""
+    from profkit.driver.explain import explain as run_explain
+
     source, caller = arguments.source(traces, options), arguments.caller(options, Explanation)
     views, top = arguments.several(options.get("view", ())), arguments.request(options).top
     return Report(run_explain(source, what_ifs, views, top, caller), caller)
@@ -40,6 +41,8 @@ def explain(traces: Traces, *what_ifs: str, **options: Unpack[Explanation]) -> R
 
 def diff(base: Traces, new: Traces | None = None, **options: Unpack[Comparison]) -> Report:
     """Compare two sides, or hold one against budgets. A gate that fails raises nothing."""
+    from profkit.driver.diff import diff as run_diff
+
     sides = [arguments.source(side, options) for side in ((base,) if new is None else (base, new))]
     caller, rows = arguments.caller(options, Comparison), arguments.request(options)
     config = options.get("config") or False
@@ -49,6 +52,8 @@ def diff(base: Traces, new: Traces | None = None, **options: Unpack[Comparison])
 
 def save_baseline(traces: Traces, path: StrPath, **options: Unpack[Saving]) -> None:
     """Write one side of a comparison to a small file, as `profkit diff --save` does."""
+    from profkit.driver.diff import save_baseline as run_save_baseline
+
     run_save_baseline(arguments.source(traces, options), arguments.caller(options, Saving, path))
 
 
@@ -56,6 +61,8 @@ def convert(
     traces: Traces, path: StrPath, *, to: str | None = None, **options: Unpack[Saving]
 ) -> None:
     """Write a trace in another format, or the ranks of a job as one timeline."""
+    from profkit.driver.convert import convert as run_convert
+
     run_convert(arguments.source(traces, options), to, arguments.caller(options, Saving, path))
 
 

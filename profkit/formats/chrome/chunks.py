@@ -26,9 +26,9 @@ _MAX_FRAME_EVENTS = 2**21  # The text that one chunk is made from cannot hold mo
 _IN_MEMORY_BYTES = 2**25  # Small traces need no scratch file, and large ones no more memory.
 
 
-def compress(data: bytes) -> bytes:
+def compress(data: bytes, level: int = 1) -> bytes:
     settings = _zstd.CompressionParameter
-    options = {settings.compression_level: 1, settings.checksum_flag: 1}
+    options = {settings.compression_level: level, settings.checksum_flag: 1}
     frame: bytes = _zstd.compress(data, options=options)
     return frame
 
