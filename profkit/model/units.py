@@ -17,7 +17,9 @@ _TYPED_SIZES = {unit.lower(): size for unit, size in SIZE_UNITS.items()} | {
 
 def _scaled(value: float, units: dict[str, int]) -> str:
     """Three significant digits, in the smallest unit that keeps them before the point."""
-    unit = next((u for u, size in units.items() if abs(value) < 999.5 * size), list(units)[-1])
+    for unit in units:
+        if abs(value) < 999.5 * units[unit]:
+            break
     number = float(value) / units[unit]
     decimals = 0 if units[unit] == 1 else (abs(number) < 9.995) + (abs(number) < 99.95)
     return f"{number:.{decimals}f} {unit}"
