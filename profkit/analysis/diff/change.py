@@ -38,10 +38,14 @@ class Change:
     """The layer and the line."""
     is_resized: bool = False
     """Its calls vary, and all of them together do more or less work."""
+    is_irregular: bool = False
+    """It comes in some steps and in no cycle, and its times are those of the mean step."""
     between_ns: float = 0
     """The part of it that passed between the calls that came or went."""
     hidden_ns: float = 0
     """What the step does not pay, since other work runs beside it."""
+    unseen_ns: float = 0
+    """The part of a saving by which the step did not get shorter."""
     kernels: list["Change"] = field(default_factory=list)
     """The changes of device work that an operator's change brings with it, and includes."""
 

@@ -61,7 +61,8 @@ def less_displaced(
     net = proven_ns(changes)
     unpaid = median((0, net, net - (step_ns(new) - step_ns(base))))
     is_replayed = all(run.pace for run in (*base, *new))
-    reduce_by(changes, median((0, -joined, unpaid)) if is_replayed else 0)
+    for change, part in shared_out(changes, median((0, -joined, unpaid)) if is_replayed else 0):
+        change.pay(1 - part)
 
 
 def beyond_idle(changes: list[Change], base: Sequence[Run], new: Sequence[Run]) -> None:
@@ -79,12 +80,11 @@ def beyond_idle(changes: list[Change], base: Sequence[Run], new: Sequence[Run]) 
             change.hidden_ns *= 1 - share
 
 
-def reduce_by(changes: list[Change], ns: float) -> None:
-    """Take time off the proven changes that have its sign, in proportion."""
+def shared_out(changes: list[Change], ns: float) -> list[tuple[Change, float]]:
+    """The proven changes that have the sign of `ns`, and the share of each that adds up to it."""
     these = [change for change in changes if not change.doubt and change.ns * ns > 0]
-    share = 1 - ns / proven_ns(these) if these else 1
-    for change in these:
-        change.pay(share)
+    total = proven_ns(these)
+    return [(change, ns / total) for change in these]
 
 
 def waits(pairs: list[Pair], changes: list[Change], host_speed: float) -> list[Change]:

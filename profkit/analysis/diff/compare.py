@@ -10,7 +10,13 @@ from profkit.analysis.diff.level import levelled
 from profkit.analysis.diff.match import Pair
 from profkit.analysis.diff.sources import gained, untraced_line
 from profkit.analysis.diff.whole_step import Rise
-from profkit.analysis.diff.work import difference, price_speed, varying_change, work_change
+from profkit.analysis.diff.work import (
+    difference,
+    irregular_change,
+    price_speed,
+    varying_change,
+    work_change,
+)
 from profkit.enrich.typical import HABIT
 from profkit.model.notices import Notices
 from profkit.model.run import SEPARATOR, UNTRACED, Run, Source, step_ns
@@ -28,6 +34,8 @@ class Comparison:
     obstacle: str | None
     """Why no gate can be judged from these two sides."""
     rise: Rise | None
+    is_uneven: bool
+    """Only some steps got slower, so the steps of `base` and `new` are their mean ones."""
     given: Sequence[Run]
     """The new side as it was measured. `base` and `new` were made alike."""
 
@@ -65,13 +73,15 @@ def compare(base: Sequence[Run], new: Sequence[Run]) -> Comparison:
         for change in changes:
             change.doubt = Doubt.UNLIKE
     rise = None if obstacle else whole_step.hold_against(changes, base, new, warnings)
-    if rise and rise.is_uneven:
+    irregular = proven_ns(change for change in changes if change.is_irregular)
+    is_uneven = bool(rise and rise.is_uneven) or irregular > timing.NOTICEABLE_SHARE * step_ns(base)
+    if is_uneven:
         base, new = whole_step.at_mean(base), whole_step.at_mean(new)
     for change in changes:
         change.ns = round(change.ns)
-    changes = [c for c in changes if c.ns or round(c.hidden_ns) or not c.is_timing]
+    changes = [c for c in changes if c.ns or round(c.hidden_ns + c.unseen_ns) or not c.is_timing]
     changes.sort(key=lambda change: -abs(change.ns))
-    return Comparison(base, new, changes, warnings, obstacle, rise, given)
+    return Comparison(base, new, changes, warnings, obstacle, rise, is_uneven, given)
 
 
 def _changes(pairs: list[Pair], step: int) -> tuple[list[Change], float]:
@@ -83,10 +93,15 @@ def _changes(pairs: list[Pair], step: int) -> tuple[list[Change], float]:
     unchanged = [pair for pair, one in zip(pairs, found, strict=True) if not one]
     machine = timing.Machine(unchanged, step, sum(p.base.ns for p in pairs if p.new.present))
     changes, timed, speed = [], [], price_speed(pairs, found, machine.speed)
+    # Where the base's work varies, other draws could bring calls that it happened not to make.
+    is_steady = sum(p.base.mean_ns for p in pairs if p.base.varies) < timing.NOTICEABLE_SHARE * step
     for pair, one in zip(pairs, found, strict=True):
         varies = pair.base.varies or pair.new.varies
         if one:
             changes.append(work_change(pair, one, speed))
+        elif varies and is_steady and (irregular := irregular_change(pair, speed)):
+            changes.append(irregular)
+            continue
         elif varies and not draws.are_same(pair):
             changes.append(varying_change(pair))
             timed += changes[-1:] * (changes[-1].kind == "other_shapes")

@@ -14,6 +14,7 @@ from profkit.model.run import MOST_SIZES
 _ALPHA = 1e-4  # The names of a model all follow the same inputs, so they are about one test.
 _ALPHA_IF_FIXED = 0.01  # If only one side varies, as with padding, luck is all but ruled out.
 _LEAST_STEPS = 4  # Fewer can differ by the same ratio by chance.
+_LEAST_TIMES = 2  # in a run. Calls that come once may have found only one side recording.
 _SAME = 0.01  # Sizes that differ by less than this share are the same.
 _RUNS_DIFFER = 4  # times the variance that the steps explain
 
@@ -26,6 +27,8 @@ def growth(pair: Pair, explained: float = 0) -> float | None:
     if not pair.base.most or not pair.new.most:
         return None
     if not (rows := _log_ratios(pair, explained)) or len(rows[0]) < _LEAST_STEPS:
+        return None
+    if _are_alike(rows):
         return None
     by_run, by_step = list(map(fmean, rows)), list(map(fmean, zip(*rows, strict=True)))
     within = sum(map(squares, rows)) / (len(rows) * (len(by_step) - 1))
@@ -40,10 +43,29 @@ def growth(pair: Pair, explained: float = 0) -> float | None:
     return math.exp(fmean(samples)) if is_proven else None
 
 
+def irregular_share(pair: Pair) -> float:
+    """The share of the new side's work that is in calls which only some of its steps make.
+
+    It is 0 unless the base never varies, and had the time to show them if they were its own too.
+    """
+    base, new = pair.base, pair.new
+    if new.fewest < base.most or min(new.each("most")) <= base.most:
+        return 0
+    if not _is_fixed(base) or not (runs := _sizes(new)):
+        return 0
+    usual, steps = mean_size(base), min(run.steps for run in (*base.of, *new.of))
+    rates = (fmean(size > usual * (1 + _SAME) for size in run.values()) for run in runs)
+    return max(1 - usual / mean_size(new), 0) if round(min(rates) * steps) >= _LEAST_TIMES else 0
+
+
 def are_same(pair: Pair) -> bool:
     """Whether both sides drew the same work in every step."""
     rows = _log_ratios(pair, 0) if pair.base.is_regular and pair.new.is_regular else []
-    return bool(rows) and all(abs(r) <= _SAME for row in rows for r in row)
+    return bool(rows) and _are_alike(rows)
+
+
+def _are_alike(ratios: list[list[float]]) -> bool:
+    return all(abs(ratio) <= _SAME for row in ratios for ratio in row)
 
 
 def allowance(pair: Pair, is_slower: bool) -> float:

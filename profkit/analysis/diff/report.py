@@ -176,7 +176,7 @@ def _headline(
     whole = any(run.marks == "none" for run in (*comparison.base, *comparison.new))
     moved = f", {with_share(after - before)}" if after != before else ""
     times = f"{time_text(before)} → {time_text(after)}{moved}."
-    if comparison.rise and comparison.rise.is_uneven:
+    if comparison.is_uneven:
         lines.append(f"Mean step: {times} The steps differ too much to compare their medians.")
     else:
         lines.append(f"{'Trace' if whole else 'Step'}: {times}")

@@ -1,5 +1,6 @@
 """A comparison as tables: whole for machines, and short enough for a screen or a comment."""
 
+import math
 from collections.abc import Sequence
 from statistics import median
 
@@ -15,7 +16,7 @@ REMAINDER = "(remainder)"
 PROVEN = "Proven changes, per step"
 _KEYS = ("name", "kind", "on", "base_calls", "new_calls", "delta_ns", "delta_pct", "proven")
 _MACHINE_KEYS: tuple[str, ...] = (*_KEYS, "doubt", "p_value", "base_ns", "new_ns", "path", "detail")
-_MACHINE_KEYS += ("hidden_ns", "layer", "line")
+_MACHINE_KEYS += ("hidden_ns", "unseen_ns", "layer", "line")
 _SHOWN = ("name", "kind", "base_calls", "new_calls", "delta_ns")
 # By default people see only these shares of the step, and only as many rows as fit a screen.
 _LEAST_PROVEN, _LEAST_UNPROVEN = 0.001, 0.01
@@ -29,7 +30,8 @@ def row(change: Change, step: int) -> Row:
     base_ns = sum(part.pair.base.ns for part in parts) + max(-change.between_ns, 0)
     new_ns = sum(part.pair.new.ns for part in parts) + max(change.between_ns, 0)
     of_kernels = sum(part.ns + part.hidden_ns for part in change.kernels)
-    on_device = work.on_device or 2 * abs(of_kernels) > abs(change.ns + change.hidden_ns)
+    whole = change.ns + change.hidden_ns + change.unseen_ns
+    on_device = work.on_device or 2 * abs(of_kernels) > abs(whole)
     return {
         "name": work.name,
         "kind": change.kind,
@@ -44,6 +46,7 @@ def row(change: Change, step: int) -> Row:
         "base_ns": round(base_ns),
         "new_ns": round(new_ns),
         "hidden_ns": round(change.hidden_ns),
+        "unseen_ns": round(change.unseen_ns),
         "path": SEPARATOR.join(filter(None, (change.path, work.owner))) or None,
         "layer": change.source[0] or None,
         "line": change.source[1] or None,
@@ -79,7 +82,9 @@ def blamed(comparison: Comparison) -> list[Row]:
 
 def _largest(changes: list[Change], count: int | None) -> list[Change]:
     """The `count` largest changes. Those that are proven come first."""
-    return sorted(changes, key=lambda c: (bool(c.doubt), -abs(c.ns), -abs(c.hidden_ns)))[:count]
+    return sorted(
+        changes, key=lambda c: (bool(c.doubt), -abs(c.ns), -abs(c.hidden_ns + c.unseen_ns))
+    )[:count]
 
 
 def for_people(
@@ -93,7 +98,7 @@ def for_people(
             return sorted(_largest(these, top or None), key=lambda change: -abs(change.ns))
         if top is not None:
             return _largest(these, top or None)
-        notable = [c for c in these if abs(c.ns) >= least * step or _hides_much(c, step)]
+        notable = [c for c in these if abs(c.ns) >= least * step or _unpaid(c, step)]
         return _largest(notable, count)
 
     def table(name: str, title: str, these: list[Change], extra: list[Row]) -> Table:
@@ -119,8 +124,14 @@ def for_people(
     return [first, second]
 
 
-def _hides_much(change: Change, step: int) -> bool:
-    return not change.doubt and abs(change.hidden_ns) >= _LEAST_UNPROVEN * step
+def _unpaid(change: Change, step: int) -> list[str]:
+    """The large parts of a proven change that do not count, in words."""
+    parts = {
+        "hidden behind other work": change.hidden_ns,
+        "that the step's time does not show": change.unseen_ns,
+    }
+    least = math.inf if change.doubt else _LEAST_UNPROVEN * step
+    return [f"{signed(ns)} {why}" for why, ns in parts.items() if abs(ns) >= least]
 
 
 def _readable(change: Change, step: int) -> Row:
@@ -131,8 +142,13 @@ def _readable(change: Change, step: int) -> Row:
     moved = "on the device" * (full["on"] == "device")
     place = " at ".join(filter(None, change.source))
     place = "layer " * change.source[0][:1].isdigit() + place  # A Sequential numbers its layers.
-    hidden = f"{signed(change.hidden_ns)} hidden behind other work" * _hides_much(change, step)
-    parts = place, path and f"in {path}", moved, hidden, None if detail == "[]" else detail
+    parts = (
+        place,
+        path and f"in {path}",
+        moved,
+        *_unpaid(change, step),
+        None if detail == "[]" else detail,
+    )
     evidence = "; ".join(filter(None, parts))
     return full | {"kind": full["kind"].replace("_", " "), "evidence": evidence or None}
 

@@ -58,7 +58,9 @@ def hold_against(
             change.doubt = change.doubt or (Doubt.OUTWEIGHED if change.ns > 0 else None)
     # No saving is larger than the fall of the step.
     if (excess := proven_ns(changes) - min(step_ns(new) - step_ns(base), 0)) < 0:
-        charge.reduce_by(changes, excess)
+        for change, part in charge.shared_out(changes, excess):
+            change.unseen_ns = part * change.ns
+            change.ns *= 1 - part
     return rise
 
 

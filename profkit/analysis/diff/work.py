@@ -1,16 +1,20 @@
 """Changes in the calls and their inputs. Only the time of the calls that changed is counted."""
 
+import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from profkit.analysis.diff import draws
 from profkit.analysis.diff.change import Change, Doubt
 from profkit.analysis.diff.match import Pair, Side
 from profkit.analysis.diff.significance import STRAY_ONE_IN
 from profkit.analysis.diff.sources import gained
+from profkit.analysis.diff.timing import is_repeated
 from profkit.model.run import Line, Source
 
 _STEPS_TO_SEE_A_RANGE = 4  # fewer steps show too little of how a number of calls varies
@@ -105,6 +109,21 @@ def work_change(pair: Pair, found: Difference, speed: float) -> Change:
     return Change(pair, kind, ns + resized, dearest.path, detail, doubt, source=source)
 
 
+def irregular_change(pair: Pair, speed: float) -> Change | None:
+    """Calls that only some steps add. The median step may lack them, so the mean one pays."""
+    if pair.work.background or not is_repeated(pair) or not (share := draws.irregular_share(pair)):
+        return None
+    base, new = (
+        dataclasses.replace(side, runs=[w and replace(w, ns=w.mean_ns) for w in side.runs])
+        for side in (pair.base, pair.new)
+    )
+    ns = median((0, share * _priced(0, new.ns, speed), _priced(base.ns, new.ns, speed)))
+    detail = f"up to {new.most:,} in some steps"
+    kind, source = _kind_of_calls(pair, True), gained(pair.work.sources, ())
+    pair = pair._replace(base=base, new=new)
+    return Change(pair, kind, ns, pair.work.path, detail, source=source, is_irregular=True)
+
+
 def varying_change(pair: Pair) -> Change:
     """What differs in work that differs anyway."""
     base, new = pair.base, pair.new
@@ -129,7 +148,7 @@ def _kind_of_calls(pair: Pair, more: bool) -> str:
 
 def _extra_calls(base: Side, new: Side) -> float:
     """The change in calls a step, if chance cannot explain it."""
-    if base.is_regular and new.is_regular:
+    if base.calls == new.calls or (base.is_regular and new.is_regular):
         return new.calls - base.calls
     less, more = sorted((base, new), key=lambda side: side.calls)
     gap, spread = more.fewest - less.most, max(s.most - s.fewest for s in (base, new))

@@ -19,8 +19,10 @@ from loops import (
 
 import profkit
 from profkit.analysis.diff.reduce import reduce
+from profkit.analysis.diff.report import Listing, against_base
 from profkit.analysis.diff.sources import gained
 from profkit.enrich.frames import SAMPLE
+from profkit.model.limits import Gates
 from profkit.model.run import Source
 from support import (
     by_name,
@@ -242,6 +244,51 @@ def test_a_rise_in_only_some_steps_is_given_as_that_of_the_mean_step(slow):
     summary, rise = judged(base, new)["summary"][0], new[0].pace.mean_ns - base[0].pace.mean_ns
     assert summary["proven_ns"] == pytest.approx(rise, 0.01) == summary["delta_ns"]
     assert gated(base, new).headline[1].startswith("Mean step:")
+
+
+def in_steps(numbers, extra, usual=MODEL):
+    return lambda number: (*extra * (number in numbers), *usual)
+
+
+@pytest.mark.parametrize(
+    ("usual", "extra", "shapes", "each"),
+    [
+        (MODEL, MODEL[:1] * 2, True, 8000),
+        (MODEL, MODEL[:1] * 2, False, 8000),
+        (MODEL, MODEL * 2, True, 19_800),
+        (GPU, GPU[:1], True, 4000),
+    ],
+)
+def test_calls_that_irregular_steps_gain_fail_by_name(usual, extra, shapes, each):
+    base = runs(usual, 3, shapes=shapes)
+    new = runs(in_steps((1, 2, 6), extra, usual), 3, shapes=shapes)
+    assert blamed(base, new)[0][:2] == ("aten::mm", "more_calls")
+    summary = judged(base, new)["summary"][0]
+    assert summary["proven_ns"] == pytest.approx(1000 * each * 3 / new[0].steps, 0.02)
+    assert summary["delta_ns"] == pytest.approx(summary["proven_ns"], 0.02)
+
+
+def test_irregular_calls_that_may_be_luck_do_not_count():
+    def steps(*numbers, count=3):
+        return runs(in_steps(numbers, MODEL[:1]), count)
+
+    for base, new in (
+        (steps(), steps(4)),
+        (steps(4), steps(1, 2, 6)),
+        (steps(), steps(1, 2, 6, count=1)),
+        (steps(), steps(1, 2, 6, count=2) + steps(count=1)),
+        (runs(in_steps((1, 2, 6), (Op("aten::bmm", 4000),)), 3), steps(1, 2, 6)),
+        (runs(MODEL, 3, steps=3), steps(1, 2, 6)),
+    ):
+        assert judged(base, new)["summary"][0]["passed"]
+
+
+def test_a_saving_that_a_slow_run_cancels_is_not_called_hidden():
+    new = runs(MODEL[1:], speed=1.8)
+    (gone,) = (row for row in judged(BASE, new)["changes"] if row["kind"] == "gone")
+    assert (gone["delta_ns"], gone["hidden_ns"], gone["unseen_ns"]) == (0, 0, -4_000_000)
+    (shown,) = against_base(BASE, new, Gates(), Listing("table")).tables[0]
+    assert shown["evidence"].startswith("-4.00 ms that the step's time does not show")
 
 
 def test_runs_that_name_no_machine_are_not_said_to_share_one():
