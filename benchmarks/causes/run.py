@@ -6,7 +6,9 @@ python benchmarks/causes/run.py --smoke           # only check that every worklo
 """
 
 import argparse
+import ctypes
 import multiprocessing
+import multiprocessing.connection
 import os
 import statistics
 import tempfile
@@ -30,6 +32,7 @@ import profkit.collector.files  # so that each fork does not import it anew
 WARM_UP, STEPS, TURN = 5, 15, 5
 KEYS = ("least_saving_ns", "saving_ns", "most_saving_ns")
 IS_ASIDE = attrgetter("is_kept_aside")
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 RUN_SECONDS = 600  # a run takes a minute at most, so one that takes this long is stuck
 
 
@@ -39,6 +42,7 @@ class Outcome(NamedTuple):
     workload: Workload
     first: int  # rounds in which the cause was the first finding
     is_gone: bool  # from the fixed program
+    is_advised: bool  # the advice names the fix that was measured
     step_ms: float  # with no profiler, as for the measured saving
     least: float
     predicted: float
@@ -47,7 +51,8 @@ class Outcome(NamedTuple):
 
     @property
     def error(self) -> float | None:
-        return None if self.workload.cause == "memory_leak" else self.predicted / self.measured - 1
+        has_error = self.is_advised and self.workload.cause != "memory_leak"
+        return self.predicted / self.measured - 1 if has_error else None
 
 
 def in_forks(action: Callable[[int], None], count: int = 1) -> None:
@@ -57,12 +62,23 @@ def in_forks(action: Callable[[int], None], count: int = 1) -> None:
     processes = [fork.Process(target=action, args=(rank,)) for rank in range(count)]
     for process in processes:
         process.start()
+    running = processes
+    while running and not any(process.exitcode for process in processes):
+        if not multiprocessing.connection.wait([one.sentinel for one in running], RUN_SECONDS):
+            break
+        running = [one for one in running if one.is_alive()]
     for process in processes:
-        process.join(RUN_SECONDS)
         process.kill()
         process.join()
     if any(process.exitcode for process in processes):
         raise ChildProcessError("a workload failed")
+
+
+def keep_freed_memory() -> None:
+    """As tcmalloc and jemalloc do. Whether glibc returns it is chance, and can double a step."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_MMAP_MAX, 0)
+    libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def mean_ms(step: Step, count: int, device: str) -> float:
@@ -80,15 +96,17 @@ def record_steps(step: Step, path: Path, **options: bool) -> None:
             profkit.step()
 
 
-def in_turns(workload: Workload, sides: list[Step], device: str) -> list[float]:
-    """The mean step of each side. A loader's workers would get ahead during short turns."""
+def in_turn(workload: Workload, step: Step, fixed: bool, device: str, wait: Step) -> float:
+    """This side's mean step. A loader's workers would get ahead during short turns."""
     turn = STEPS if workload.cause == "input_pipeline" else TURN
-    times: list[list[float]] = [[], []]
+    times = []
     for number in range(STEPS // turn):
-        for own, step in zip(times, sides, strict=True):
-            mean_ms(step, 0 if number else WARM_UP, device)
-            own.append(mean_ms(step, turn, device))
-    return list(map(statistics.mean, times))
+        for side in (False, True):
+            wait()
+            if side == fixed:
+                mean_ms(step, 0 if number else WARM_UP, device)
+                times.append(mean_ms(step, turn, device))
+    return statistics.mean(times)
 
 
 def explained(path: Path) -> tuple[list[dict[str, Any]], float]:
@@ -101,27 +119,32 @@ def explained(path: Path) -> tuple[list[dict[str, Any]], float]:
 
 
 def measure(workload: Workload, device: str, rounds: int, folder: Path) -> Outcome:
-    """Slow and fixed steps take turns in one process. The traces go to `folder`."""
-    times = multiprocessing.Array("d", 2 * rounds)
-    paths = [folder / f"{workload.name}_{name}.pb" for name in (*range(rounds), "fixed")]
-    store = folder / f"{workload.name}.store"
+    """The slow and the fixed program take turns. The traces go to `folder`.
 
-    def run(rank: int) -> None:
+    Each has its own processes, since on one heap they would change each other's page faults.
+    """
+    times = multiprocessing.Array("d", 2 * rounds)
+    turns = multiprocessing.Barrier(2 * workload.ranks, timeout=RUN_SECONDS)
+    paths = [folder / f"{workload.name}_{name}.pb" for name in (*range(rounds), "fixed")]
+
+    def run(process: int, stores: str) -> None:
+        rank, fixed = process // 2, bool(process % 2)
         torch.set_num_threads(1)
         if device != "cpu":
             torch.cuda.set_device(rank)
         if workload.ranks > 1:
-            backend = "gloo" if device == "cpu" else "nccl"
+            backend, store = "gloo" if device == "cpu" else "nccl", Path(stores, str(fixed))
             dist.init_process_group(backend, store.as_uri(), world_size=workload.ranks, rank=rank)
-        sides = [workload.make(fixed, device) for fixed in (False, True)]
+        step = workload.make(fixed, device)
         for number, path in enumerate(paths):
             if number < rounds:
-                times[2 * number : 2 * number + 2] = in_turns(workload, sides, device)
-            memory = workload.cause == "memory_leak"
-            record_steps(sides[number == rounds], path, memory=memory, force=True)
+                times[2 * number + fixed] = in_turn(workload, step, fixed, device, turns.wait)
+            turns.wait()
+            if fixed == (number == rounds):
+                record_steps(step, path, memory=workload.cause == "memory_leak", force=True)
 
-    store.unlink(missing_ok=True)
-    in_forks(run, workload.ranks)
+    with tempfile.TemporaryDirectory() as stores:
+        in_forks(lambda process: run(process, stores), 2 * workload.ranks)
     suffix = ".rank0.pb" if workload.ranks > 1 else ".pb"
     *slow, (fixed, _) = (explained(path.with_suffix(suffix)) for path in paths)
     shares = [
@@ -135,6 +158,7 @@ def measure(workload: Workload, device: str, rounds: int, folder: Path) -> Outco
         workload,
         sum([row["cause"] for row in rows[:1]] == [workload.cause] for rows, _ in slow),
         all(row["cause"] != workload.cause for row in fixed),
+        not workload.fix or any(workload.fix in row["advice"] for rows, _ in slow for row in rows),
         statistics.median(times[::2]),
         *map(statistics.median, zip(*shares, strict=True)),
         statistics.median(1 - b / a for a, b in zip(times[::2], times[1::2], strict=True)),
@@ -150,11 +174,12 @@ def table(workloads: Iterable[Workload], device: str, rounds: int, folder: Path)
         outcomes = []
         for workload in some:
             outcomes.append(one := measure(workload, device, rounds, folder))
+            error = "-" if one.error is None else f"{one.error:+.0%}"
             yield (
                 f"| `{workload.cause}` | {workload.name} | {one.first} "
                 f"| {'yes' if one.is_gone else 'no'} | {one.step_ms:.1f} ms "
                 f"| {one.least:.0%} to {one.most:.0%} | {one.predicted:.1%} | {one.measured:.1%} "
-                f"| {'-' if one.error is None else f'{one.error:+.0%}'} |"
+                f"| {error if one.is_advised else 'not advised'} |"
             )
         first = sum(one.first for one in outcomes)
         yield f"\nFirst in {first} of {rounds * len(outcomes)} recordings."
@@ -171,7 +196,10 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=9)
     parser.add_argument("--keep", type=Path, help="a folder for the traces")
     parser.add_argument("--smoke", action="store_true")
+    parser.add_argument("--default-malloc", action="store_true", help="let it return freed memory")
     options = parser.parse_args()
+    if not options.default_malloc:
+        keep_freed_memory()
     chosen = [w for w in WORKLOADS if not options.names or {w.name, w.cause} & set(options.names)]
     if options.smoke:
         for workload in (w for w in chosen if w.ranks == 1):

@@ -1,8 +1,11 @@
 """A slow and a fixed PyTorch workload for each cause. Each function returns one training step."""
 
 import gc
+import json
+import re
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from itertools import count
 from typing import NamedTuple
 
@@ -22,16 +25,17 @@ class Workload(NamedTuple):
     needs_gpu: bool
     ranks: int
     is_kept_aside: bool  # it played no part in choosing the method or its constants
+    fix: str  # words of the advice, where a cause has several fixes and not all fit every machine
 
 
 WORKLOADS: list[Workload] = []
 
 
 def workload(
-    cause: str, *, needs_gpu: bool = False, ranks: int = 1, aside: bool = False
+    cause: str, *, needs_gpu: bool = False, ranks: int = 1, aside: bool = False, fix: str = ""
 ) -> Callable[..., object]:
     def register(make: Callable[[bool, str], Step]) -> object:
-        WORKLOADS.append(Workload(make.__name__, cause, make, needs_gpu, ranks, aside))
+        WORKLOADS.append(Workload(make.__name__, cause, make, needs_gpu, ranks, aside, fix))
         return make
 
     return register
@@ -85,14 +89,20 @@ def loading(prepare: Step, workers: int, device: str) -> Step:
     return lambda: train(next(batches).to(device)).item()
 
 
-@workload("input_pipeline")
+@workload("input_pipeline", fix="num_workers=")
 def decoding(fixed: bool, device: str) -> Step:
     return loading(lambda: python_work(200_000), int(fixed), device)
 
 
-@workload("input_pipeline")
+@workload("input_pipeline", fix="num_workers=")
 def slow_storage(fixed: bool, device: str) -> Step:
     return loading(lambda: time.sleep(0.03), 4 if fixed else 0, device)
+
+
+@workload("input_pipeline", aside=True, fix="num_workers=")
+def tokenizing(fixed: bool, device: str) -> Step:
+    text = "The quick brown fox, 12 times, jumps over a lazy dog. " * 2500
+    return loading(lambda: [*map(hash, re.findall(r"\w+|\S", text.lower()))], int(fixed), device)
 
 
 def epochs(loader: DataLoader[torch.Tensor]) -> Iterator[torch.Tensor]:
@@ -121,7 +131,7 @@ def evaluation(fixed: bool, device: str) -> Step:
     return lambda: (train(batch), fixed or evaluate())
 
 
-@workload("periodic_work", aside=True)
+@workload("periodic_work")
 def garbage(fixed: bool, device: str) -> Step:
     train, batch = trainer(device)
     collect = every(5, gc.collect)
@@ -132,11 +142,17 @@ def garbage(fixed: bool, device: str) -> Step:
 def growing_batches(fixed: bool, device: str) -> Step:
     torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10**4
     model, steps = mlp(width_for(device), 4, device), count()
-    # Each side needs a function of its own, since compiled code is kept with the function.
-    forward = (lambda x: model(x).sum()) if fixed else (lambda x: model(x).sum())  # noqa: RUF034
-    compiled = torch.compile(forward, backend="aot_eager", dynamic=fixed)
+    compiled = torch.compile(lambda x: model(x).sum(), backend="aot_eager", dynamic=fixed)
     rows = torch.randn(10_000, width_for(device), device=device)
     return lambda: compiled(rows[: 100 + next(steps) // 5].clone()).backward()
+
+
+@workload("recompilation", aside=True)
+def changing_option(fixed: bool, device: str) -> Step:
+    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10**4
+    (train, batch), model, steps = trainer(device), mlp(width_for(device), 2, device), count()
+    score = torch.compile(lambda x, name: {name: model(x).abs().mean()}, backend="eager")
+    return lambda: (train(batch), score(batch, f"epoch {0 if fixed else next(steps) // 5}"))
 
 
 @workload("unfused_kernels")
@@ -167,7 +183,7 @@ def written_attention(fixed: bool, device: str) -> Step:
     return lambda: (query @ key.mT / 32**0.5).softmax(-1) @ value
 
 
-@workload("casts", aside=True)
+@workload("casts")
 def autocast_inference(fixed: bool, device: str) -> Step:
     dtype, width = torch.bfloat16, 4 * width_for(device)
     model = mlp(width, 4, device).to(dtype if fixed else torch.float32)
@@ -192,6 +208,33 @@ def metrics(fixed: bool, device: str) -> Step:
     return step
 
 
+@workload("host_work", aside=True)
+def json_log(fixed: bool, device: str) -> Step:
+    train, batch = trainer(device)
+    history = [{"step": step, "loss": 1 / (step + 1)} for step in range(6000)]
+    return lambda: (train(batch).item(), fixed or json.dumps(history))
+
+
+@workload("small_operators", aside=True)
+def box_overlaps(fixed: bool, device: str) -> Step:
+    (train, batch), boxes, target = trainer("cpu"), torch.rand(500, 4), torch.rand(4)
+
+    def overlap(box: torch.Tensor) -> torch.Tensor:
+        low, high = torch.maximum(box[..., :2], target[:2]), torch.minimum(box[..., 2:], target[2:])
+        return (high - low).clamp(min=0).prod(-1)
+
+    return lambda: (train(batch), overlap(boxes) if fixed else torch.stack([*map(overlap, boxes)]))
+
+
+@workload("small_operators", aside=True)
+def token_losses(fixed: bool, device: str) -> Step:
+    (train, batch), scores = trainer("cpu"), torch.randn(1200, 100)
+    labels, loss = torch.randint(100, (1200,)), nn.functional.cross_entropy
+    if fixed:
+        return lambda: (train(batch), loss(scores, labels, reduction="sum"))
+    return lambda: (train(batch), sum(loss(scores[n], labels[n]) for n in range(len(labels))))
+
+
 @workload("small_operators")
 def sample_loop(fixed: bool, device: str) -> Step:
     train, batch = trainer("cpu")
@@ -213,7 +256,7 @@ def optimizer_loop(fixed: bool, device: str) -> Step:
     return lambda: (train(batch), optimizer.step())
 
 
-@workload("exposed_communication", ranks=2)
+@workload("exposed_communication", ranks=2, fix="async_op")
 def all_reduce(fixed: bool, device: str) -> Step:
     train, batch = trainer(device)
     values = torch.randn(4 * width_for(device) ** 2, device=device)
@@ -233,6 +276,19 @@ def accumulation(fixed: bool, device: str) -> Step:
     train, batch = trainer(device)
     values = torch.zeros(16 * width_for(device) ** 2, device=device)
     return lambda: (train(batch), fixed or dist.all_reduce(values))
+
+
+@workload("exposed_communication", ranks=2, aside=True, fix="no_sync")
+def micro_batches(fixed: bool, device: str) -> Step:
+    """Fixed, it is a micro-batch whose gradients stay on their rank."""
+    model = nn.parallel.DistributedDataParallel(mlp(2 * width_for(device), 4, device))
+    batch = torch.randn(32, 2 * width_for(device), device=device)
+
+    def step() -> None:
+        with model.no_sync() if fixed else nullcontext():
+            model(batch).square().mean().backward()
+
+    return step
 
 
 @workload("memory_leak")

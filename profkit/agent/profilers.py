@@ -13,6 +13,7 @@ from functools import partial
 from itertools import count
 from time import monotonic_ns
 
+from profkit.agent.cores import core_ticks
 from profkit.agent.home import raise_if_theirs, undisturbed
 from profkit.agent.journal import say
 from profkit.agent.options import Options
@@ -141,6 +142,7 @@ class Profilers:
                 self.available.remove(one)
                 say(f"{one.NAME}'s profiler did not start: {error}")
         if started := len(self.running) > before:
+            self._note_cores()
             self.compare_clocks()
             self._on_change()
         return started
@@ -178,6 +180,9 @@ class Profilers:
             self.rank = rank
             self._journal.note(rank=rank, lazily=True)
 
+    def _note_cores(self) -> None:
+        self._journal.note(cores=[monotonic_ns(), core_ticks()])
+
     def _start_if_safe(self, profiler: Profiler, is_stepping: bool) -> None:
         obstacle = profiler.obstacle(self._options, is_stepping, self.all_threads)
         if profiler.IS_BOUND and not self.all_threads and not self._home.is_here():
@@ -210,6 +215,7 @@ class Profilers:
     def _stop(self, reason: str, chosen: list[Profiler]) -> None:
         save = not self.is_unwanted
         self.compare_clocks()
+        self._note_cores()
         for one in reversed(chosen):
             name = self.running.pop(one)
             self._journal.note(ended=[name, reason if save else "dropped", monotonic_ns()])

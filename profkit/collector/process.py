@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from profkit.agent.options import MODEL
-from profkit.collector import phases, saved, segments, slowdown
+from profkit.collector import cores, phases, saved, segments, slowdown
 from profkit.collector.bounds import of_steps
 from profkit.collector.segments import Clock, Segment
 from profkit.enrich import build, window
@@ -23,7 +23,6 @@ from profkit.model.kinds import Kind, Role
 from profkit.model.notices import Notices
 from profkit.model.trace import Info, Thread, Trace, Window
 
-"""Tells an earlier recording, which may be replaced, from a trace that was converted."""
 _NO_KERNELS = (
     "the program used a GPU, but no kernel was recorded; if these steps ran any, another profiler "
     "such as Nsight or DCGM may hold the GPU's tracing, or this user may not be allowed to use it"
@@ -113,6 +112,8 @@ class Process:
         main = max((one.trace for one in found), key=lambda trace: len(trace.host), default=None)
         info = describe(log, replace(main.info) if main else Info(PRODUCER))
         info.extra_info = info.extra_info | RECORDED
+        if (busy := cores.utilization(log, found)) is not None:
+            info.system_cpu_utilization = busy
         own = events.tables([log, *self.helpers], log.step_source == MODEL)
         own.info = info
         own.warnings.extend(self.warnings)

@@ -9,6 +9,7 @@ from profkit.model.trace import Info, Trace
 from profkit.model.units import time_text
 
 RECORDED = {"Recorded by": "profkit"}
+"""Tells an earlier recording, which may be replaced, from a trace that was converted."""
 _KEYS = ("Step while recording (ns)", "Step while not recording (ns)", "Steps while not recording")
 _NOTICEABLE = 1.05  # the medians of ten steps differ by this much in any run
 

@@ -76,6 +76,10 @@ QUEUES_COLLECTIVE = re.compile(r"[nrxh]ccl:|c10d::")
 """Host events that only queue a collective, and end before it does."""
 
 SENDS_OR_RECEIVES = re.compile(r"(?:c10d::|[nrxh]ccl:|gloo:)(?:send|recv)")
+HANDS_OVER = re.compile(r"_Send$|RemoteCall$")
+"""TensorFlow's operators that pass work on, mostly to another process."""
+DDP_FORWARD = "DistributedDataParallel.forward"
+PACKS_BUFFERS = re.compile(r"aten::(?:un)?flatten_dense_tensors")
 
 COMPILES = re.compile(
     r"dynamo|entire_(?:frame|backward)_compile|.*\(dynamo_timed\)|backend_compile(?:_and_load)?"
@@ -85,6 +89,7 @@ CALLS_COMPILED = re.compile(r"PjitFunction\(")
 COMPILED_REGION = re.compile(
     r"Torch-Compiled Region(?:: (?P<function>\S{1,20}?)/(?P<version>\d{1,9}))?"
 )
+RUNS_COMPILED = re.compile(r"Torch-Compiled Region|CompiledFunction(?:Backward)?$")
 COLLECTS_GARBAGE = re.compile(r"Python GC|<built-in function collect>")
 HAS_WORKERS = re.compile(r"MultiProcess")
 """In the name of a loader's range."""

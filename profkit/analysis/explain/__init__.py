@@ -11,6 +11,7 @@ from profkit.analysis.explain.findings import (
     evidence,
     findings,
     findings_table,
+    still_idle,
 )
 from profkit.analysis.explain.limits import headline, limits
 from profkit.analysis.explain.phases import other_phases, time_a_token
@@ -38,7 +39,7 @@ def explain(trace: Trace, what_ifs: Sequence[str] = ()) -> Report:
     replay = replayed(trace)
     answers = what_if(replay, questions)
     judged = [(one, findings(one)) for one in (replay, *other_phases(replay))]
-    notes = [*all_together(*judged[0]), *limits(replay)]
+    notes = [*all_together(*judged[0]), *still_idle(*judged[0]), *limits(replay)]
     clean = [str(one.scope.times.phase) for one, found in judged if not found]
     if 0 < len(clean) < len(judged):
         notes.insert(0, f"No known cause costs much in {' or '.join(clean)} steps.")

@@ -46,7 +46,7 @@ def findings_table(found: Iterable[Finding], notes: Iterable[str] = ()) -> Table
     shown = ["cause", "rank", "phase", "saving_ns", "saving_pct", "evidence", "advice"]
     table = Table.of_rows("findings", "Findings", Finding._fields, rows, shown=shown, limit=None)
     table.notes = [
-        *([] if rows else [f"Nothing large: no known cause costs {LEAST_SHARE:.0%} of the step."]),
+        *([] if rows else [f"No known cause costs {LEAST_SHARE:.0%} of the step."]),
         *notes,
     ]
     return table
@@ -124,6 +124,18 @@ def all_together(replay: Replay, found: list[Finding]) -> list[str]:
     return [
         "Each saving is for that fix alone, and they do not add up. "
         f"All together would save {time_text(saving)}{f' of a {phase} step' if phase else ''}."
+    ]
+
+
+def still_idle(replay: Replay, found: list[Finding]) -> list[str]:
+    """A note, if the findings leave a device idle for most of the step."""
+    idle = intervals.length(replay.idle) / replay.count
+    explained = causes.without_profiler(replay)[1].mean() + sum(one.saving_ns for one in found)
+    if not len(replay.work) or 2 * (idle - explained) <= replay.step_ns:
+        return []
+    return [
+        f"The device is idle for {idle / replay.step_ns:.0%} of the step, and no known cause "
+        "explains most of that. The idle table shows what it waited for."
     ]
 
 

@@ -3,12 +3,14 @@
 import numpy as np
 
 from profkit.analysis.explain.causes import LEAST_SHARE, without_profiler
+from profkit.analysis.explain.causes.host_work import quiet_end
 from profkit.analysis.explain.examples import a_step
 from profkit.analysis.explain.graph import Link
 from profkit.analysis.explain.program import program_of
 from profkit.analysis.explain.replay import Replay
 from profkit.analysis.steps import left_out
 from profkit.enrich.launches import MOST_LOST_SHARE, SLACK_NS, lost_launches
+from profkit.model import intervals
 from profkit.model.kinds import Role
 from profkit.model.units import counted, time_text
 
@@ -46,7 +48,12 @@ def limits(replay: Replay) -> list[str]:
     if (added := without_profiler(replay)[1].mean()) >= LEAST_SHARE * replay.step_ns > 0:
         notes.append(
             f"The profiler itself adds about {time_text(added)} {a_step(replay)}. Savings are for "
-            "the program without it."
+            f"the program without it, which takes about {time_text(replay.step_ns - added)}."
+        )
+    if (quiet := intervals.length(quiet_end(replay))) > _WORTH_SAYING * whole:
+        notes.append(
+            f"The last {time_text(quiet)} hold no event, and may be the profiler's own stop. "
+            "Record more steps to tell."
         )
     unlinked = int(np.count_nonzero((work.events.launch < 0) & ~work.earlier))
     if len(work) and unlinked == len(work):

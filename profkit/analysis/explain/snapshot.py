@@ -53,7 +53,7 @@ def explain(trace: Trace, what_ifs: Sequence[str] = ()) -> Report:
         notes += _limits(trace, held, failed.get(place), bool(rows))
     rows.sort(key=lambda row: (-_urgency(row, failed.get(row["place"])), -row["saving_bytes"]))
     if not rows:
-        notes.insert(0, f"Nothing large: no known cause holds {LEAST_SHARE:.0%} of the memory.")
+        notes.insert(0, f"No known cause holds {LEAST_SHARE:.0%} of the memory.")
     elif len(rows) > 1:
         notes.insert(0, "Each saving is the most for that fix alone, and they do not add up.")
     shown = ["cause", "saving_bytes", "place", "saving_pct", "evidence", "advice"]

@@ -59,7 +59,7 @@ def test_a_recorded_slow_loader_is_found_and_the_saving_is_near_the_measured_one
     assert finding["cause"] == "input_pipeline"
     assert finding["saving_ns"] == pytest.approx(before - after, rel=0.15)
     assert fixed["findings"] == []
-    assert "Nothing large" in run("explain", FIXED).out
+    assert "No known cause" in run("explain", FIXED).out
 
 
 def test_the_report_fits_the_terminal_and_starts_with_findings():

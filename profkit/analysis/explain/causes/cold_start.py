@@ -4,33 +4,45 @@ import numpy as np
 
 from profkit.analysis.explain.causes import Suspect
 from profkit.analysis.explain.causes.recompilation import compilations
-from profkit.analysis.explain.examples import host_example, span_example
+from profkit.analysis.explain.examples import span_example
+from profkit.analysis.explain.owners import owners
 from profkit.analysis.explain.program import program_of
 from profkit.analysis.explain.replay import Change, Replay, kept
+from profkit.enrich.frames import traced_frames
 from profkit.enrich.launches import LONGEST_DISPATCH_NS
+from profkit.enrich.shapes import shapes
 from profkit.enrich.typical import HABIT, UNLIKE_RATIO, Omission
 from profkit.enrich.vocabulary import Call, calls_to, is_call
 from profkit.model import intervals
-from profkit.model.arrays import Ints, append, lookup
+from profkit.model.arrays import INT_MAX, Ints, Mask, append, lookup, sum_by
+from profkit.model.events import HostEvents
 from profkit.model.groups import Groups
+from profkit.model.intervals import Intervals
 from profkit.model.kinds import Kind
+from profkit.model.timeline import NOWHERE
 from profkit.model.units import counted, time_text
 
 _BEYOND_DOUBT_NS = 100_000_000  # one call that takes this long is no hiccup of the host
 
 
 @kept
-def set_up(replay: Replay) -> Ints:
-    """The host events of the first step that were slow only because they came first."""
-    compiled, is_repeat, _ = compilations(replay)
-    calls = _slow_first_calls(replay)
+def set_up(replay: Replay) -> Intervals:
+    """The times in the first step that were slow only because they came first."""
+    trace, (compiled, is_repeat, _) = replay.trace, compilations(replay)
+    calls = _slow_runtime_calls(replay)
     # The operator around such a call also starts its library, outside any call.
-    operators = replay.trace.operator_of[calls]
-    rows = append(np.where(operators >= 0, operators, calls), compiled[~is_repeat])
-    return replay.trace.outermost(np.unique(rows))
+    operators = np.where(trace.operator_of[calls] >= 0, trace.operator_of[calls], calls)
+    others = _slow_dispatches(replay)
+    loads = np.count_nonzero(~is_call(trace, calls, Call.ALLOCATE, Call.FREE, Call.MAP, Call.UNMAP))
+    is_sure = loads + len(others.start) >= HABIT
+    is_sure |= trace.host.duration[calls].max(initial=0) > _BEYOND_DOUBT_NS
+    if len(others.start):  # The very first operator also starts the device and its profiler.
+        is_sure |= others.start.min() < trace.host.end[trace.is_operator].min(initial=INT_MAX)
+    first_calls = (replay.host_spans(operators), others) if is_sure else ()
+    return intervals.union(replay.host_spans(compiled[~is_repeat]), *first_calls)
 
 
-def _slow_first_calls(replay: Replay) -> Ints:
+def _slow_runtime_calls(replay: Replay) -> Ints:
     trace, host, work = replay.trace, replay.trace.host, replay.work
     is_call_here = host.is_a(Kind.RUNTIME)
     is_call_here[calls_to(trace, Call.SYNC, Call.QUERY)] = False
@@ -45,30 +57,59 @@ def _slow_first_calls(replay: Replay) -> Ints:
     purpose = append(lookup(host.name, trace.operator_of, 0), 0)
     purpose[work.events.launch] = work.events.name
     alike = Groups(host.name[rows], purpose[rows])
-    is_first = host.start[rows] == -alike.max(-host.start[rows])[alike.of_row]
-    recurs = alike.sum(is_slow & (host.start[rows] >= replay.scope.end[0])) > 0
-    rows = rows[is_slow & is_first & ~recurs[alike.of_row]]
+    return rows[_is_slow_first(replay, host.take(rows), is_slow, alike)]
+
+
+def _slow_dispatches(replay: Replay) -> Intervals:
+    """Operators and Python calls that feed a device, and are slow in their own code just once.
+
+    One that is never called again counts only if it launches work, and so computes nothing itself.
+    """
+    trace, host, frames = replay.trace, replay.trace.host, replay.trace.frames
+    if not len(replay.work):
+        return NOWHERE
+    launches = trace.device_total_ns[owners(trace)] > 0
+    return intervals.union(
+        _slow_once(replay, host, host.is_a(Kind.OPERATOR), launches),
+        _slow_once(replay, frames, traced_frames(trace), False),
+    )
+
+
+def _slow_once(replay: Replay, events: HostEvents, which: Mask, launches: Mask | bool) -> Intervals:
+    own = events.duration - sum_by(events.parent, events.duration, len(events))
+    is_slow = which & (own > LONGEST_DISPATCH_NS)
+    if not is_slow.any():
+        return NOWHERE
+    alike = Groups(events.name, shapes(replay.trace).of_details[events.details])
+    found = _is_slow_first(replay, events, is_slow, alike) & (2 * own > events.duration)
+    found &= (alike.sum(is_slow) == 1)[alike.of_row]
+    found &= (np.bincount(events.name)[events.name] >= HABIT) | launches
+    return intervals.of(events.start, events.end, events.thread).take(found)
+
+
+def _is_slow_first(replay: Replay, events: HostEvents, is_slow: Mask, alike: Groups) -> Mask:
+    is_first = events.start == -alike.max(-events.start)[alike.of_row]
+    recurs = alike.sum(is_slow & (events.start >= replay.scope.end[0])) > 0
+    found: Mask = is_slow & is_first & ~recurs[alike.of_row]
     # A call that was slow while the device worked waited for room in the queue.
-    spans = replay.host_spans(rows)
-    rows = rows[2 * intervals.covered(replay.idle, spans.start, spans.end) > host.duration[rows]]
-    loads = np.count_nonzero(~is_call(trace, rows, Call.ALLOCATE, Call.FREE, Call.MAP, Call.UNMAP))
-    is_sure = loads >= HABIT or host.duration[rows].max(initial=0) > _BEYOND_DOUBT_NS
-    first: Ints = rows if is_sure else rows[:0]
-    return first
+    start, end = events.start[found], events.end[found]
+    found[found] = 2 * intervals.covered(replay.idle, start, end) > end - start
+    return found
 
 
 def find(replay: Replay) -> Suspect | None:
-    host, rows = replay.trace.host, set_up(replay)
-    if not len(seen := rows[replay.in_steps(host.start[rows])]):
+    spans = set_up(replay)
+    if not len((seen := spans.take(replay.in_steps(spans.start))).start):
         return _warm_up(replay)
-    example = host_example(replay, seen)
+    duration = seen.end - seen.start
+    example = span_example(replay, seen, int(duration.argmax()))
     return Suspect(
-        f"The recording begins cold: {counted(len(seen), 'first call')} to load a kernel, start a "
-        f"library or compile, for {time_text(int(host.duration[seen].sum()))} in all. A program "
+        f"The recording begins cold: {counted(len(duration), 'first call')} to load a kernel, "
+        f"start a library or compile, for {time_text(int(duration.sum()))} in all. A program "
         f"pays that only once. See {example}.",
         "Run a few steps before recording, to see what the program costs once it is warm. "
         + _for_start_up(replay),
-        (Change(host=replay.with_helpers(replay.host_spans(rows))),),
+        (Change(host=replay.with_helpers(spans)),),
         example,
     )
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from profkit.analysis.explain.causes import Suspect
+from profkit.analysis.explain.cores import why_no_overlap
 from profkit.analysis.explain.examples import (
     Example,
     heaviest,
@@ -98,11 +99,18 @@ def find(replay: Replay) -> Suspect | None:
     if not every.on_device:  # Gloo runs several at once.
         host, rows = replay.trace.host, every.rows[seen]
         taken = np.array([intervals.length(intervals.of(host.start[rows], host.end[rows]))])
+    advice = _advice(replay, every, seen) + _NEEDS_A_CORE * (not every.on_device)
+    if not every.on_device and (reason := why_no_overlap(replay, taken.sum() // replay.count)):
+        advice = program_of(replay.trace).advice(
+            f"{reason}, and a transfer needs one, so overlapping it would not help. Send less, or "
+            "less often.",
+            torch="To accumulate gradients, use no_sync()." * program_of(replay.trace).trains,
+        )
     return Suspect(
         f"Communication takes {time_a_step(replay, taken)}, in "
         f"{number(replay, int(seen.sum()), 'collective')}, and the step waits for part of it. "
         f"See {example}.{ASK_ALL_RANKS}",
-        _advice(replay, every, seen) + _NEEDS_A_CORE * (not every.on_device),
+        advice,
         every.shortened(
             replay, ~every.is_between_stages, 1 - moving / np.maximum(every.duration, 1)
         ),

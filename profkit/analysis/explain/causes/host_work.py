@@ -7,6 +7,7 @@ from profkit.analysis.explain.causes.cold_start import set_up
 from profkit.analysis.explain.causes.input_pipeline import restarts
 from profkit.analysis.explain.causes.launch_bound import launching
 from profkit.analysis.explain.causes.recompilation import compilations
+from profkit.analysis.explain.causes.small_operators import series
 from profkit.analysis.explain.examples import (
     heaviest,
     quoted,
@@ -18,14 +19,17 @@ from profkit.analysis.explain.program import COMPILE_GENERATION, program_of
 from profkit.analysis.explain.replay import Change, Replay, kept
 from profkit.enrich.code import HOW_TO_RECORD
 from profkit.enrich.launches import LONGEST_DISPATCH_NS, PAUSE_NS
-from profkit.model import intervals
-from profkit.model.arrays import Ints, Mask, last_not_after, lookup, sort_order
+from profkit.enrich.stages import stages_of
+from profkit.enrich.vocabulary import DDP_FORWARD, HANDS_OVER, PACKS_BUFFERS
+from profkit.model import intervals, tree
+from profkit.model.arrays import Ints, Mask, append, last_not_after, lookup, sort_order
 from profkit.model.groups import Groups
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import Kind, Role
 from profkit.model.timeline import NOWHERE
 
 _ALIKE = 3  # stalls with one cause differ by less than this factor
+_MUCH = 1 / 3  # of the time
 
 
 def find(replay: Replay) -> Suspect | None:
@@ -41,8 +45,52 @@ def find(replay: Replay) -> Suspect | None:
     is_first = replay.scope.has_steps and replay.counted[0] and replay.count == 1
     is_once = len(duration) == 1 or is_first
     once = " Seen once, it may be a first call's set-up." if is_once else ""
-    program = program_of(trace)
-    look = f" {HOW_TO_RECORD}" if program.is_torch and not len(trace.frames) else ""
+    look = f" {HOW_TO_RECORD}" if program_of(trace).is_torch and not len(trace.frames) else ""
+    return Suspect(
+        f"The host {what} for {time_a_step(replay, duration)}. See {example}{after}.{once}",
+        _advice(replay, spans, previous) + look,
+        (Change(host=spans),),
+        example,
+        least=(Change(0.5, spans),),
+    )
+
+
+def _advice(replay: Replay, spans: Intervals, previous: Ints) -> str:
+    """For the part of the program that has most of the time, if one stands out."""
+    trace, host, program = replay.trace, replay.trace.host, program_of(replay.trace)
+    duration = spans.end - spans.start
+
+    def time_in(events: Mask) -> int:
+        return int(intervals.covered_in_group(replay.host_spans(events), spans).sum())
+
+    sends = trace.name_matches(previous, HANDS_OVER.match)
+    buffers = trace.name_matches(host.name, PACKS_BUFFERS.fullmatch)
+    buffers &= tree.nearest(host.parent, trace.name_matches(host.name, DDP_FORWARD.__eq__)) >= 0
+    optimizer = host.role == Role.OPTIMIZATION
+    backward = intervals.covered(stages_of(trace).of(Role.BACKWARD), spans.start, spans.end)
+    parts = {
+        "It follows a send, so this process may be waiting for another. Record that one too.": int(
+            duration[sends].sum()
+        ),
+        "DistributedDataParallel sends all buffers to every rank before each forward pass. If the "
+        "ranks can keep their own, give it forward_sync_buffers=False (before PyTorch 2.13, "
+        "broadcast_buffers=False).": time_in(buffers),
+        program.advice(
+            "Much of that is the optimizer's own code. Use one that updates all weights in a few "
+            "calls, or compile its step.",
+            torch="Adam, AdamW, SGD and Adagrad take fused=True.",
+        ): time_in(optimizer),
+        "Much of that is in the backward pass. Look at the hooks on gradients, and at backward "
+        "functions written in Python.": int(backward.sum()),
+    }
+    advice, most = max(parts.items(), key=lambda part: part[1])
+    if most > _MUCH * duration.sum():
+        return advice
+    if 2 * time_in(trace.is_operator) > duration.sum():
+        return (
+            "Most of that is inside operators. If they compute on the host, move their inputs to "
+            "the device. If they are slow only at times, the host is short of cores or memory."
+        )
     advice = program.advice(
         "Move that work (preprocessing, logging, saving, waiting) out of the step: to a worker "
         "or to the device. Or do it less often.",
@@ -51,19 +99,18 @@ def find(replay: Replay) -> Suspect | None:
     )
     if program.generates and program.is_torch:
         advice += f" If it is the model's own Python, {COMPILE_GENERATION}"
-    operators = replay.host_spans(trace.is_operator)
-    if 2 * intervals.covered_in_group(operators, spans).sum() > duration.sum():
-        advice = (
-            "Most of that is inside operators. If they compute on the host, move their inputs to "
-            "the device. If they are slow only at times, the host is short of cores or memory."
-        )
-    return Suspect(
-        f"The host {what} for {time_a_step(replay, duration)}. See {example}{after}.{once}",
-        advice + look,
-        (Change(host=spans),),
-        example,
-        least=(Change(0.5, spans),),
-    )
+    return advice
+
+
+def quiet_end(replay: Replay) -> Intervals:
+    """A lone step's time after the last event. Its range stays open while the profiler stops."""
+    trace, host = replay.trace.whole, replay.trace.whole.host
+    if not replay.scope.has_steps or replay.count > 1:
+        return NOWHERE
+    ends = (host.end[~host.is_a(Kind.STEP)], trace.frames.end, trace.device.end)
+    last = max(end.max(initial=trace.span.start) for end in ends)
+    end = np.maximum(replay.scope.end[replay.counted], last)
+    return intervals.of(np.array([last]), end, np.array([replay.scope.main]))
 
 
 def _recurring(replay: Replay, stalls: Intervals, place: Ints) -> Mask:
@@ -87,10 +134,8 @@ def _recurring(replay: Replay, stalls: Intervals, place: Ints) -> Mask:
 def explained_elsewhere(replay: Replay) -> Intervals:
     """Host time that another cause accounts for, whatever the thread did in it."""
     host = replay.trace.host
-    rows = np.concatenate(
-        [compilations(replay).rows, set_up(replay), np.flatnonzero(host.role == Role.DATALOADER)]
-    )
-    return intervals.union(replay.host_spans(rows), restarts(replay))
+    rows = append(compilations(replay).rows, np.flatnonzero(host.role == Role.DATALOADER))
+    return intervals.union(replay.host_spans(rows), set_up(replay), restarts(replay))
 
 
 @kept
@@ -110,7 +155,12 @@ def stalls(replay: Replay) -> tuple[Intervals, Ints]:
         known &= ~host.is_a(Kind.RUNTIME) | (host.duration > PAUSE_NS)
     else:
         known |= host.is_a(Kind.OPERATOR, Kind.PHASE)
-    known_time = intervals.join(replay.host_spans(known), explained_elsewhere(replay))
+    known_time = intervals.join(
+        replay.host_spans(known),
+        explained_elsewhere(replay),
+        series(replay).spans,
+        quiet_end(replay),
+    )
     spans = _long(intervals.subtract(replay.host_path(within), known_time))
     if len(spans.start):
         owned = charge(replay.trace, spans)

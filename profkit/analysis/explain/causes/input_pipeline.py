@@ -3,13 +3,14 @@
 import numpy as np
 
 from profkit.analysis.explain.causes import Suspect
+from profkit.analysis.explain.cores import why_no_overlap
 from profkit.analysis.explain.examples import host_example, span_example, time_a_step
 from profkit.analysis.explain.owners import owners
 from profkit.analysis.explain.program import program_of
 from profkit.analysis.explain.replay import Change, Replay, kept
 from profkit.enrich.vocabulary import HAS_WORKERS, SEEDS_LOADER
 from profkit.model import intervals
-from profkit.model.arrays import Ints, append
+from profkit.model.arrays import Ints, append, median
 from profkit.model.intervals import Intervals
 from profkit.model.kinds import Kind, Role
 from profkit.model.timeline import NOWHERE
@@ -66,7 +67,8 @@ def find(replay: Replay) -> Suspect | None:
     if not len(begun.start) and (not len(seen) or _is_scheduling(replay, seen)):
         return None
     spans = replay.host_spans(slow)
-    remedy = (Change(host=intervals.join(spans._replace(end=spans.end - _HAND_OVER_NS), starts)),)
+    waits = intervals.join(spans._replace(end=spans.end - _HAND_OVER_NS), starts)
+    remedy = (Change(host=intervals.join(waits, _after_forks(replay))),)
     starting = begun.end - begun.start
     took = time_a_step(replay, append(host.duration[seen], starting))
     evidence, advice = f"Getting batches takes {took} on the main thread.", []
@@ -82,8 +84,30 @@ def find(replay: Replay) -> Suspect | None:
     return Suspect(f"{evidence} See {example}.", " ".join(advice), remedy, example)
 
 
+def _after_forks(replay: Replay) -> Intervals:
+    """What the rest of a step with a new start takes beyond the usual.
+
+    After a fork, each page of memory is copied when it is first written.
+    """
+    scope, starts = replay.scope, restarts(replay)
+    has_fork = intervals.covered(starts, scope.start, scope.end) > 0
+    if not has_fork.any() or not (is_usual := replay.counted & ~has_fork).any():
+        return NOWHERE
+    loading = intervals.union(replay.host_spans(_batches(replay)), starts)
+    rest = scope.end - scope.start - intervals.covered(loading, scope.start, scope.end)
+    usual = round(median(rest[is_usual]))
+    extra = np.clip(rest - usual, 0, usual)  # more than that has another cause
+    return intervals.of(scope.end - extra, scope.end, scope.times.steps.thread).take(has_fork)
+
+
 def _for_slow_batches(replay: Replay, rows: Ints) -> str:
     trace = replay.trace
+    if reason := why_no_overlap(replay, trace.host.duration[rows].sum() // replay.count):
+        return (
+            f"{reason}, so more workers{' (num_workers)' * program_of(trace).is_torch} only help "
+            "if the program gets more cores. Otherwise cache decoded samples, or make the "
+            "transforms cheaper."
+        )
     has_workers = trace.name_matches(trace.host.name[rows], HAS_WORKERS.search).any()
     return program_of(trace).advice(
         "Give the loader more workers. If it has one for each core, cache decoded samples or "

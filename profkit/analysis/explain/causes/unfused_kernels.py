@@ -11,7 +11,9 @@ from profkit.analysis.explain.program import program_of
 from profkit.analysis.explain.replay import Remedy, Replay
 from profkit.enrich.code import code_of
 from profkit.enrich.fusion import chains_of
+from profkit.enrich.vocabulary import RUNS_COMPILED
 from profkit.enrich.work import work_of
+from profkit.model import intervals
 from profkit.model.arrays import Ints, run_starts, sum_by
 
 _MOST_NAMED = 3
@@ -56,7 +58,12 @@ def find(replay: Replay) -> Suspect | None:
         f"{number(replay, count, 'memory-bound operator')} in "
         f"{number(replay, int(seen.sum()), 'chain')} take {time_a_step(replay, now[seen])}, and "
         f"each reads back what the last one wrote.{spared} Most is in {places}. See {example}.",
-        _advice(replay, [names.values[n] for n in named], bool(optimizer[worst] >= 0)),
+        _advice(
+            replay,
+            [names.values[n] for n in named],
+            bool(optimizer[worst] >= 0),
+            members[chain == worst],
+        ),
         (*taking(likely), *launches),
         example,
         least=() if np.isnan(left).all() else taking((likely + now) // 2),
@@ -87,12 +94,19 @@ def _example(replay: Replay, chain: Ints) -> Example:
     return Example(text, start, end, name, code_of(trace).place(rows))
 
 
-def _advice(replay: Replay, names: list[str], in_optimizer: bool) -> str:
-    program = program_of(replay.trace)
+def _advice(replay: Replay, names: list[str], in_optimizer: bool, worst: Ints) -> str:
+    trace, program = replay.trace, program_of(replay.trace)
     if in_optimizer:
         return program.advice(
             "Use an optimizer that updates each weight in one kernel.",
             torch="Adam, AdamW, SGD and Adagrad take fused=True.",
+        )
+    regions = replay.host_spans(trace.name_matches(trace.host.name, RUNS_COMPILED.match))
+    first = replay.host_spans(work_of(trace).calls.host[worst[:1]])
+    if not program.serves and intervals.covered_in_group(regions, first).any():
+        return (
+            "These run inside compiled code, but were not fused. Use torch.compile's default "
+            "backend, inductor. If it is in use, TORCH_LOGS=output_code shows what it left out."
         )
     has_kernel = any("rmsnorm" in name.lower().replace("_", "") for name in names)
     return program.advice(
