@@ -57,7 +57,16 @@ def _working_calls(trace: Trace) -> Ints:
         computes = calls.time_ns > np.maximum(_BOOKKEEPING_NS, trace.host.duration[calls.host] // 2)
         works &= is_known | (calls.moved_bytes != MISSING) | computes
         works &= ~lookup(is_wrapper(trace), calls.host, False)
+        works &= ~_converts_a_number(trace)
     return np.flatnonzero(works)
+
+
+def _converts_a_number(trace: Trace) -> Mask:
+    """On a CPU, an operator that is given a Python number copies it into a tensor first."""
+    calls = work_of(trace).calls
+    is_number = [bool(one.tensors) and not _largest(one).dims for one in shapes(trace).distinct]
+    converts: Mask = np.array(is_number)[calls.shape] & (calls.category == Category.COPY)
+    return converts
 
 
 def _largest(inputs: Inputs) -> Tensor:
@@ -158,9 +167,12 @@ def chains_of(trace: Trace) -> Chains:
     largest = [_largest(inputs) for inputs in shapes(trace).distinct]
     elements = np.array([tensor.elements for tensor in largest])[shape]
     in_place = known.column([one.is_in_place for one in known.distinct], False)[rows] > 0
-    starts |= in_place & run_starts(elements) & (calls.category[order] == Category.ELEMENTWISE)
+    is_apart = optimizer < 0  # a fused optimizer takes all of its tensors at once
+    in_place &= is_apart & (calls.category[order] == Category.ELEMENTWISE)
+    starts |= in_place & run_starts(elements)
     every = np.arange(len(order))
-    starts |= (every - np.maximum.accumulate(np.where(starts, every, 0))) % _LONGEST_CHAIN == 0
+    position = every - np.maximum.accumulate(np.where(starts, every, 0))
+    starts |= is_apart & (position % _LONGEST_CHAIN == 0)
     series = Groups(np.cumsum(starts))
     is_member &= (series.sum(run_starts(series.of_row, name)) > 1)[series.of_row]
     chains = Groups(series.of_row[is_member])

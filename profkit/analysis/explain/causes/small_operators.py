@@ -50,9 +50,10 @@ def series(replay: Replay) -> Series:
         >= _UNINTERRUPTED_SHARE * _SHORTEST_SERIES
     )
     first, every = np.flatnonzero(dense), np.arange(len(rows))
-    small &= intervals.covered(intervals.of(first, first + _SHORTEST_SERIES), every, every + 1) > 0
+    inside = intervals.covered(intervals.of(first, first + _SHORTEST_SERIES), every, every + 1) > 0
+    small &= inside
     # After a loop, Python frees all that it made.
-    before = append(0, every - np.maximum.accumulate(np.where(small, -1, every)))[:-1]
+    before = append(0, every - np.maximum.accumulate(np.where(inside, -1, every)))[:-1]
     is_quick = host.duration[rows] <= longest
     small |= has_next & is_quick & (calls.end - calls.start <= before * _FREE_NS)
     return Series(rows[small], calls.take(small))

@@ -26,7 +26,7 @@ def find(replay: Replay) -> Suspect | None:
     (members, chain), left, optimizer = chains_of(trace)
     now, fused, longest = times_of(trace)
     # Fusing removes traffic and not arithmetic, so the slowest of the calls sets the pace.
-    likely = np.where(optimizer >= 0, _at_best_rate(replay, fused), np.maximum(fused, longest))
+    likely = np.where(optimizer >= 0, _at_usual_rate(replay, fused), np.maximum(fused, longest))
     best = np.where(np.isnan(left) | (optimizer >= 0), likely // 2, fused)
     if not len(replay.work):  # the time of tiny ones is not traffic: see `small_operators`
         likely = np.where(longest > SMALL_NS, likely, now)
@@ -71,16 +71,17 @@ def find(replay: Replay) -> Suspect | None:
     )
 
 
-def _at_best_rate(replay: Replay, fused: Ints) -> Ints:
-    """An optimizer's update is all traffic, and fused it needs no temporaries, which are slow."""
+def _at_usual_rate(replay: Replay, fused: Ints) -> Ints:
+    """An optimizer's update is all traffic. Fused, it goes at the rate of its median byte."""
     (members, chain), left, _ = chains_of(replay.trace)
     calls = work_of(replay.trace).calls
-    moved, time = np.maximum(calls.moved_bytes[members], 0), calls.time_ns[members]
-    rate = np.zeros(len(left))
-    np.maximum.at(rate, chain, moved / np.maximum(time, 1))
-    needed = np.nan_to_num(left) * np.bincount(chain, moved, len(left))
-    best: Ints = np.where(rate > 0, needed / np.maximum(rate, 1e-9), fused).astype(np.int64)
-    return np.clip(best, fused // 2, fused)
+    moved = np.maximum(calls.moved_bytes[members], 0)
+    pace = calls.time_ns[members] / np.maximum(moved, 1)
+    order, total = np.lexsort((pace, chain)), sum_by(chain, moved, len(left))
+    middle = np.searchsorted(np.cumsum(moved[order]), np.cumsum(total) - total // 2)
+    usual = np.nan_to_num(left) * total * pace[order][middle]
+    time: Ints = np.where(total > 0, np.minimum(usual, fused), fused).astype(np.int64)
+    return time
 
 
 def _example(replay: Replay, chain: Ints) -> Example:
