@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,13 +20,15 @@ from profkit.analysis.memory import (
     time_column,
 )
 from profkit.analysis.views import Request
-from profkit.enrich.code import code_of
 from profkit.model.arrays import Array, Ints, lookup, objects
 from profkit.model.groups import Groups, percent
 from profkit.model.kinds import Role
 from profkit.model.pools import EARLIER
 from profkit.model.table import Table, measured
 from profkit.model.trace import Trace
+
+if TYPE_CHECKING:
+    from profkit.enrich.code import Code
 
 _NO_ADDRESSES = "The file has no addresses, so allocations cannot be paired with their frees."
 _PURPOSES = {
@@ -36,6 +39,12 @@ _PURPOSES = {
 }
 
 
+def _code(trace: Trace) -> "Code":
+    from profkit.enrich.code import code_of  # It is slow to import, and most traces have no memory.
+
+    return code_of(trace)
+
+
 def _notes(trace: Trace) -> list[str]:
     if not len(trace.memory):
         return [NOT_RECORDED]
@@ -44,7 +53,8 @@ def _notes(trace: Trace) -> list[str]:
 
 def _caller(trace: Trace, rows: Ints) -> keys.Key:
     """What the program called. The innermost operator is nearly always an `empty`."""
-    rows = rows if trace.is_snapshot else nearest_to(trace, rows, trace.is_top_operator)
+    if len(rows) and not trace.is_snapshot:
+        rows = nearest_to(trace, rows, trace.is_top_operator)
     return keys.host_names(trace, rows, nobody(trace))
 
 
@@ -88,7 +98,7 @@ def alive_at(trace: Trace, moments: dict[str, int], name: str, title: str, share
         share: percent(sizes, level[moment_of[place]]),
     }
     if len(held) and not trace.is_snapshot:
-        columns["layer"] = _layers(groups, code_of(trace).layer_names(held.parent))
+        columns["layer"] = _layers(groups, _code(trace).layer_names(held.parent))
     shown = ["name", "held_bytes", share, "line", "layer", "purpose", "library", "range"]
     shown += ["allocations"]
     shown.insert(3 if len(moments) > 1 else -2, "place")
@@ -115,7 +125,7 @@ def _in_snapshot(trace: Trace, marks: Ints) -> dict[str, keys.Key]:
 def _in_program(trace: Trace, rows: Ints) -> dict[str, keys.Key]:
     found = {"range": keys.host_names(trace, range_of(trace, rows))}
     if len(rows):
-        code = code_of(trace)
+        code = _code(trace)
         found["line"] = keys.Key(
             lookup(code.line, rows, -1) + 1, objects([None, *code.line_labels])
         )

@@ -22,9 +22,9 @@ _WORTH_SAYING = 0.05
 
 def devices(trace: Trace, request: Request) -> Table:
     rows, numbers = np.flatnonzero(trace.is_work), device_time.working_devices(trace)
-    work, groups = trace.device.take(rows), Groups(trace.device_number[rows])
-    is_kernel, answer = work.is_a(Kind.KERNEL), tensor_cores(trace)[rows]
-    kernel_ns = groups.sum(work.duration, is_kernel)
+    duration, groups = trace.work_ns[rows], Groups(trace.device_number[rows])
+    is_kernel, answer = trace.device.is_a(Kind.KERNEL)[rows], tensor_cores(trace)[rows]
+    kernel_ns = groups.sum(duration, is_kernel)
 
     def total(spans: Intervals, within: Intervals | None = None) -> Ints:
         """For each device, the time of merged intervals, or their part within others."""
@@ -34,7 +34,7 @@ def devices(trace: Trace, request: Request) -> Table:
         return sum_by(find(numbers, spans.group), time, len(numbers))
 
     def kernel_share(which: Mask) -> Array:
-        return percent(groups.sum(work.duration, which & is_kernel), kernel_ns)
+        return percent(groups.sum(duration, which & is_kernel), kernel_ns)
 
     # With no device work these are the host's times, but then there is no row to put them in.
     compute = device_time.compute(trace) if len(rows) else device_time.busy(trace)
@@ -43,7 +43,7 @@ def devices(trace: Trace, request: Request) -> Table:
     busy = total(in_steps, device_time.busy(trace.whole))
     unrecorded = total(in_steps, device_time.unrecorded(trace.whole))
     observed = total(in_steps) - unrecorded
-    occupancy = trace.detail_numbers(work.details, "occupancy")
+    occupancy = trace.detail_numbers(trace.device.details[rows], "occupancy")
 
     is_told = groups.sum(is_kernel & (answer != TensorCores.UNKNOWN)) > 0
 
@@ -63,7 +63,7 @@ def devices(trace: Trace, request: Request) -> Table:
         "overlap_ns": overlap,
         "kernels": groups.sum(is_kernel),
         "sm_efficiency_pct": 100 * ratio(_filled_ns(trace, numbers, in_steps), observed),
-        "occupancy_pct": 100 * groups.mean(occupancy, work.duration),
+        "occupancy_pct": 100 * groups.mean(occupancy, duration),
         "tensor_core_pct": np.where(is_told, kernel_share(answer == TensorCores.YES), np.nan),
         "tensor_core_unknown_pct": kernel_share(answer == TensorCores.UNKNOWN),
         "peak_allocated_bytes": as_column([peaks.get(places.get(n, "")) for n in numbers]),
@@ -81,8 +81,8 @@ def devices(trace: Trace, request: Request) -> Table:
     shown += ["tensor_core_pct", "sm_efficiency_pct", "occupancy_pct", "name"]
     shown += ["tensor_core_unknown_pct", "compute_ns", "kernels", "memory_bytes"]
     notes = [] if len(rows) else ["The trace has no device work."]
-    if (copying := int(work.duration[~is_kernel].sum())) > kernel_ns.sum():
-        share = copying / work.duration.sum()
+    if (copying := int(duration[~is_kernel].sum())) > kernel_ns.sum():
+        share = copying / duration.sum()
         notes.append(f"Copies and fills are {share:.0%} of device time: see --view copies.")
     if (outside := int((columns["busy_ns"] - busy).sum())) > _WORTH_SAYING * busy.sum():
         notes.append(

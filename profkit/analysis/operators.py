@@ -31,18 +31,20 @@ class _Calls:
             "phase": lambda: keys.by_phase(trace, trace.host.start[rows], trace.host.thread[rows]),
         }
         self.keys = {name: makers[name]() for name in request.group_by}
-        self.name = trace.host.name[rows]
-        self.groups = Groups(self.name, *(key.number for key in self.keys.values()))
+        self.groups = Groups(trace.host.name[rows], *(key.number for key in self.keys.values()))
         self.outermost = tree.outermost(rows, self.groups.of_row, trace.stop)
         self.group_of = np.full(len(trace.host) + 1, -1, np.int32)  # for any host row, or -1
         self.group_of[rows] = self.groups.of_row
 
+    def sum(self, of_host: Ints) -> Ints:
+        return sum_by(self.group_of[:-1], of_host, len(self.groups))
+
     def table(self, name: str, title: str) -> Table:
         trace, rows, groups = self.trace, self.rows, self.groups
-        columns: dict[str, Array] = {"name": trace.text(self.name[groups.example])}
+        columns: dict[str, Array] = {"name": trace.text(trace.host.name[rows[groups.example]])}
         columns |= {name: key.shown(groups.example) for name, key in self.keys.items()}
         columns["calls"] = groups.sizes
-        own = groups.sum(trace.uncovered_ns(trace.host.parent)[rows])  # It is large to keep.
+        own = self.sum(trace.uncovered_ns(trace.host.parent))  # It is large to keep.
         columns |= self._side("cpu", trace.host.duration[rows], own)
         if trace.has_device_work:
             owner = self.group_of[trace.device.owner]
@@ -77,7 +79,7 @@ def operators(trace: Trace, request: Request) -> Table:
     table, rows, groups = calls.table("operators", "Operators"), calls.rows, calls.groups
 
     above = np.where(trace.is_operator, lookup(trace.operator_of, host.parent, -1), -1)
-    table.columns["cpu_own_ns"] = groups.sum(trace.uncovered_ns(above)[rows])
+    table.columns["cpu_own_ns"] = calls.sum(trace.uncovered_ns(above))
     owner = calls.group_of[lookup(trace.operator_of, device.owner, -1)]
     for side, time in (("gpu", trace.kernel_ns), ("device", trace.work_ns)):
         own = sum_by(owner, time, len(groups))

@@ -56,7 +56,10 @@ def summarize(trace: Trace, names: Sequence[str], request: Request) -> Report:
     check(names, request)
     limits = of_snapshot.default_views(trace) if trace.is_snapshot else DEFAULT_VIEWS
     default = [name for name in limits if name != "categories" or trace.has_device_work]
-    tables = [view(trace, name, request) for name in dict.fromkeys(names or default)]
+    wanted = dict.fromkeys(names or default)
+    # Operators need the most scratch memory, so they come before the facts that others keep.
+    first = {name: view(trace, name, request) for name in wanted.keys() & {"operators"}}
+    tables = [first[name] if name in first else view(trace, name, request) for name in wanted]
     for table in tables:
         if trace.is_snapshot and table.name in of_snapshot.TIMED_VIEWS:
             table.notes = [of_snapshot.NO_TIMES]

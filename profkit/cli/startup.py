@@ -4,7 +4,11 @@ import gc
 import os
 from importlib import import_module
 
-_LARGEST_REUSED_BYTES = 2**25 - 2**16  # This is just under glibc's limit of 32 MiB.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# Touching fresh pages is a fifth of a long read unless glibc reuses freed blocks. Left to itself it
+# goes on to reuse whole columns, and the gaps between those add a fifth to the memory.
+_LARGEST_REUSED_BYTES = 2**23
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # Python's 700 cost a short command 5 ms.
 
 
 def start_numpy() -> None:
@@ -15,10 +19,14 @@ def start_numpy() -> None:
     unset = "OPENBLAS_NUM_THREADS" not in os.environ
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.disable()  # Importing makes many objects and no garbage.
-    # Once it has freed a block this large, glibc reuses smaller ones instead of mapping each
-    # anew. Touching fresh pages is otherwise a fifth of a long read.
-    import_module("numpy").empty(_LARGEST_REUSED_BYTES, "u1")
+    import_module("numpy")
+    from profkit.agent.libc import libc
+
+    if mallopt := getattr(libc, "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED_BYTES)
+        mallopt(_M_TRIM_THRESHOLD, 8 * _LARGEST_REUSED_BYTES)
     gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     gc.enable()
     if unset:
         del os.environ["OPENBLAS_NUM_THREADS"]

@@ -26,7 +26,8 @@ def assemble(
     With `stored_tree`, the reader has set `parent` on host and memory events. Otherwise they
     nest by time, and `children_first` says which of two equal spans the producer writes first.
     A device event with no `launch` is linked by its correlation id. `external_id` has one value
-    for each host event, which an operator shares with the runtime calls that it made.
+    for each host event, which an operator shares with the runtime calls that it made. It moves
+    with them.
     `clock_zero` is the time that the producer writes when it has none.
     """
     device, memory = trace.device, trace.memory
@@ -39,15 +40,16 @@ def assemble(
     repair.trim_inflated_kernels(trace)
     repair.close_open_slices(trace)
 
-    if stored_tree:
-        order = _follow_parents(trace)
-    else:
-        order = _nest_host(trace, children_first)
+    order = _follow_parents(trace) if stored_tree else _nest_host(trace, children_first)
+    if external_id is not None:
+        external_id[:] = external_id.take(order)
+    del order
+    if not stored_tree:
+        trace.host.depth = tree.depths(trace.host.parent)
+        _count_crossings(trace)
         _place_memory(trace)
     _nest(trace.frames, children_first)
     trace.frames.depth = tree.depths(trace.frames.parent)
-    external_id = None if external_id is None else external_id[order]
-    del order
     _link_launches(trace)
     _find_owners(trace, external_id)
     _give_roles_by_owner(trace)
@@ -92,11 +94,8 @@ def _nest(events: HostEvents, children_first: bool) -> Ints:
 
 
 def _nest_host(trace: Trace, children_first: bool) -> Ints:
-    host = trace.host
-    order = _nest(host, children_first)
+    order = _nest(trace.host, children_first)
     trace.relink(inverse(order, len(order)))
-    _count_crossings(trace)
-    host.depth = tree.depths(host.parent)
     return order
 
 
@@ -177,7 +176,7 @@ def _link_launches(trace: Trace) -> None:
     if not len(rows):
         return
     calls, wanted = np.flatnonzero(host.correlation >= 0), device.correlation[rows]
-    calls = calls[np.isin(host.correlation[calls], wanted)]  # Most calls launch nothing.
+    calls = calls[find(wanted, host.correlation[calls]) >= 0]  # Most calls launch nothing.
     ids = host.correlation[calls]
     # Where an id repeats, the latest call before the event launched it. Clocks can disagree
     # enough for a kernel to precede its only launch.

@@ -13,7 +13,7 @@ PROSE_WIDTH = 72
 _MOST_RIVALS = 200  # each name is compared with every rival, so the work grows with the square
 _NAMESPACE = re.compile(r"\(anonymous namespace\)::|\b\w++::(?!operator|\{)")
 _RETURN_TYPE = re.compile(r"^(?:void |std::enable_if<.*?>::type )")
-_NOT_NARROW = re.compile(r"[^ -~µ×…]")
+_NOT_NARROW = re.compile(r"[^ -~µ×…─-▟]")
 _WORD = re.compile(r"[A-Za-z_]\w*+|-?\d++")
 # Template arguments that say how a kernel is wired and not what it computes.
 _PLUMBING = re.compile(

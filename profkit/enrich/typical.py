@@ -6,7 +6,7 @@ import numpy as np
 
 from profkit.enrich.launches import MOST_LOST_SHARE, clock_shift, lost_launches
 from profkit.enrich.steps import Steps, steps_of
-from profkit.model.arrays import Ints, Mask, append, median, sum_by
+from profkit.model.arrays import Ints, Mask, append, blocks, median, sum_by
 from profkit.model.kinds import Kind, Role
 from profkit.model.trace import Trace
 
@@ -78,9 +78,10 @@ def omissions(trace: Trace, steps: Steps, begin: Ints, done: Ints, of_work: Ints
 def _empty_ends(trace: Trace, steps: Steps, of_work: Ints, left: Mask) -> Mask:
     """A profiler that stops just after step() leaves a last step with next to nothing in it."""
     host = trace.host
-    step = np.where(host.is_a(Kind.STEP), -1, steps.at(host.start, host.thread))
-    step = append(step, of_work[trace.device.launch < 0])
-    events = sum_by(step, step >= 0, len(steps))
+    is_inner = ~host.is_a(Kind.STEP)
+    events = sum_by(of_work, trace.device.launch < 0, len(steps))
+    for rows in blocks(len(host)):
+        events += sum_by(steps.at(host.start[rows], host.thread[rows]), is_inner[rows], len(steps))
     usual = np.sort(events[left])[left.sum() // 2]
     first, last = np.flatnonzero(left & (events >= _NEARLY_EMPTY_SHARE * usual))[[0, -1]]
     is_end: Mask = (np.arange(len(steps)) < first) | (np.arange(len(steps)) > last)

@@ -19,6 +19,9 @@ MISSING = INT_MIN
 CACHE_SIZE = 2**14
 """A cache of this many entries holds the distinct names or details of nearly any trace."""
 
+BLOCK_ROWS = 2**15
+"""Scratch columns of this many rows stay in the processor's cache, and take next to no memory."""
+
 
 class Interner(dict[Key, int]):
     """Numbers values in order of first sight. `list(interner)` turns numbers back into values."""
@@ -50,6 +53,11 @@ def lookup(values: Array, rows: Ints, default: object) -> Array:
     return found
 
 
+def blocks(count: int) -> list[slice]:
+    """The rows of a long column, for work that would otherwise make several copies of it."""
+    return [slice(first, min(first + BLOCK_ROWS, count)) for first in range(0, count, BLOCK_ROWS)]
+
+
 def _spread(values: Ints) -> int:
     return int(values.max()) - int(values.min()) + 1
 
@@ -62,13 +70,11 @@ def pack(group: Ints, value: Ints) -> Ints:
     """One int64 a row that orders as (group, value) does."""
     if not len(value):
         return np.zeros(0, np.int64)
-    if _spread(group) * _spread(value) > INT_MAX:
-        group = _ranks(group)
-    if _spread(group) * _spread(value) > INT_MAX:
-        value = _ranks(value)
-    key = group.astype(np.int64)
-    key -= key.min()
-    key *= min(_spread(value), INT_MAX)
+    width = _spread(value)
+    if _spread(group) * width > INT_MAX and _spread(group := _ranks(group)) * width > INT_MAX:
+        width = _spread(value := _ranks(value))
+    key: Ints = np.subtract(group, group.min(), dtype=np.int64)
+    key *= width
     key += value
     key -= int(value.min())
     return key

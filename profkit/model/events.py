@@ -59,9 +59,11 @@ class Columns:
     def reorder(self, order: Ints) -> None:
         """As `take`, but in place and a column at a time, which halves the peak memory."""
         columns: dict[str, Array] = vars(self)
-        for key in columns:
-            if not len(order) or columns[key].strides != (0,):
-                columns[key] = columns[key][order]
+        for key, values in columns.items():
+            if not values.any():  # Fresh zeros take no memory until they are written.
+                columns[key] = np.zeros(len(order), values.dtype)
+            elif not len(order) or values.strides != (0,):
+                columns[key] = values.take(order)
 
 
 @dataclass(eq=False)

@@ -8,7 +8,7 @@ from profkit.model.arrays import (
     Floats,
     Ints,
     Mask,
-    append,
+    lookup,
     pack,
     sorted_by_group,
     sum_by,
@@ -26,7 +26,7 @@ class Groups:
         for further in keys[1:]:
             key = pack(key, further)
         if len(key) and key.min() >= 0 and key.max() < max(len(key), _FEW_KEYS):
-            self.of_row: Ints = (np.cumsum(np.bincount(key) > 0, dtype=np.int32) - 1)[key]
+            self.of_row: Ints = (np.cumsum(np.bincount(key) > 0, dtype=np.int32) - 1).take(key)
         else:
             self.of_row = np.unique(key, return_inverse=True)[1]
         self.sizes: Ints = np.bincount(self.of_row)
@@ -61,17 +61,19 @@ class Groups:
         group = self.of_row
         if known is not None and not known.all():
             group, values = group[known], values[known]
-        sizes = np.bincount(group, minlength=len(self))
+        sizes = self.sizes if group is self.of_row else np.bincount(group, minlength=len(self))
         last, kept = np.maximum(sizes - 1, 0), sizes
         # Most operators launch nothing, so their zeros are not sorted.
         if 2 * np.count_nonzero(values) < len(values):
             group, values = group[values > 0], values[values > 0]
             kept = np.bincount(group, minlength=len(self))
-        ordered, zeros = append(sorted_by_group(group, values), 0), sizes - kept
+        ordered, zeros = sorted_by_group(group, values), sizes - kept
         first = np.cumsum(kept) - sizes
 
         def nth(position: Ints) -> Ints:
-            return ordered[np.where(position < zeros, -1, first + position)]
+            return lookup(
+                ordered, np.where((position < zeros) | (kept == 0), -1, first + position), 0
+            )
 
         def quantile(percent: int) -> Ints:
             below, part = np.divmod(last * percent, 100)

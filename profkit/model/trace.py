@@ -11,6 +11,7 @@ import numpy as np
 
 from profkit.model import intervals, tree
 from profkit.model.arrays import (
+    BLOCK_ROWS,
     Array,
     Floats,
     Interner,
@@ -137,17 +138,15 @@ class Trace:
 
     def name_matches(self, name: Ints, test: Callable[[str], object]) -> Mask:
         """Apply a test to interned names, once for each distinct one."""
-        passed = np.zeros(len(self.names), bool)
-        passed[name] = True
-        used = np.flatnonzero(passed)
-        passed[used] = [bool(test(text)) for text in self.text(used)]
-        return passed[name]
+        return self.name_codes(name, lambda text: bool(test(text))).view(bool)
 
     def name_codes(self, name: Ints, code: Callable[[str], int]) -> Ints:
         """A small number for each interned name, worked out once for each distinct one."""
-        codes, used = np.zeros(len(self.names), np.int8), np.flatnonzero(np.bincount(name))
+        codes = np.zeros(len(self.names), np.int8)
+        codes[name] = True
+        used = np.flatnonzero(codes)
         codes[used] = list(map(code, self.text(used)))
-        return codes[name]
+        return codes.take(name)
 
     def outermost(self, rows: Ints) -> Ints:
         """Those of the ascending host rows that lie inside none of the others."""
@@ -249,12 +248,12 @@ class Trace:
         uncovered = host.duration
         # Whole top-level subtrees at a time, which bounds the engine's scratch memory.
         tops = append(np.flatnonzero(host.parent < 0), len(host))
-        cuts = tops[np.searchsorted(tops, [*range(0, len(host), 2**16), len(host)])].tolist()
+        cuts = tops[np.searchsorted(tops, [*range(0, len(host), BLOCK_ROWS), len(host)])].tolist()
         for first, last in pairwise(cuts):
             rows = first + np.flatnonzero(parent[first:last] >= 0)
-            above = parent[rows]
-            start = np.maximum(host.start[rows], host.start[above])
-            end = np.minimum(host.end[rows], host.end[above])
+            above = parent.take(rows).astype(np.int64)
+            start = np.maximum(host.start.take(rows), host.start.take(above))
+            end = np.minimum(host.end.take(rows), host.end.take(above))
             children = intervals.of(start, end, above - first)
             uncovered[first:last] -= intervals.total(children, last - first)
         return uncovered

@@ -14,6 +14,7 @@ from profkit.model.arrays import (
     Ints,
     Mask,
     append,
+    blocks,
     last_not_after,
     pack,
     run_starts,
@@ -33,7 +34,7 @@ def time_order(thread: Ints, start: Ints, end: Ints, leaf: Mask, children_first:
     """The pre-order of nested slices: by thread and start, the longer first, leaves last."""
     key = pack(thread, start)
     order = np.argsort(key, kind="stable")
-    key = key[order]
+    key = key.take(order)
     first = run_starts(key)
     tied = np.flatnonzero(~(first & np.roll(first, -1)))
     rows = order[tied]
@@ -47,22 +48,27 @@ def nest(thread: Ints, start: Ints, end: Ints, leaf: Mask) -> Ints:
 
     A leaf is nobody's parent, and goes under the slice in which it started.
     """
-    needed = np.where(leaf, start + 1, np.maximum(start + 1, end - ROUNDING_NS))
-    reach = append(np.where(leaf, INT_MIN, end), INT_MAX)
+    reach = append(end, INT_MAX)
+    reach[:-1][leaf] = INT_MIN
     parent = np.arange(-1, len(start) - 1, dtype=np.int32)
     parent[run_starts(thread)] = -1
-    open_rows = np.flatnonzero(reach[parent] < needed)
-    for _ in range(_PASSES):
-        if not len(open_rows):
-            break
-        # What a too-short candidate has already passed over is too short as well.
-        further = parent[open_rows] = parent.take(parent[open_rows])
-        open_rows = open_rows[reach.take(further) < needed[open_rows]]
-    for row in open_rows.tolist():
-        candidate = parent[row]
-        while reach[candidate] < needed[row]:
-            candidate = parent[candidate]
-        parent[row] = candidate
+    for block in blocks(len(parent)):
+        found = parent[block]
+        needed = np.maximum(
+            start[block] + 1, np.where(leaf[block], INT_MIN, end[block] - ROUNDING_NS)
+        )
+        open_rows = np.flatnonzero(reach.take(found) < needed)
+        for _ in range(_PASSES):
+            if not len(open_rows):
+                break
+            # What a too-short candidate has already passed over is too short as well.
+            further = found[open_rows] = parent.take(found.take(open_rows))
+            open_rows = open_rows.compress(reach.take(further) < needed.take(open_rows))
+        for row in open_rows.tolist():
+            candidate = block.start + row - 1
+            while reach[candidate] < needed[row]:
+                candidate = parent[candidate]
+            found[row] = candidate
     return parent
 
 
@@ -126,47 +132,47 @@ def preorder(parent: Ints) -> Ints:
     return order
 
 
-def _follow(link: Ints) -> Ints:
-    """Where each chain of links ends."""
-    while not np.array_equal(further := link.take(link), link):
-        link = further
-    return link
+def _follow(link: Ints, in_order: list[slice]) -> Ints:
+    """Lead each link to the end of its chain. It is quickest if links lead to earlier blocks."""
+    for block in in_order:
+        while not np.array_equal(further := link.take(link[block]), link[block]):
+            link[block] = further
+    return link[:-1]
 
 
 def subtree_stops(parent: Ints) -> Ints:
     """For a tree in pre-order, the row after each row's last descendant."""
     last_child = np.arange(len(parent) + 1, dtype=np.int32)
     np.maximum.at(last_child, parent, np.arange(len(parent), dtype=np.int32))
-    return _follow(last_child)[:-1] + np.int32(1)
+    return _follow(last_child, blocks(len(parent))[::-1]) + np.int32(1)
 
 
 def nearest(parent: Ints, wanted: Mask) -> Ints:
     """Each row itself if it is wanted, else its nearest wanted ancestor, else -1."""
-    link = np.where(wanted, np.arange(len(parent), dtype=np.int32), parent)
-    return _follow(append(link, np.int32(-1)))[:-1]
+    link, rows = append(parent, np.int32(-1)), np.flatnonzero(wanted)
+    link[rows] = rows
+    return _follow(link, blocks(len(parent)))
 
 
 def outermost(rows: Ints, key: Ints, stop: Ints) -> Mask:
     """Which of the ascending `rows` have no ancestor among them with the same 32-bit key."""
-    order = stable_order(key)
-    rows, reach = rows[order], key[order].astype(np.int64, copy=False)
-    reach *= len(stop) + 1  # Each key gets a stretch of numbers, above those of the key before.
-    reach += stop[rows]
-    start = reach - stop[rows]
-    start += rows
-    np.maximum.accumulate(reach, out=reach)
-    result = np.ones(len(rows), bool)
-    result[order[1:]] = reach[:-1] <= start[1:]
+    order, result, reach = stable_order(key), np.empty(len(rows), bool), np.array([INT_MIN])
+    for block in blocks(len(rows)):
+        # Each key gets a stretch of numbers, above those of the key before.
+        first = key.take(order[block]).astype(np.int64) * (len(stop) + 1)
+        row = rows.take(order[block])
+        reach = np.maximum.accumulate(append(reach[-1], first + stop.take(row)))
+        result[order[block]] = reach[:-1] <= first + row
     return result
 
 
 def subtree_sums(stop: Ints, rows: Ints, values: Ints) -> Ints:
     """For each row of a tree in pre-order, the sum of the values placed in its subtree."""
-    before = sum_by(rows + 1, values, len(stop) + 1)
-    np.cumsum(before, out=before)
-    sums: Ints = before[stop]
-    sums -= before[:-1]
-    return sums
+    sums = sum_by(rows + 1, values, len(stop) + 1)
+    np.cumsum(sums, out=sums)
+    for block in blocks(len(stop)):  # A stop lies ahead, where the sums are still running ones.
+        sums[block] = sums.take(stop[block]) - sums[block]
+    return sums[:-1]
 
 
 def holds(stop: Ints, rows: Ints) -> Mask:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from profkit.analysis.summarize import view
 from profkit.analysis.views import VIEWS, Request
-from profkit.model import tree
+from profkit.model import arrays, tree
 from programs_at_random import events_of, operator_table, threads
 from support import (
     alloc,
@@ -78,6 +78,29 @@ def test_preorder_makes_each_subtree_a_slice(parent):
         below = {other for other in range(len(parent)) if row in ancestors(parent, other)}
         assert set(order[position[row] + 1 : stop[position[row]]]) == below
     assert order.tolist() == sorted(order, key=lambda row: [*ancestors(parent, row)[::-1], row])
+
+
+@given(forests(), st.randoms(), st.integers(1, 4), st.sampled_from([0, 48]))
+def test_the_borders_of_blocks_change_nothing(parent, chance, block_rows, passes):
+    order = tree.preorder(parent, tree.depths(parent))
+    parent = arrays.inverse(order, len(order))[parent[order]]
+    rows, key = np.arange(len(parent)), np.array([chance.randint(-1, 1) for _ in parent], int)
+    lines = [[row, *ancestors(parent, row)] for row in rows]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(arrays, "BLOCK_ROWS", block_rows)
+        patch.setattr(tree, "_PASSES", passes)
+        stop = tree.subtree_stops(parent)
+        start, end = 10_000 * rows, 10_000 * stop.astype(int)
+        assert tree.nest(0 * rows, start, end, rows < 0).tolist() == parent.tolist()
+        assert tree.nearest(parent, key > 0).tolist() == [
+            next((row for row in line if key[row] > 0), -1) for line in lines
+        ]
+        assert tree.outermost(rows, key, stop).tolist() == [
+            key[row] not in key[above] for row, *above in lines
+        ]
+        assert tree.subtree_sums(stop, rows, key).tolist() == [
+            sum(key[line[0]] for line in lines if row in line) for row in rows
+        ]
 
 
 def test_on_equal_spans_a_runtime_call_is_the_child():

@@ -248,7 +248,7 @@ class _Builder:
         ]
 
     def _set_ends(self, events: dict[str, Array], table: _LabelTable) -> None:
-        start, end, phase = events["start"], events.pop("dur"), table.phase[events["label"]]
+        start, end, phase = events["start"], events.pop("dur"), table.phase.take(events["label"])
         end[phase == Phase.INSTANT] = 0
         # A producer that has no end time writes none, or zero, or a number that has overflowed.
         is_open = (end <= times.NOT_A_TIME) | (end > _MAX_DURATION_NS)
@@ -289,23 +289,23 @@ class _Builder:
 
     def _split(self, events: dict[str, Array], table: _LabelTable) -> Links:
         """Sort the events into the trace's tables, and free each column once it is copied."""
-        kind = table.kind[events["label"]]
+        kind = table.kind.take(events["label"])
         kinds = (HOST_KINDS, DEVICE_KINDS, (Kind.FRAME,), (Kind.TIMER,))
         chosen = [np.flatnonzero(among(kind, wanted)) for wanted in kinds]
         parts: list[dict[str, Array]] = [{} for _ in chosen]
         while events:
             key, values = events.popitem()
             for part, rows in zip(parts, chosen, strict=True):
-                part[key] = values[rows]
+                part[key] = values.take(rows)
         del chosen, rows, values
 
         def make(shape: type[AnyColumns], part: dict[str, Array], track: str) -> AnyColumns:
-            label = part.pop("label")
+            label = part.pop("label").astype(np.int64)
             given = {f.name: part.pop(f.name) for f in fields(shape) if f.name in part}
             given |= {
-                key: getattr(table, key)[label] for key in ("kind", "role", "name", "category")
+                key: getattr(table, key).take(label) for key in ("kind", "role", "name", "category")
             }
-            return shape.of(**given, **{track: table.track[label]})
+            return shape.of(**given, **{track: table.track.take(label)})
 
         trace = self.trace
         trace.host = make(HostEvents, parts[0], "thread")
