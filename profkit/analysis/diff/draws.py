@@ -24,11 +24,9 @@ Sizes = dict[int, float]
 
 def growth(pair: Pair, explained: float = 0) -> float | None:
     """How many times as much work the new side does, less what is explained, if beyond luck."""
-    if not pair.base.most or not pair.new.most:
+    if not pair.base.most or not pair.new.most or (not explained and _drew_alike(pair)):
         return None
     if not (rows := _log_ratios(pair, explained)) or len(rows[0]) < _LEAST_STEPS:
-        return None
-    if _are_alike(rows):
         return None
     by_run, by_step = list(map(fmean, rows)), list(map(fmean, zip(*rows, strict=True)))
     within = sum(map(squares, rows)) / (len(rows) * (len(by_step) - 1))
@@ -61,11 +59,7 @@ def irregular_share(pair: Pair) -> float:
 def are_same(pair: Pair) -> bool:
     """Whether both sides drew the same work in every step."""
     rows = _log_ratios(pair, 0) if pair.base.is_regular and pair.new.is_regular else []
-    return bool(rows) and _are_alike(rows)
-
-
-def _are_alike(ratios: list[list[float]]) -> bool:
-    return all(abs(ratio) <= _SAME for row in ratios for ratio in row)
+    return bool(rows) and all(abs(r) <= _SAME for row in rows for r in row)
 
 
 def allowance(pair: Pair, is_slower: bool) -> float:
@@ -82,6 +76,16 @@ def allowance(pair: Pair, is_slower: bool) -> float:
 
 def mean_size(side: Side) -> float:
     return fmean(fmean(work.sizes) if work and work.sizes else 0 for work in side.runs)
+
+
+def _drew_alike(pair: Pair) -> bool:
+    """Whether all runs have the very same sizes at the same places, as most names do."""
+    drawn = [
+        (work and work.sizes, run.pace and run.pace.first)
+        for side in (pair.base, pair.new)
+        for work, run in zip(side.runs, side.of, strict=True)
+    ]
+    return drawn.count(drawn[0]) == len(drawn)
 
 
 def _is_fixed(side: Side) -> bool:

@@ -4,7 +4,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import cycle, islice
 from operator import add
 from statistics import fmean, median
@@ -36,38 +35,24 @@ class Side:
     with_shapes: bool
     with_cycles: bool
 
+    def __post_init__(self) -> None:
+        self.present = [work for work in self.runs if work]
+        self.calls, self.ns = median(self.each("calls")), median(self.each("ns"))
+        self.mean_ns = fmean(self.each("mean_ns"))
+        self.fewest, self.most = min(self.each("fewest")), max(self.each("most"))
+        self.lines = self._steady_lines()
+        steady = sum(line.most for line in self.lines)
+        self.varies = self.most > steady or (bool(self.present) and not steady)
+        """Whether it has calls, or shapes, that differ from step to step or run to run."""
+
     @property
     def steps(self) -> int:
         return sum(run.steps for run in self.of)
 
-    @cached_property
-    def present(self) -> list[Work]:
-        return [work for work in self.runs if work]
-
     def each(self, field: str) -> list[float]:
         return [getattr(work, field) if work else 0 for work in self.runs]
 
-    @cached_property
-    def calls(self) -> float:
-        return median(self.each("calls"))
-
-    @cached_property
-    def ns(self) -> float:
-        return median(self.each("ns"))
-
-    @cached_property
-    def mean_ns(self) -> float:
-        return fmean(self.each("mean_ns"))
-
-    @cached_property
-    def fewest(self) -> float:
-        return min(self.each("fewest"))
-
-    @cached_property
-    def most(self) -> float:
-        return max(self.each("most"))
-
-    @cached_property
+    @property
     def is_regular(self) -> bool:
         """Whether every step or cycle of every run makes the same number of calls, if any."""
         counts = {work and (work.calls, work.period) for work in self.runs}
@@ -75,8 +60,7 @@ class Side:
         in_order = min(periods) > 0 and (self.with_cycles or max(periods) == 1)
         return len(counts) == 1 and (in_order or not self.present)
 
-    @cached_property
-    def lines(self) -> list[Line]:
+    def _steady_lines(self) -> list[Line]:
         """The calls that every step or cycle of every run makes alike."""
         found = defaultdict(list)
         for work in self.present:
@@ -92,12 +76,6 @@ class Side:
             for same in found.values()
             if len(same) == len(self.runs)
         ]
-
-    @cached_property
-    def varies(self) -> bool:
-        """Whether it has calls, or shapes, that differ from step to step or run to run."""
-        steady = sum(line.most for line in self.lines)
-        return self.most > steady or (bool(self.present) and not steady)
 
 
 class Pair(NamedTuple):
