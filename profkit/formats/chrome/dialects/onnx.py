@@ -1,6 +1,7 @@
 """ONNX Runtime's profiler: nodes by operator type, and a step for each run."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -22,7 +23,7 @@ from profkit.formats.chrome.dialects.base import (
     text_keys,
     text_number,
 )
-from profkit.model.arrays import Array, Ints, append, last_not_after, runs, sort_order
+from profkit.model.arrays import CACHE_SIZE, Array, Ints, append, last_not_after, runs, sort_order
 from profkit.model.details import Details, Field
 from profkit.model.events import MemoryEvents
 from profkit.model.kinds import Kind, Role
@@ -58,6 +59,7 @@ class _Args(msgspec.Struct, gc=False):
     mem_arena_held: Any = -1
 
 
+@lru_cache(CACHE_SIZE)
 def _with_fact(label: Label, fact: str | int) -> Label:
     return label._replace(cat=f"{text_of(label.cat)}{_SEPARATOR}{fact}")
 
@@ -66,6 +68,7 @@ class OnnxRuntime(Dialect):
     """A label's `cat` gains a fact: a node's operator type, or a kernel's stream."""
 
     detail_keys = (*_DETAILS, *_EXTENTS["grid"], *_EXTENTS["block"], *_TENSORS, "size")
+    slice_args = _Args
 
     @staticmethod
     def wrote(first: Batch) -> bool:
