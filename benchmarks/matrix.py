@@ -16,6 +16,7 @@ from importlib import import_module
 from pathlib import Path
 from pkgutil import walk_packages
 from resource import RUSAGE_CHILDREN, RUSAGE_SELF, getrusage
+from shutil import copyfile
 
 from producers import WRITERS
 
@@ -31,7 +32,7 @@ MOST_GROWTH, _TOO_SHORT_TO_JUDGE = 13, 0.1
 COMMANDS = [
     *(f"summarize FILE --format {name}" for name in FORMATS),
     *(f"summarize FILE --view events --format {name}" for name in ("csv", "json")),
-    *("explain FILE", "explain FILE --format html", "diff FILE FILE", "cost FILE"),
+    *("explain FILE", "explain FILE --format html", "diff FILE COPY", "cost FILE"),
     *(f"convert FILE OUT.{suffix} --force" for suffix in files.WRITERS),
 ]
 CALLS = {
@@ -41,12 +42,10 @@ CALLS = {
 }
 
 
-def _command(words, path):
-    out = str(path.with_name("out"))
-    sys.argv = [
-        "profkit",
-        *(w.replace("OUT", out).replace("FILE", str(path)) for w in words.split()),
-    ]
+def _command(words, work, path):
+    names = {"FILE": path, "COPY": work / "copy", "OUT": work / "out"}
+    spelt = (re.sub("|".join(names), lambda one: str(names[one[0]]), w) for w in words.split())
+    sys.argv = ["profkit", *spelt]
     try:
         command_line()
     except SystemExit as stop:
@@ -77,7 +76,8 @@ def seconds(work, *arguments):
         return float(answer.read() or "inf")  # It failed.
 
 
-def measured(path, ways, rounds):
+def measured(path, ways, rounds, work):
+    copyfile(path, work / "copy")  # A file that is named twice is read only once.
     trace = files.read(path, Keep.DETAILS) if any(way.startswith("view") for way in ways) else None
     return {
         name: min(seconds(way, trace if name.startswith("view") else path) for _ in range(rounds))
@@ -111,7 +111,9 @@ def main():
     given = parser.parse_args()
     given.work.mkdir(exist_ok=True)
     ways = {"read": lambda path: files.read(path, Keep.DETAILS)}
-    ways |= {words.replace(" FILE", ""): partial(_command, words) for words in COMMANDS} | CALLS
+    for words in COMMANDS:
+        ways[re.sub(" FILE| COPY", "", words)] = partial(_command, words, given.work)
+    ways |= CALLS
     ways |= {f"view {name}": partial(view, name=name, request=Request()) for name in VIEWS}
     ways = {name: way for name, way in ways.items() if re.search(given.ways, name)}
     pairs = {
@@ -128,7 +130,7 @@ def main():
     _import_everything()
     columns = {}
     for name, (small, large, events) in pairs.items():
-        times = [measured(path, ways, given.rounds) for path in (small, large)]
+        times = [measured(path, ways, given.rounds, given.work) for path in (small, large)]
         columns[name] = [cell(times[0][way], times[1][way], events) for way in ways]
     print(f"| Way | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     for way, *cells in zip(ways, *columns.values(), strict=True):
@@ -136,10 +138,11 @@ def main():
 
 
 def _import_everything():
-    for module in walk_packages(profkit.__path__, "profkit."):
-        if not re.search(r"\.(?:__main__|agent|cluster)", module.name):
+    own = (module.name for module in walk_packages(profkit.__path__, "profkit."))
+    for name in (*own, "numpy.ma", "pandas"):  # NumPy and pyarrow import these on first use.
+        if not re.search(r"\.(?:__main__|agent|cluster)", name):
             with suppress(ImportError, profkit.ProfkitError):  # It needs an extra.
-                import_module(module.name)
+                import_module(name)
     gc.freeze()
 
 
