@@ -58,7 +58,7 @@ def category_named(kernel: str) -> Category:
     kernel = kernel[:LONGEST_NAME]
     if _COPIES_BY_ELEMENT.search(kernel):
         return Category.COPY
-    for text in (function_of(kernel).lower(), kernel.lower()):
+    for text in dict.fromkeys((function_of(kernel).lower(), kernel.lower())):
         for category, pattern in _BY_NAME:
             if re.search(pattern, text):
                 return category

@@ -12,6 +12,7 @@ from profkit.enrich.frames import traced_frames
 from profkit.enrich.layers import Layer, layers_of
 from profkit.enrich.lines import Lines, lines_of
 from profkit.enrich.own_code import Line
+from profkit.enrich.scopes import scope_of
 from profkit.model import tree
 from profkit.model.arrays import INT_MIN, Array, Ints, Mask, lookup, objects, sum_by
 from profkit.model.intervals import Intervals
@@ -75,7 +76,7 @@ def _heaviest(number: Ints, weights: Ints, count: int) -> int:
 
 @derived
 def code_of(trace: Trace) -> Code:
-    if trace.part:
+    if trace.part and _names_code(trace.whole):
         whole, (_, rows, work, _) = code_of(trace.whole), trace.part
         of_host = (whole.layer, whole.line, whole.is_backward, whole.is_guess)
         of_work = (whole.work_layer, whole.work_line, whole.work_is_backward)
@@ -107,6 +108,13 @@ def code_of(trace: Trace) -> Code:
         _or_else(layers.device.layer, lookup(layer, owner, -1)),
         _or_else(lines.of_work, lookup(line, owner, -1)),
         layers.device.is_backward | lookup(is_backward, owner, False),
+    )
+
+
+def _names_code(trace: Trace) -> bool:
+    """If not, a part has nothing to learn from the whole, which may be much larger."""
+    return bool(len(trace.frames)) or any(
+        "stack" in one or any(scope_of(one)) for one in trace.details
     )
 
 

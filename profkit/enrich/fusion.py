@@ -64,13 +64,15 @@ def _working_calls(trace: Trace) -> Ints:
 def _converts_a_number(trace: Trace) -> Mask:
     """On a CPU, an operator that is given a Python number copies it into a tensor first."""
     calls = work_of(trace).calls
-    is_number = [bool(one.tensors) and not _largest(one).dims for one in shapes(trace).distinct]
+    is_number = [not tensor.dims for tensor in _largest(trace)]
     converts: Mask = np.array(is_number)[calls.shape] & (calls.category == Category.COPY)
     return converts
 
 
-def _largest(inputs: Inputs) -> Tensor:
-    return max(inputs.tensors, key=_bytes, default=Tensor((0,)))
+@derived
+def _largest(trace: Trace) -> list[Tensor]:
+    """For each of the distinct inputs."""
+    return [max(one.tensors, key=_bytes, default=Tensor((0,))) for one in shapes(trace).distinct]
 
 
 def _bytes(tensor: Tensor) -> float:
@@ -133,7 +135,7 @@ def unfused_attention(trace: Trace) -> Fusible:
     every = np.arange(len(order))
     group = np.searchsorted(first, every, "right") - 1
     # Copies of the values may lie in between, and fusing does not remove them.
-    elements = np.array([_largest(inputs).elements for inputs in distinct])[shape]
+    elements = np.array([tensor.elements for tensor in _largest(trace)])[shape]
     is_member = (every <= lookup(last, group, -1)) & (
         is_product | (elements >= elements[softmax[group]])
     )
@@ -164,7 +166,7 @@ def chains_of(trace: Trace) -> Chains:
         is_member, host.thread[rows], around, code.layer[rows], code.is_backward[rows]
     )
     # To change a tensor of another size in place is to go on to the next one of a loop.
-    largest = [_largest(inputs) for inputs in shapes(trace).distinct]
+    largest = _largest(trace)
     elements = np.array([tensor.elements for tensor in largest])[shape]
     in_place = known.column([one.is_in_place for one in known.distinct], False)[rows] > 0
     is_apart = optimizer < 0  # a fused optimizer takes all of its tensors at once

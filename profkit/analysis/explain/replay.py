@@ -26,7 +26,7 @@ Arguments = ParamSpec("Arguments")
 Fact = TypeVar("Fact")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Change:
     """Host time and device work that take `factor` times as long, and waits that are gone."""
 
@@ -209,17 +209,16 @@ class Replay:
 
     def _lags(self, changes: tuple[Change, ...]) -> Ints:
         """Where changes overlap, the one that saves most holds."""
-        time, thread, (source, target, lag, link), *_ = self.graph
+        source, _, lag, link = self.graph.edges
         lag, on_host, on_device = lag.copy(), link == Link.HOST, link == Link.WORK
-        stretches = intervals.of(time[source], time[target], thread[source]).take(on_host)
-        changed, factor = stretches.take(np.zeros(0, int)), np.full(len(self.work), np.inf)
-        for change in sorted(changes, key=lambda change: change.factor):
+        ordered = sorted(changes, key=lambda change: change.factor)
+        before = np.zeros(1, np.int64)
+        factor = np.full(len(self.work), np.inf)
+        for count, change in enumerate(ordered, 1):
             if change.host is not None:
-                covered = intervals.covered_in_group(
-                    intervals.subtract(change.host, changed), stretches
-                )
-                lag[on_host] -= np.rint(covered * (1 - change.factor)).astype(np.int64)
-                changed = intervals.union(changed, change.host)
+                covered = _host_time_of(self, *(c for c in ordered[:count] if c.host is not None))
+                lag[on_host] -= np.rint((covered - before) * (1 - change.factor)).astype(np.int64)
+                before = covered
             if change.work is not None:
                 own = change.factor * (1 if change.left is None else change.left[change.work])
                 factor[change.work] = np.minimum(factor[change.work], own)
@@ -271,3 +270,12 @@ def kept(
         return cast(Fact, replay.facts[key])
 
     return known
+
+
+@kept
+def _host_time_of(replay: Replay, *changes: Change) -> Ints:
+    """How much of each of the host's edges these changes cover together."""
+    time, thread, (source, target, _, link), *_ = replay.graph
+    edges = intervals.of(time[source], time[target], thread[source]).take(link == Link.HOST)
+    spans = intervals.join(*(change.host for change in changes if change.host is not None))
+    return intervals.covered_in_group(spans, edges)

@@ -345,3 +345,109 @@ def test_a_second_run_of_the_same_operators_in_some_steps_is_periodic(comes_firs
 
     found = findings(Machine().run(program, 12))["periodic_work"]
     assert found["saving_ns"] == pytest.approx(9e6, rel=0.1)
+
+
+def test_an_optimizers_update_is_one_chain_however_many_tensors_it_has(tmp_path):
+    def program(m):
+        with m.inside("Optimizer.step#Adam.step"):
+            for size in (4096, 64, 1024) * 4:
+                for name in ("aten::lerp_", "aten::mul_", "aten::addcdiv_"):
+                    m.kernel("elementwise_kernel", 100, op=name, **inputs([size, size]))
+
+    (row,) = chains(program, tmp_path).values()
+    assert (row["chains"], row["launches_saved"]) == (1, 35)
+
+
+def test_a_number_that_is_copied_into_a_tensor_does_not_break_a_chain(tmp_path):
+    def program(m):
+        for name in ("aten::sqrt", "aten::mul_", "aten::add_"):
+            with m.inside(name, "cpu_op", **inputs([4096, 4096])):
+                m.cpu("aten::copy_", 2, **inputs([], []))
+                m.now += 900
+
+    (row,) = chains(program, tmp_path).values()
+    assert (row["chains"], row["operators"]) == (1, "sqrt, mul_, add_")
+
+
+def test_compiled_code_is_not_told_to_compile():
+    def program(m):
+        with m.inside("Torch-Compiled Region: 0/0", "cpu_op"):
+            for name in ("aten::neg", "aten::exp", "aten::sqrt"):
+                m.kernel("elementwise_kernel", 900, op=name, **inputs([4096, 4096]))
+
+    advice = findings(Machine().run(program))["unfused_kernels"]["advice"]
+    assert "inductor" in advice and "Apply torch.compile" not in advice
+
+
+@pytest.mark.parametrize(("slow_calls", "cause"), [(1, "cold_start"), (4, "host_work")])
+def test_operators_that_are_slow_only_at_first_are_a_cold_start(slow_calls, cause):
+    def program(m):
+        for call in range(4):
+            for name in ("aten::sort", "aten::unbind", "aten::cumsum"):
+                m.kernel("k", 200, host=9000 if call < slow_calls else 10, op=name)
+
+    assert list(findings(Machine().run(program, 1))) == [cause]
+
+
+def test_the_time_after_a_lone_steps_last_event_is_not_the_programs():
+    machine = Machine().run(lambda m: (train(m), m.synchronize(), setattr(m, "now", 9e6)), 1)
+    table = explain(machine.trace()).tables[0]
+    assert not len(table)
+    assert "idle for 100% of the step" in table.notes[1]
+    assert any("The last 8.98 s hold no event" in note for note in table.notes)
+
+
+@pytest.mark.parametrize(
+    ("around", "operator", "words"),
+    [
+        ("Optimizer.step#Shampoo.step", "aten::view", "optimizer's own code"),
+        ("backward", "aten::view", "hooks on gradients"),
+        ("DistributedDataParallel.forward", "aten::unflatten_dense_tensors", "sync_buffers"),
+        ("forward", "aten::unflatten_dense_tensors", "inside operators"),
+    ],
+)
+def test_advice_on_a_stall_fits_the_part_of_the_step(around, operator, words):
+    def program(m):
+        with m.inside(around):
+            m.cpu(operator, 30_000)
+        train(m)
+        m.synchronize()
+
+    assert words in findings(Machine().run(program))["host_work"]["advice"]
+
+
+def test_freeing_what_a_loop_made_belongs_to_the_loop():
+    def program(m):
+        m.cpu("aten::mm", 5000)
+        for _ in range(2000):
+            m.cpu("aten::add", 5)
+        m.now += 1500
+
+    assert list(findings(Machine().run(program))) == ["small_operators"]
+
+
+def test_the_slow_rest_of_a_step_that_forks_is_saved_too():
+    def program(m, forks):
+        if forks := forks and m.step % 4 == 3:
+            m.cpu("aten::random_", 10)
+            m.now += 30_000
+        m.python("enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__", 500)
+        m.cpu("aten::mm", 16_000 if forks else 9000)
+
+    slow, fixed = (Machine().run(lambda m, f=f: program(m, f), 12) for f in (True, False))
+    found = findings(slow)["input_pipeline"]["saving_ns"] / 1000
+    assert found == pytest.approx((slow.now - fixed.now) / 12, rel=0.01)
+
+
+@pytest.mark.parametrize(("busy", "overlaps"), [(None, True), (0.5, True), (0.99, False)])
+def test_overlapping_is_advised_only_if_a_core_is_free(busy, overlaps):
+    def program(m):
+        m.load(9000)
+        m.cpu("aten::mm", 9000)
+        m.python("gloo:all_reduce", 9000)
+
+    trace = Machine().run(program).trace()
+    trace.info.producer, trace.info.system_cpu_utilization = "PyTorch", busy
+    found = by_name(explain(trace).tables[0], "cause")
+    assert ("async_op" in found["exposed_communication"]["advice"]) == overlaps
+    assert ("num_workers=4" in found["input_pipeline"]["advice"]) == overlaps
