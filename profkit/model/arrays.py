@@ -90,10 +90,10 @@ def sorted_by_group(group: Ints, value: Ints) -> Ints:
     if not len(value) or _spread(group) * _spread(value) > INT_MAX // 2:
         return value[sort_order(group, value)]
     key = pack(group, value)
+    key = key.astype(np.uint32) if key.max() < 2**32 - 1 else key  # These sort twice as fast.
     key.sort()
     key %= _spread(value)
-    key += value.min()
-    return key
+    return np.add(key, value.min(), dtype=np.int64)
 
 
 def stable_order(key: Ints) -> Ints:

@@ -69,9 +69,21 @@ def test_the_sound_members_around_damage_stay_as_they_are(damaged, meant):
     sound = op("aten::mm", 1, 2, mark=0, **around) | {"last": {"flat": [1, "x"]}}
     text = json.dumps(sound).encode().replace(b'"mark": 0,', damaged)
     notices = Notices()
-    mended, end = mend(text + b", {", 0, notices, is_event=True)
+    mended, end, _ = mend(text + b", {", 0, notices, is_event=True)
     assert json.loads(mended) == sound | {"args": meant | around}
     assert (end, len(notices)) == (len(text), 1)
+
+
+def test_shapes_that_begin_late_in_the_file_are_kept(monkeypatch):
+    monkeypatch.setattr(document, "PIECE_BYTES", 2**10)
+    events = [op("a", 10 * n, 5) for n in range(60)]
+    wanted = {"Input Dims": [[2]], "Input dims": [[3]], "Call stack": "f", "kernel": "k"}
+    for n, (key, value) in enumerate((wanted | {"Module Hierarchy": "m"}).items(), 1):
+        events[10 * n]["args"] = {key: value}
+    traces = [read_bytes(text_of(events), keep) for keep in (Keep.SHAPES, Keep.DETAILS)]
+    found, everything = ([one.details[n] for n in one.host.details] for one in traces)
+    assert found == everything
+    assert [n for n, details in enumerate(found) if details] == [10, 20, 30, 40, 50]
 
 
 def test_each_level_keeps_its_details_and_equal_calls_share_theirs():

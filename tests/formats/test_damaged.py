@@ -10,7 +10,7 @@ from profkit.analysis.summarize import summarize
 from profkit.analysis.views import VIEWS, Request
 from profkit.errors import ProfkitError
 from profkit.formats import files, inputs
-from profkit.formats.chrome import document, reader
+from profkit.formats.chrome import decode, document, mend, reader
 from profkit.formats.keep import Keep
 from profkit.render.terminal import Terminal
 from support import (
@@ -59,6 +59,30 @@ def test_damage_is_mended_wherever_a_batch_border_falls(code, keep, monkeypatch)
         names = [meant if n in damaged else "sound" for n in range(8)]
         assert trace.text(trace.host.name).tolist() == names, size
         assert [(notice.code, notice.count) for notice in trace.warnings] == [(code, 4)], size
+
+
+@pytest.mark.parametrize("bracketed", [True, False])
+@pytest.mark.parametrize("code", DAMAGE)
+def test_events_that_are_damaged_alike_are_mended_as_each_is_alone(code, bracketed, monkeypatch):
+    name, after, _ = DAMAGE[code]
+    numbers = [b"0", b"7", b"007", b"12.50", b"1.", b"-3", b"2e3", b"9" * 25] * 3
+    events = [
+        EVENT % (name, n, b'%s, "id": %s' % (after, number)) for n, number in enumerate(numbers)
+    ]
+    text, calls = (b", " if bracketed else b"\n").join(events), []
+
+    def decoded():
+        calls.clear()
+        batch, _, _, notices, _ = decode.decode(text, bracketed=bracketed, keep_rest=True)
+        labels = [batch.labels[number] for number in batch.label]
+        return labels, batch.ts.tolist(), list(map(bytes, [*batch.args, *batch.rest])), [*notices]
+
+    monkeypatch.setattr(decode, "mend", lambda *a, **k: calls.append(a) or mend.mend(*a, **k))
+    together = decoded()
+    assert len(calls) < len(events) / 2
+    monkeypatch.setattr(decode.Precedents, "add", lambda *_: None)
+    assert decoded() == together
+    assert len(calls) == len(events)
 
 
 def test_text_that_looks_like_a_border_is_not_cut_at(monkeypatch):

@@ -259,7 +259,9 @@ class _Builder:
         end += start
         end[is_open] = NO_END
         events["end"] = end
-        events["repair"] = np.maximum(events.get("repair", np.zeros(len(start), np.int8)), 0)
+        events.setdefault("repair", np.zeros(len(start), np.int8))
+        for key in events.keys() & {"repair", "details"}:  # A batch that has none left -1.
+            np.maximum(events[key], 0, out=events[key])
         ids = events.pop("text", None)
         if len(rows := np.flatnonzero((phase == Phase.BEGIN) | (phase == Phase.END))):
             tracks = Interner[object]().numbers(

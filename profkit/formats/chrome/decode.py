@@ -1,6 +1,7 @@
 """Turn a piece of a JSON event list into a Batch. Undamaged events take one library call."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from profkit.formats.chrome import originals, times
 from profkit.formats.chrome.batch import EMPTY, Batch, Label, Scalar
 from profkit.formats.chrome.document import EVENT_LIST, JOINED, LONGEST_GAP, is_truncated, value_end
 from profkit.formats.chrome.mend import BORDER, EVENT_START, EndedEarly, Unreadable, mend
+from profkit.formats.chrome.precedents import Precedents
 from profkit.formats.chrome.source import LINKING_FLOWS
 from profkit.model.arrays import Interner
 from profkit.model.notices import EXCERPT_CHARACTERS, Notices, excerpt
@@ -95,6 +97,7 @@ class _Piece:
         self.notices = Notices()
         self.skipped = self.without_phase = 0
         self.refusal = ""
+        self.precedents = Precedents()
         self.has_rare_keys = False
         self.absent_from: dict[re.Pattern[bytes], int] = {}
 
@@ -169,6 +172,8 @@ class _Piece:
 
     def _take_one(self, at: int) -> int:
         """Take an event that is damaged, or has something in it that looks like a border."""
+        if self.precedents and (end := self._take_familiar(at)):
+            return end
         text = memoryview(self.text)[at:]
         try:
             _ANY.decode(text)
@@ -180,15 +185,33 @@ class _Piece:
         try:
             if not self.text.startswith(b"{", at):
                 raise Unreadable
-            event, end = mend(self.text, at, self.notices, is_event=True)
+            event, end, faults = mend(self.text, at, self.notices, is_event=True)
         except Unreadable:
             following = _NEXT.search(self.text, at + 1)
             if not following:
                 raise EndedEarly from None
             return self._skip(at, following.start())
-        if self._take_sound(memoryview(event)) or self._take_sound(_with_text_labels(event)):
+        if self._take_sound(memoryview(event)):
+            self.precedents.add(self.text[at:end], event, faults)
             return end
-        return self._skip(at, end)
+        return end if self._take_sound(_with_text_labels(event)) else self._skip(at, end)
+
+    def _take_familiar(self, at: int) -> int | None:
+        """Take all the events in a row that are damaged as earlier ones were."""
+        events: list[bytes] = []
+        faults: list[str] = []
+        while (border := self._search(BORDER, at)) and (
+            known := self.precedents.mend(self.text[at : border.start() + 1])
+        ):
+            events.append(known[0])
+            faults += known[1]
+            at = border.end()
+        separator = b"," if self.bracketed else b"\n"
+        if not events or not self._take_sound(memoryview(separator.join(events))):
+            return None
+        for code, count in Counter(faults).items():
+            self.notices.add(code, "", count)  # The precedent gave the message.
+        return at
 
     def _skip(self, at: int, end: int) -> int:
         self.skipped += 1

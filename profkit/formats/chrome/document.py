@@ -116,7 +116,7 @@ class Document:
         try:
             return msgspec.json.decode(text.decode(), type=Header)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            mended, end = mend(text, 0, self._notices, is_event=False)
+            mended, end, _ = mend(text, 0, self._notices, is_event=False)
             self._count_unread(text[end:])
             return msgspec.json.decode(mended, type=Header)
 

@@ -74,14 +74,16 @@ class Unreadable(Exception):
     """The text is too far from JSON to guess at."""
 
 
-def mend(text: bytes, start: int, notices: Notices, *, is_event: bool) -> tuple[bytes, int]:
-    """The value at `start` as valid JSON, and where it ended. Numbers keep their digits."""
+def mend(
+    text: bytes, start: int, notices: Notices, *, is_event: bool
+) -> tuple[bytes, int, list[str]]:
+    """The value at `start` as valid JSON, its end and its faults. Numbers keep their digits."""
     mender = _Mender(text, start, is_event)
     mended = mender.value()
     for code, example in mender.faults.items():
         shown = "" if code in notices else excerpt(example.strip())
         notices.add(code, f"mended invalid JSON: {_FAULTS[code]}, first at {shown}")
-    return mended, mender.at
+    return mended, mender.at, list(mender.faults)
 
 
 class _Mender:

@@ -14,7 +14,7 @@ from profkit.formats.chrome.decode import decode
 from profkit.formats.chrome.dialects.base import Dialect
 from profkit.formats.chrome.document import MAX_EVENT_BYTES, Document, Header
 from profkit.formats.chrome.mend import TOO_DEEP
-from profkit.formats.chrome.rows import Rows, args_struct, extract
+from profkit.formats.chrome.rows import Rows, args_struct, extract, shapeless_args
 from profkit.formats.chrome.skim import Buffer, skim
 from profkit.formats.inputs import Input, Stretch
 from profkit.formats.keep import Keep
@@ -116,6 +116,9 @@ def _parse(
     is_last: bool = False,
 ) -> _Parsed:
     piece = bytes(piece) if isinstance(piece, Stretch) else piece
+    may_be_shapeless = skims and keep == Keep.SHAPES and dialect.shape_signs
+    if may_be_shapeless and (batch := skim(piece, shapeless_args(dialect))):
+        return _Parsed(extract(batch, dialect, Keep.TIMES), None, len(piece), False)
     shape = dialect.slice_args and args_struct(dialect, keep)
     if skims and (batch := skim(piece, shape)):
         return _Parsed(extract(batch, dialect, keep), None, len(piece), False)

@@ -13,8 +13,13 @@ import numpy as np
 from msgspec import Raw
 
 from profkit.formats.chrome import times
-from profkit.formats.chrome.batch import Batch, Label, read_objects
-from profkit.formats.chrome.dialects.base import MEMORY_COLUMNS, Dialect, detail_attribute
+from profkit.formats.chrome.batch import Batch, Label, integers, read_objects
+from profkit.formats.chrome.dialects.base import (
+    MEMORY_COLUMNS,
+    Dialect,
+    MemoryValues,
+    detail_attribute,
+)
 from profkit.formats.keep import Keep
 from profkit.model.arrays import Array, Interner, Ints
 from profkit.model.notices import Notices
@@ -108,9 +113,9 @@ def extract(batch: Batch, dialect: Dialect, keep: Keep) -> Rows:
 
     rows = where(Phase.MEMORY)
     found = [dialect.memory_event(label, args) for label, args in _with_args(batch, rows)]
-    values = np.array([event[1:] for event in found], np.int64).reshape(-1, len(MEMORY_COLUMNS))
-    memory = basics(rows) | dict(zip(MEMORY_COLUMNS, values.T, strict=True))
-    memory["text"] = texts.numbers(event.place for event in found)
+    places, *values = zip(*found, strict=True) if found else [()] * len(MemoryValues._fields)
+    memory = basics(rows) | dict(zip(MEMORY_COLUMNS, map(integers, values), strict=True))
+    memory["text"] = texts.numbers(places)
 
     rows = where(Phase.COUNTER)
     samples = [
@@ -139,10 +144,15 @@ def args_struct(dialect: Dialect, keep: Keep) -> type[msgspec.Struct]:
     return _struct(dialect.slice_args or msgspec.Struct, fewer.get(keep, dialect.detail_keys))
 
 
+def shapeless_args(dialect: Dialect) -> type[msgspec.Struct]:
+    """Refuses args that have shapes. Where none has, this saves a tenth of the time."""
+    return _struct(dialect.slice_args, dialect.shape_signs, None)
+
+
 @cache
-def _struct(ids: Any, keys: tuple[str, ...]) -> type[msgspec.Struct]:
+def _struct(ids: Any, keys: tuple[str, ...], value: Any = Raw) -> type[msgspec.Struct]:
     fields = [
-        (detail_attribute(key), Raw, msgspec.field(default=None, name=key))
+        (detail_attribute(key), value, msgspec.field(default=None, name=key))
         for key in keys
         if key not in ids.__struct_encode_fields__
     ]

@@ -74,6 +74,8 @@ class Dialect:
     """The args that `details` reads."""
     shape_keys: ClassVar[tuple[str, ...]] = ()
     """Those of them that `Keep.SHAPES` needs, if it is worth leaving the others out."""
+    shape_signs: ClassVar[tuple[str, ...]] = ()
+    """A slice with none of these has nothing for `Keep.SHAPES`, if that much is known."""
     slice_args: ClassVar[type[msgspec.Struct] | None] = None
     """All that `links` reads of a slice's args, if a reader may decode no more than that."""
     exact_times: ClassVar[bool] = True

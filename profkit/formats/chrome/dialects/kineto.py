@@ -138,6 +138,7 @@ def _role(name: str, patterns: dict[Role, re.Pattern[str]]) -> Role:
 class Kineto(Native):
     detail_keys = (*Native.detail_keys, *_DETAILS, _OCCUPANCY, _STACK, "direction", "size")
     shape_keys = (*Native.detail_keys, *_OF_OPERATORS, _STACK)
+    shape_signs = ("Input Dims", "Input dims", _STACK, "Module Hierarchy", "kernel", "details")
     slice_args = _Ids
 
     def prepare(self, batch: Batch) -> None:
@@ -173,7 +174,7 @@ class Kineto(Native):
         }
 
     def with_details(self, batch: Batch, rows: Ints, args: list[Any], keep: Keep) -> list[int]:
-        """A host event's other details come only together with one of these."""
+        """A host event's other details come only together with one of `shape_signs`."""
         found = [
             n
             for n, a in enumerate(args)
