@@ -20,8 +20,7 @@ from profkit.collector.segments import has_operators, obstacles
 from profkit.enrich.recorded import RECORDED, remarks
 from profkit.enrich.steps import steps_of
 from profkit.errors import ProfkitError
-from profkit.formats import files, paddle_terms, wire
-from profkit.formats.chrome import chunks
+from profkit.formats import files, packing, paddle_terms, wire
 from profkit.formats.existing import Content, content_of
 from profkit.formats.journal.log import Log
 from profkit.formats.outputs import whole_file
@@ -78,7 +77,7 @@ def _header(path: str) -> bytes:
             for number, wire_type, size in wire.fields(source):
                 field = wire.take(source, size) if wire_type == wire.LENGTH else b""
                 if number == paddle_terms.MANIFEST_FIELD:
-                    return chunks.decompress(bytes(field))
+                    return packing.decompress(bytes(field))
         return bytes(source.head)
 
 

@@ -3,12 +3,9 @@
 import os
 from typing import NamedTuple
 
-from profkit.analysis.ranks import JOB_VIEWS, tables
-from profkit.analysis.ranks.digest import digest
 from profkit.analysis.views import Request
 from profkit.driver import sources
 from profkit.driver.caller import Caller
-from profkit.driver.many import Found
 from profkit.driver.sources import Loaded, Source, stamp_of
 from profkit.errors import ProfkitError
 from profkit.formats import folders
@@ -39,6 +36,10 @@ def load(source: Source, caller: Caller) -> Loaded | LoadedRanks:
 
 
 def _load_job(source: Source, caller: Caller) -> Loaded | LoadedRanks:
+    from profkit.analysis.ranks import JOB_VIEWS, tables
+    from profkit.analysis.ranks.digest import digest
+    from profkit.driver.many import Found
+
     found = Found(source, digest, caller)
     if found.lone_trace:
         return load(source.only(found.lone_trace), caller)

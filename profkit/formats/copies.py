@@ -7,7 +7,7 @@ needs, and most traces are never written. The file may be gone by then, so its t
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 
-from profkit.formats.chrome import chunks
+from profkit.formats import packing
 from profkit.formats.chrome import reader as chrome
 from profkit.formats.detect import reader_for
 from profkit.formats.inputs import Input
@@ -22,15 +22,15 @@ def read_writable(source: Input) -> tuple[Trace, Callable[[], Trace] | None]:
     read = reader_for(source)
     if read is not chrome.read:
         return read(source, Keep.EVERYTHING), None
-    copy = chunks.Store()
-    source.on_read = lambda data: copy.append(chunks.compress(data, _LEVEL))
+    copy = packing.Store()
+    source.on_read = lambda data: copy.append(packing.compress(data, _LEVEL))
     trace = read(source, Keep.DETAILS)
     return trace, cache(partial(_read_again, copy, source.cut_short))
 
 
-def _read_again(copy: chunks.Store, cut_short: bool) -> Trace:
+def _read_again(copy: packing.Store, cut_short: bool) -> Trace:
     def blocks() -> Iterator[bytes]:
-        yield from filter(None, map(chunks.decompress, copy))
+        yield from filter(None, map(packing.decompress, copy))
         if cut_short:
             raise EOFError
 

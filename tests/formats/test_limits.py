@@ -11,7 +11,7 @@ import pytest
 from exports import damaged, field, plane, tables_or_refusal
 
 from profkit.agent import journal
-from profkit.formats.chrome.chunks import compress
+from profkit.formats.packing import compress
 from profkit.formats.wire import field_head
 from support import ROOT, run_process
 

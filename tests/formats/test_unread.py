@@ -11,8 +11,8 @@ from exports import field, plane, training
 
 from profkit.errors import ProfkitError
 from profkit.formats.chrome import document
-from profkit.formats.chrome.chunks import compress
 from profkit.formats.keep import Keep
+from profkit.formats.packing import compress
 from profkit.model.notices import INCOMPLETE
 from support import SAMPLES, op, read_bytes, refusal, report, run, step, write_trace
 

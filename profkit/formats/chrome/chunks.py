@@ -1,11 +1,6 @@
 """Batches as compressed bytes, which wait for a writer or are stored in a .pb file."""
 
-from collections.abc import Iterator
-from importlib import import_module
-from tempfile import SpooledTemporaryFile, gettempdir
-from threading import Lock
 from typing import Any
-from weakref import finalize
 
 import msgspec
 import numpy as np
@@ -15,42 +10,11 @@ from msgspec import Raw
 from profkit.errors import ProfkitError
 from profkit.formats import schemas, wire
 from profkit.formats.chrome.batch import Batch, Label
-from profkit.formats.compression import ZSTD
+from profkit.formats.packing import compress, decompress
 from profkit.model.arrays import Ints
 
-_zstd = import_module(ZSTD)
 _EventChunk = schemas.message("profkit_extension", "EventChunk")
-# The header and the largest event fit in this, so a frame that unpacks to more is corrupt.
-_MAX_FRAME_BYTES = 2**30 + 2**26
 _MAX_FRAME_EVENTS = 2**21  # The text that one chunk is made from cannot hold more.
-_IN_MEMORY_BYTES = 2**25  # Small traces need no scratch file, and large ones no more memory.
-
-
-def compress(data: bytes, level: int = 1) -> bytes:
-    settings = _zstd.CompressionParameter
-    options = {settings.compression_level: level, settings.checksum_flag: 1}
-    frame: bytes = _zstd.compress(data, options=options)
-    return frame
-
-
-def plain_size(frame: bytes) -> int:
-    """The size that the frame claims to unpack to. Decompressing fails if that is not true."""
-    try:
-        size: int | None = _zstd.get_frame_info(frame).decompressed_size
-    except _zstd.ZstdError as error:
-        raise ProfkitError(wire.CORRUPT) from error
-    return _MAX_FRAME_BYTES if size is None else size
-
-
-def decompress(frame: bytes) -> bytes:
-    decompressor = _zstd.ZstdDecompressor()
-    try:
-        data: bytes = decompressor.decompress(frame, _MAX_FRAME_BYTES)
-    except _zstd.ZstdError as error:
-        raise ProfkitError(wire.CORRUPT) from error
-    if not decompressor.eof:
-        raise ProfkitError(wire.CORRUPT)
-    return data
 
 
 def pack(batch: Batch) -> bytes:
@@ -93,32 +57,3 @@ def _times(chunk: Any) -> tuple[list[Label], Ints, Ints, Ints]:
         np.cumsum(np.frombuffer(chunk.ts, "<i8")),
         np.frombuffer(chunk.dur, "<i8").astype(np.int64),
     )
-
-
-class Store:
-    """Packed batches in order. Once they are large, they go to a temporary file."""
-
-    def __init__(self) -> None:
-        self._file = SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
-        self._places: list[tuple[int, int]] = []
-        self._lock = Lock()  # Two threads may save one trace at once.
-        finalize(self, self._file.close)
-
-    def __len__(self) -> int:
-        return len(self._places)
-
-    def append(self, frame: bytes) -> None:
-        try:
-            self._places.append((self._file.tell(), len(frame)))
-            self._file.write(frame)
-            self._file.flush()
-        except OSError as error:
-            cause = f"cannot write scratch data in {gettempdir()}: {error.strerror}"
-            raise ProfkitError(cause) from error
-
-    def __iter__(self) -> Iterator[bytes]:
-        for offset, size in self._places:
-            with self._lock:
-                self._file.seek(offset)
-                frame = self._file.read(size)
-            yield frame

@@ -35,7 +35,7 @@ from profkit.model.repair import MAX_TIME_NS, NO_END
 from profkit.model.trace import Stream, Thread, Trace
 
 if TYPE_CHECKING:
-    from profkit.formats.chrome.chunks import Store
+    from profkit.formats.packing import Store
 
 AnyColumns = TypeVar("AnyColumns", bound=Columns)
 
@@ -68,9 +68,7 @@ class Collector:
         self.named: set[Track | Scalar] = set()
         self.store: Store | None = None
         if keep == Keep.EVERYTHING:
-            from profkit.formats.chrome import chunks  # Protobuf is slow to import.
-
-            self.store = chunks.Store()
+            self.store = packing.Store()
 
     def add(self, rows: Rows, frame: bytes | None) -> None:
         if self.count + rows.count > MAX_EVENTS:

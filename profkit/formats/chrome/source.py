@@ -11,7 +11,7 @@ from profkit.model.arrays import Ints, Mask
 from profkit.model.notices import Notice
 
 if TYPE_CHECKING:
-    from profkit.formats.chrome.chunks import Store
+    from profkit.formats.packing import Store
 
 FORMAT_VERSION = 1
 """The version of the `profkit` key in JSON, and of the .pb extension."""

@@ -12,8 +12,9 @@ import numpy as np
 
 from profkit.formats.chrome import originals, times
 from profkit.formats.chrome.batch import Batch, Label
-from profkit.formats.chrome.chunks import Store, unpack_times
+from profkit.formats.chrome.chunks import unpack_times
 from profkit.formats.chrome.source import Source
+from profkit.formats.packing import Store
 from profkit.formats.piles import Pile
 from profkit.model.arrays import INT_MAX, Array, Interner, Ints, Mask, find, last_not_after, runs
 from profkit.model.notices import Notices

@@ -76,7 +76,7 @@ def _read(source: Input, keep: Keep) -> Trace:
 
 
 def _read_extension(frame: bytes, fields: Fields, source: Input, keep: Keep) -> Trace:
-    from profkit.formats.chrome import chunks
+    from profkit.formats import packing
     from profkit.formats.chrome.document import Header
     from profkit.formats.chrome.reader import read_chunks
     from profkit.formats.chrome.source import FORMAT_VERSION
@@ -85,12 +85,12 @@ def _read_extension(frame: bytes, fields: Fields, source: Input, keep: Keep) -> 
 
     def checked(frame: bytes) -> bytes:
         nonlocal unpacked
-        unpacked += chunks.plain_size(frame)
+        unpacked += packing.plain_size(frame)
         if unpacked > max(_CHUNK_RATIO_FROM_BYTES, source.consumed * MAX_RATIO):
             raise ProfkitError(f"its events expand more than the limit of {MAX_RATIO} times")
         return frame
 
-    stated = chunks.decompress(checked(frame))
+    stated = packing.decompress(checked(frame))
     manifest = schemas.message("profkit_extension", "Manifest").FromString(stated)
     if manifest.format_version > FORMAT_VERSION:
         raise ProfkitError(LATER_VERSION)

@@ -9,9 +9,8 @@ from typing import Any, BinaryIO
 import msgspec
 
 from profkit.enrich.steps import steps_of
+from profkit.formats import packing, schemas, wire
 from profkit.formats import paddle_terms as terms
-from profkit.formats import schemas, wire
-from profkit.formats.chrome import chunks
 from profkit.formats.chrome.replay import events_of
 from profkit.formats.chrome.source import FORMAT_VERSION
 from profkit.formats.paddle.details import unsigned
@@ -37,7 +36,7 @@ def write(trace: Trace, file: BinaryIO) -> Notices:
 
     def put_field(number: int, parts: Iterable[bytes]) -> None:
         # A field starts with its size, which a pipe does not let us go back and fill in.
-        held, total = chunks.Store(), 0
+        held, total = packing.Store(), 0
         for part in parts:
             held.append(part)
             total += len(part)
@@ -46,7 +45,7 @@ def write(trace: Trace, file: BinaryIO) -> Notices:
             put(part)
 
     header, _, frames = events_of(trace)
-    events = chunks.Store()
+    events = packing.Store()
     for frame in frames:
         events.append(frame)
     manifest = _Manifest(
@@ -54,7 +53,7 @@ def write(trace: Trace, file: BinaryIO) -> Notices:
     )
     span_index = unsigned(trace.info.span_index)
     put(_NodeTrees(version=_PADDLE_VERSION, span_index=span_index).SerializeToString())
-    put_field(terms.MANIFEST_FIELD, [chunks.compress(manifest.SerializeToString())])
+    put_field(terms.MANIFEST_FIELD, [packing.compress(manifest.SerializeToString())])
 
     view = View(trace)
     with closing(ordered_map(view.encode, view.firsts())) as results:
