@@ -68,6 +68,8 @@ class Collector:
         self.named: set[Track | Scalar] = set()
         self.store: Store | None = None
         if keep == Keep.EVERYTHING:
+            from profkit.formats import packing  # Zstandard is slow to import.
+
             self.store = packing.Store()
 
     def add(self, rows: Rows, frame: bytes | None) -> None:
