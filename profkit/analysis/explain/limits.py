@@ -8,6 +8,7 @@ from profkit.analysis.explain.examples import a_step
 from profkit.analysis.explain.graph import Link
 from profkit.analysis.explain.program import program_of
 from profkit.analysis.explain.replay import Replay
+from profkit.analysis.explain.scope import is_thinned
 from profkit.analysis.steps import left_out
 from profkit.enrich.launches import MOST_LOST_SHARE, SLACK_NS, lost_launches
 from profkit.model import intervals
@@ -49,6 +50,11 @@ def limits(replay: Replay) -> list[str]:
         notes.append(
             f"The profiler itself adds about {time_text(added)} {a_step(replay)}. Savings are for "
             f"the program without it, which takes about {time_text(replay.step_ns - added)}."
+        )
+    if is_thinned(trace):
+        notes.append(
+            "Most operators are missing from the trace, as their numbers show. Idle time may be "
+            "work that was left out, so its causes are not judged."
         )
     if (quiet := intervals.length(quiet_end(replay))) > _WORTH_SAYING * whole:
         notes.append(

@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from profkit.enrich.derived import derived
 from profkit.enrich.launches import launches
 from profkit.enrich.step_times import StepTimes, main_thread, step_times
 from profkit.enrich.steps import steps_of
 from profkit.enrich.typical import HABIT
 from profkit.enrich.window import cut, restrict
 from profkit.model.arrays import Ints, append
+from profkit.model.kinds import Role
 from profkit.model.trace import Trace, Window
 from profkit.model.units import time_text
 
@@ -17,6 +19,7 @@ MOST_EVENTS = 400_000
 """The replay walks its graph once for each change, and this many events take a few seconds."""
 _SMALL_SAMPLE = 0.1  # of that; it serves if its steps take as long as all steps do
 _ALIKE = 0.02
+_FEW_HOLES = 50  # a profiler that is turned on and off leaves one each time
 
 
 class Scope(NamedTuple):
@@ -35,6 +38,18 @@ class Scope(NamedTuple):
         """On the host. In a trace with no steps, the work of unrecorded launches may follow."""
         end, last = self.times.steps.end, self.trace.host.end.max(initial=self.start[0])
         return end if self.has_steps else np.minimum(end, last)
+
+
+@derived
+def is_thinned(trace: Trace) -> bool:
+    """Whether a tool has kept only a sample of the events, so that a gap need not be a pause.
+
+    Autograd numbers the operators of each thread, and leaves no number out.
+    """
+    host = trace.host
+    rows = np.flatnonzero((host.sequence >= 0) & (host.role != Role.BACKWARD))
+    steps = np.diff(host.sequence[rows])[np.diff(host.thread[rows]) == 0]
+    return np.count_nonzero(steps > 1) > max(np.count_nonzero(steps == 1), _FEW_HOLES)
 
 
 def scope_of(whole: Trace) -> Scope:

@@ -451,3 +451,17 @@ def test_overlapping_is_advised_only_if_a_core_is_free(busy, overlaps):
     found = by_name(explain(trace).tables[0], "cause")
     assert ("async_op" in found["exposed_communication"]["advice"]) == overlaps
     assert ("num_workers=4" in found["input_pipeline"]["advice"]) == overlaps
+
+
+@pytest.mark.parametrize(("kept", "found"), [(1, ["launch_bound", "host_work"]), (7, [])])
+def test_the_gaps_of_a_thinned_trace_are_no_pauses(kept, found):
+    numbers = iter(range(0, 10**6, kept))
+
+    def program(m):
+        for _ in range(50):
+            m.kernel(FAST_GEMM, 5, host=200, **{"Sequence number": next(numbers)})
+        m.now += 5000
+
+    table = explain(Machine().run(program).trace()).tables[0]
+    assert [row["cause"] for row in table] == found
+    assert any("operators are missing" in note for note in table.notes) == (not found)

@@ -17,6 +17,7 @@ from profkit.analysis.explain.examples import (
 from profkit.analysis.explain.owners import charge
 from profkit.analysis.explain.program import COMPILE_GENERATION, program_of
 from profkit.analysis.explain.replay import Change, Replay, kept
+from profkit.analysis.explain.scope import is_thinned
 from profkit.enrich.code import HOW_TO_RECORD
 from profkit.enrich.launches import LONGEST_DISPATCH_NS, PAUSE_NS
 from profkit.enrich.stages import stages_of
@@ -146,8 +147,9 @@ def stalls(replay: Replay) -> tuple[Intervals, Ints]:
     """
     host, work = replay.trace.host, replay.work
     operators = np.flatnonzero(host.is_a(Kind.OPERATOR))
-    # If most launches are missing, the host only seems to launch nothing.
-    if not len(operators) or (len(work) and (work.events.launch < 0).mean() > 0.5):
+    # If most events or launches are missing, the host only seems to do nothing.
+    is_partial = is_thinned(replay.trace) or (len(work) and (work.events.launch < 0).mean() > 0.5)
+    if not len(operators) or is_partial:
         return NOWHERE, operators[:0]
     within, known = replay.idle, host.is_a(Kind.COMMUNICATION, Kind.RUNTIME)
     if len(work):

@@ -13,6 +13,7 @@ from profkit.analysis.explain.examples import (
 )
 from profkit.analysis.explain.program import COMPILE_GENERATION, program_of
 from profkit.analysis.explain.replay import Change, Replay, kept
+from profkit.analysis.explain.scope import is_thinned
 from profkit.enrich.code import code_of
 from profkit.enrich.launches import LONGEST_DISPATCH_NS
 from profkit.enrich.stages import stages_of
@@ -41,7 +42,7 @@ def find(replay: Replay) -> Suspect | None:
     work, host = replay.work, replay.trace.host
     seen = replay.counted_work & (work.events.launch >= 0)
     launches = np.unique(work.events.launch[seen])
-    if len(launches) < _LEAST_LAUNCHES * replay.count:
+    if len(launches) < _LEAST_LAUNCHES * replay.count or is_thinned(replay.trace):
         return None
     starved = intervals.intersect(launching(replay), replay.idle)
     other_causes = append(allocator_calls(replay), np.flatnonzero(host.role == Role.DATALOADER))
