@@ -49,7 +49,7 @@ def is_thinned(trace: Trace) -> bool:
     host = trace.host
     rows = np.flatnonzero((host.sequence >= 0) & (host.role != Role.BACKWARD))
     steps = np.diff(host.sequence[rows])[np.diff(host.thread[rows]) == 0]
-    return np.count_nonzero(steps > 1) > max(np.count_nonzero(steps == 1), _FEW_HOLES)
+    return int((steps > 1).sum()) > max(int((steps == 1).sum()), _FEW_HOLES)
 
 
 def scope_of(whole: Trace) -> Scope:
