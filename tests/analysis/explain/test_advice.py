@@ -7,6 +7,7 @@ from test_causes import A100, FAST_GEMM, findings, inputs, periodic_work, recomp
 
 from profkit.analysis.explain import explain
 from profkit.analysis.explain.overhead import event_cost_ns, profiler_time
+from profkit.enrich.recorded import Slowdown
 from profkit.enrich.steps import steps_of
 from profkit.enrich.vocabulary import tokens_in
 from profkit.model import intervals
@@ -78,6 +79,13 @@ def test_the_profilers_own_time_is_no_saving():
     assert saving(slowed, "profiler=0") == pytest.approx(900, rel=0.02)
     savings = [findings(one)["launch_bound"]["saving_ns"] for one in (bare, slowed)]
     assert savings[1] == pytest.approx(savings[0], rel=0.02)
+
+
+def test_a_step_that_was_measured_without_the_profiler_is_not_estimated():
+    trace = profiled(3).trace()
+    assert any("which takes about 2.4" in note for note in explain(trace).tables[0].notes)
+    trace.info.extra_info = Slowdown(3_300_000, 2_000_000, 20).as_info()
+    assert any("measured at 2.00 ms" in note for note in explain(trace).tables[0].notes)
 
 
 def test_the_profiler_never_takes_all_of_a_threads_time():
