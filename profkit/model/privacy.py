@@ -24,7 +24,12 @@ _MOUNT = rf"(?:{_SLASH}[\w.?$+@-]++){{0,8}}?"
 _DRIVE = r"(?:(?:\\\\[?.]\\)?[A-Za-z]:)"
 _START = r"(?:(?<![\w./\\%-])|(?<=\s-[A-Za-z]))"
 # Clusters sort their users into folders: /global/homes/a/ada and /home1/01234/ada.
-_USER = rf"(?:{_SLASH}(?:\w|\d++)(?={_SLASH}\w))?{_SLASH}[\w.@$+-]++(?:'\w++)?"
+# So do Windows domains: /home/CORP/ada, /home/local/CORP/ada and /home/corp.example.com/ada.
+_DOMAIN = r"(?:local/)?[A-Z][A-Z\d-]++|[\w-]++(?:(?:\.[\w-]++){2,5}|\.(?:com|org|net|edu|local))"
+_NO_FILE = r"(?=/[\w@-]++(?:[\w.@-]*+/|(?!\.)))"
+_USER = (
+    rf"(?:{_SLASH}(?:\w|\d++|(?:{_DOMAIN}){_NO_FILE})(?={_SLASH}\w))?{_SLASH}[\w.@$+-]++(?:'\w++)?"
+)
 _SURNAMES = r"(?: [\w.'-]++){1,3}"
 _FILE_FOLLOWS = r"(?=[/\\][\w./\\-]{0,300}\.[A-Za-z])"
 _DISKS = r"(?:mnt|nfs|gpfs|lustre|fsx|afs|net|srv|export|data|scratch|storage)\w*+"

@@ -12,7 +12,7 @@ from profkit.enrich.steps import steps_of
 from profkit.enrich.vocabulary import tokens_in
 from profkit.model import intervals
 from profkit.model.kinds import Role
-from support import by_name, event, kernel, refusal, tables, write_trace
+from support import by_name, event, kernel, refusal, span, tables, write_trace
 
 
 def saving(machine, question):
@@ -473,3 +473,13 @@ def test_the_gaps_of_a_thinned_trace_are_no_pauses(kept, found):
     table = explain(Machine().run(program).trace()).tables[0]
     assert [row["cause"] for row in table] == found
     assert any("operators are missing" in note for note in table.notes) == (not found)
+
+
+def test_collectives_that_run_at_once_on_the_host_count_once():
+    def program(m):
+        m.cpu("aten::mm", 9000)
+        m.events += [span("gloo:all_reduce", m.now + 10, 5000, tid=tid) for tid in (8, 9)]
+        m.now += 5050
+
+    found = findings(Machine().run(program))["exposed_communication"]
+    assert "takes 5.00 ms a step, in 2 collectives" in found["evidence"]
