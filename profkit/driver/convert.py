@@ -9,7 +9,6 @@ from profkit.errors import ProfkitError
 from profkit.formats import files, folders
 from profkit.formats.compression import Codec
 from profkit.formats.keep import Keep
-from profkit.model.notices import Notices
 from profkit.model.selection import Selection
 
 
@@ -30,13 +29,9 @@ def convert(source: Source, to: str | None, caller: Caller) -> None:
 
 
 def _write_trace(source: Source, file_format: str, codec: Codec | None, caller: Caller) -> None:
-    loaded, notices = sources.fetch(source, Keep.EVERYTHING, caller), Notices()
-    name = files.display_name(loaded.path)
-    caller.warn(name, loaded.stored.warnings, already_shown=source.was_loaded)
-    with sources.about(loaded.path):
-        trace = loaded.select(source.selection).trace
+    trace = sources.read(source, Keep.EVERYTHING, caller).trace
     with caller.open_output(caller.force) as file, files.compressed(file, codec) as stream:
-        notices.extend(files.write_stream(trace, stream, file_format))
+        notices = files.write_stream(trace, stream, file_format)
     caller.show_warnings(caller.output_file or "standard output", notices)
 
 

@@ -58,7 +58,7 @@ class Costing:
         self._caller.warn("cost", self._costs.warnings)
 
     def _add(self, source: Source) -> None:
-        loaded = sources.read_whole(source, Keep.TIMES, self._caller)
+        loaded = sources.read_whole(source, Keep.SHAPES, self._caller)
         if loaded.whole.is_snapshot:
             raise ProfkitError(
                 f"{loaded.path}: a memory snapshot has no operators or times to cost; "

@@ -9,6 +9,7 @@ from profkit.driver.caller import Caller
 from profkit.driver.sources import Loaded, Source, stamp_of
 from profkit.errors import ProfkitError
 from profkit.formats import folders
+from profkit.formats.keep import Keep
 from profkit.model.ranks import listed
 from profkit.model.table import Report
 
@@ -23,7 +24,7 @@ class LoadedRanks(NamedTuple):
     def trace(self, rank: int, caller: Caller) -> Loaded:
         if rank not in self.files:
             raise ProfkitError(f"no trace of rank {rank!r}: the job has {listed(list(self.files))}")
-        return sources.read_to_keep(self.source.only(self.files[rank]), caller)
+        return _load_trace(self.source.only(self.files[rank]), caller)
 
 
 def load(source: Source, caller: Caller) -> Loaded | LoadedRanks:
@@ -32,7 +33,11 @@ def load(source: Source, caller: Caller) -> Loaded | LoadedRanks:
         if len(paths) != 1 or damaged:
             return _load_job(source, caller)
         source = source.only(*paths)
-    return sources.read_to_keep(source, caller)
+    return _load_trace(source, caller)
+
+
+def _load_trace(source: Source, caller: Caller) -> Loaded:
+    return sources.read(source, Keep.DETAILS, caller, may_write=True)
 
 
 def _load_job(source: Source, caller: Caller) -> Loaded | LoadedRanks:

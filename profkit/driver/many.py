@@ -12,7 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 from profkit.analysis.ranks.aligned import AlignedRanks
 from profkit.analysis.ranks.digest import Digest
 from profkit.driver.caller import Caller
-from profkit.driver.sources import Item, Loaded, Source, about, completed, path_of
+from profkit.driver.sources import Item, Loaded, Source, about, path_of
 from profkit.enrich.selection import select
 from profkit.errors import ProfkitError
 from profkit.formats import existing, files, folders
@@ -124,7 +124,9 @@ def _reduced(
 ) -> Reduced[Value] | Failure:
     path = path_of(item)
     try:
-        trace = completed(item, partial(files.read, keep=Keep.DETAILS), selection.capture).trace
+        if isinstance(item, str):
+            item = Loaded.of(item, files.read(item, Keep.DETAILS))
+        trace = item.with_captures(selection.capture).trace
         if trace.span.start == trace.span.end:
             raise ProfkitError("the trace has no events")
         return Reduced.of(path, trace, reduce(select(trace, selection)))

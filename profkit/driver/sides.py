@@ -102,8 +102,8 @@ class Sides:
             with sources.opened(item, self._caller) as stream:
                 if is_baseline(stream):
                     return baseline.read(stream)
-                trace = reader_for(stream)(stream, Keep.DETAILS)
-        trace = sources.completed(item, lambda _: trace, side.selection.capture).trace
+                item = Loaded.of(item, reader_for(stream)(stream, Keep.DETAILS))
+        trace = item.with_captures(side.selection.capture).trace
         self._warn(side, files.display_name(side.name), trace.warnings)
         with about(side.name):
             return self._reduce(select(trace, side.selection))

@@ -33,6 +33,12 @@ class Loaded(NamedTuple):
     """As the file has it. `whole` also has the operators of graph replays."""
     writable: Callable[[], Trace] | None = None
     """Gives `stored` with what only a writer needs, if it lacks that."""
+    is_tied: bool = False
+    """Whether the captures of its graph replays have been looked for."""
+
+    @classmethod
+    def of(cls, path: str, trace: Trace, writable: Callable[[], Trace] | None = None) -> "Loaded":
+        return cls(path, trace, (), trace, trace, writable)
 
     def select(self, selection: Selection) -> "Loaded":
         return self._replace(parts=(*self.parts, selection), trace=select(self.trace, selection))
@@ -43,12 +49,16 @@ class Loaded(NamedTuple):
             return self
         return self._replace(whole=whole, trace=reduce(select, self.parts, whole))
 
+    def for_writing(self) -> "Loaded":
+        stored = self.writable() if self.writable else self.stored
+        return self._replace(stored=stored, writable=None).based_on(stored)
+
     def with_captures(self, named: Sequence[str]) -> "Loaded":
-        if not named and not len(calls_to(self.stored, Call.GRAPH_LAUNCH)):
+        if not named and (self.is_tied or not len(calls_to(self.stored, Call.GRAPH_LAUNCH))):
             return self
         from profkit.driver.captures import tied
 
-        return self.based_on(tied(self.stored, self.path, named))
+        return self.based_on(tied(self.stored, self.path, named))._replace(is_tied=True)
 
 
 Item = str | Loaded
@@ -123,64 +133,37 @@ def opened(path: str, caller: Caller) -> Iterator[Input]:
         yield stream
 
 
-def fetch(source: Source, keep: Keep, caller: Caller) -> Loaded:
-    """The one trace of a source as it is stored, with no warning given and no selection made."""
+def fetch(source: Source, keep: Keep, caller: Caller, *, may_write: bool = False) -> Loaded:
+    """The one trace of a source, with no warning given and no selection made.
+
+    A writer, who keeps everything, gets it as it is stored. Others get the operators of its graph
+    replays too, for which `keep` must include shapes. `may_write` lets them write it later.
+    """
     (item,) = source.items
-    if isinstance(item, Loaded):
-        if keep == Keep.EVERYTHING and item.writable:
-            item = item._replace(stored=item.writable(), writable=None)
-        return item.based_on(item.stored)
-    with opened(item, caller) as stream:
-        trace = reader_for(stream)(stream, keep)
-    source.check_unchanged()
-    return Loaded(item, trace, (), trace, trace)
+    if isinstance(item, str):
+        with opened(item, caller) as stream:
+            if may_write:
+                from profkit.formats.copies import read_writable
+
+                item = Loaded.of(item, *read_writable(stream))
+            else:
+                item = Loaded.of(item, reader_for(stream)(stream, keep))
+        source.check_unchanged()
+    if keep == Keep.EVERYTHING:
+        return item.for_writing()
+    return item.with_captures(source.selection.capture)
 
 
-def completed(item: Item, read: Callable[[str], Trace], captures: Sequence[str]) -> Loaded:
-    """With the operators of its graph replays."""
-    if isinstance(item, Loaded):
-        return item.with_captures(captures) if captures else item
-    trace = read(item)
-    return Loaded(item, trace, (), trace, trace).with_captures(captures)
-
-
-def read_whole(source: Source, keep: Keep, caller: Caller) -> Loaded:
-    """The one trace of a source, after its warnings, with no selection made yet."""
-
-    def read(path: str) -> Trace:
-        trace = fetch(source, keep, caller).stored
-        # Only the details of a capture tell which graph a replay ran.
-        if keep == Keep.TIMES and len(calls_to(trace, Call.BEGIN_CAPTURE)) and os.path.isfile(path):
-            return fetch(source, Keep.DETAILS, caller).stored
-        return trace
-
-    return _announced(completed(source.items[0], read, source.selection.capture), source, caller)
-
-
-def _announced(loaded: Loaded, source: Source, caller: Caller) -> Loaded:
+def read_whole(source: Source, keep: Keep, caller: Caller, *, may_write: bool = False) -> Loaded:
+    """As `fetch`, after its warnings."""
+    loaded = fetch(source, keep, caller, may_write=may_write)
     already_shown = source.was_loaded and not source.selection.capture
     caller.warn(files.display_name(loaded.path), loaded.whole.warnings, already_shown=already_shown)
     return loaded
 
 
-def read(source: Source, keep: Keep, caller: Caller) -> Loaded:
+def read(source: Source, keep: Keep, caller: Caller, *, may_write: bool = False) -> Loaded:
     """The wanted part of the one trace of a source."""
-    loaded = read_whole(source, keep, caller)
+    loaded = read_whole(source, keep, caller, may_write=may_write)
     with about(loaded.path):
-        return loaded.select(source.selection)
-
-
-def read_to_keep(source: Source, caller: Caller) -> Loaded:
-    """As `read`, for a caller who may ask anything of the trace, or write it."""
-    from profkit.formats.copies import read_writable
-
-    (item,) = source.items
-    if isinstance(item, Loaded):
-        return read(source, Keep.DETAILS, caller)
-    with opened(item, caller) as stream:
-        trace, writable = read_writable(stream)
-    source.check_unchanged()
-    loaded = Loaded(item, trace, (), trace, trace, writable).with_captures(source.selection.capture)
-    _announced(loaded, source, caller)
-    with about(item):
         return loaded.select(source.selection)

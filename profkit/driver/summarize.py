@@ -47,7 +47,7 @@ def _needed(views: Sequence[str], request: Request, format: str) -> Keep:
         return Keep.SHAPES
     by_view = any(VIEWS[name].needs_details for name in views or analysis.DEFAULT_VIEWS)
     by_group = any(key in GROUPINGS_WITH_DETAILS for key in request.group_by)
-    return Keep.DETAILS if by_view or by_group else Keep.TIMES
+    return Keep.DETAILS if by_view or by_group else Keep.SHAPES
 
 
 def _of_job(source: Source, views: Sequence[str], request: Request, caller: Caller) -> Report:

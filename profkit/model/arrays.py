@@ -93,7 +93,8 @@ def sorted_by_group(group: Ints, value: Ints) -> Ints:
     key = key.astype(np.uint32) if key.max() < 2**32 - 1 else key  # These sort twice as fast.
     key.sort()
     key %= _spread(value)
-    return np.add(key, value.min(), dtype=np.int64)
+    ordered: Ints = np.add(key, value.min(), dtype=np.int64)
+    return ordered
 
 
 def stable_order(key: Ints) -> Ints:

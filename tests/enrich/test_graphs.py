@@ -17,6 +17,7 @@ from support import (
     op,
     refusal,
     report,
+    run_process,
     span,
     step,
     trace_of,
@@ -87,6 +88,14 @@ def test_a_capture_in_the_same_trace_serves_the_replays_after_it(tmp_path):
     found, warnings = summary(tmp_path, replay(1000) + capture(2000) + replay(3000) + replay(4000))
     assert (found["aten::mm"]["calls"], found["(no operator)"]["device_ns"]) == (2, 60_000)
     assert warnings == {"replay_untied"}
+
+
+def test_one_reading_ties_a_trace_to_its_own_capture_so_a_pipe_will_do(tmp_path):
+    path = write_trace(tmp_path / "t.json", capture() + replay(names=NAMES[::-1]))
+    done = run_process(
+        "summarize", "-", "--view=operators", "--format=json", stdin=path.read_bytes()
+    )
+    assert by_name(json.loads(done.out)["tables"]["operators"])["aten::mm"]["gpu_own_ns"] == 30_000
 
 
 def test_streams_may_reorder_a_replay(tmp_path):
