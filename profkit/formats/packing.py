@@ -1,9 +1,11 @@
 """Bytes as Zstandard frames, and a place where they can wait."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from importlib import import_module
-from tempfile import SpooledTemporaryFile, gettempdir
+from tempfile import TemporaryFile, gettempdir
 from threading import Lock
+from typing import IO
 from weakref import finalize
 
 from profkit.errors import ProfkitError
@@ -44,18 +46,28 @@ def decompress(frame: bytes) -> bytes:
 
 
 class Store:
-    """Frames in order. Once they are large, they go to a temporary file."""
+    """Frames in order. Once they are large, the further ones go to a temporary file."""
 
     def __init__(self) -> None:
-        self._file = SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
+        self._held: list[bytes] = []
         self._places: list[tuple[int, int]] = []
+        self._size = 0
         self._lock = Lock()  # Two threads may save one trace at once.
-        finalize(self, self._file.close)
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        file = TemporaryFile()  # noqa: SIM115
+        finalize(self, file.close)
+        return file
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self._held) + len(self._places)
 
     def append(self, frame: bytes) -> None:
+        self._size += len(frame)
+        if self._size <= _IN_MEMORY_BYTES:
+            self._held.append(frame)
+            return
         try:
             self._places.append((self._file.tell(), len(frame)))
             self._file.write(frame)
@@ -65,6 +77,7 @@ class Store:
             raise ProfkitError(cause) from error
 
     def __iter__(self) -> Iterator[bytes]:
+        yield from self._held
         for offset, size in self._places:
             with self._lock:
                 self._file.seek(offset)

@@ -45,16 +45,18 @@ _ROOT = _HostNode(
 class _Hung:
     """Events grouped by the host row or thread root that they hang on."""
 
-    def __init__(self, rows: Ints, owner: Ints) -> None:
-        order = np.argsort(owner, kind="stable")
-        self._rows, self._owner = rows[order], owner[order].astype(np.int64)
+    def __init__(self, rows: Ints, owner: Ints, owners: int) -> None:
+        owner = owner % owners  # The roots have negative numbers, which count from the end.
+        self._rows = rows[np.argsort(owner, kind="stable")]
+        self._count = np.bincount(owner, minlength=owners).astype(np.int32)
+        self._stop = np.cumsum(self._count, dtype=np.int32)
 
     def on(self, owners: Ints) -> tuple[Ints, Ints]:
         """The events on any of `owners`, and for each the position of its owner."""
-        low, high = (np.searchsorted(self._owner, owners, side) for side in ("left", "right"))
-        position = np.repeat(np.arange(len(owners)), high - low)
-        within = np.arange(len(position)) - np.searchsorted(position, position)
-        return self._rows[low[position] + within], position
+        count = self._count[owners]
+        position = np.repeat(np.arange(len(owners)), count)
+        shift = self._stop[owners] - np.cumsum(count)
+        return self._rows[np.arange(len(position)) + shift[position]], position
 
 
 class View:
@@ -78,11 +80,11 @@ class View:
         def owner(parent: Ints, thread: Ints) -> Ints:
             return np.where(parent >= 0, parent, -1 - thread)
 
-        calls = np.flatnonzero(host.is_a(Kind.RUNTIME))
-        self._calls = _Hung(calls, owner(host.parent[calls], host.thread[calls]))
-        self._memory = _Hung(np.arange(len(memory)), owner(memory.parent, memory.thread))
+        calls, owners = np.flatnonzero(host.is_a(Kind.RUNTIME)), len(host) + len(threads)
+        self._calls = _Hung(calls, owner(host.parent[calls], host.thread[calls]), owners)
+        self._memory = _Hung(np.arange(len(memory)), owner(memory.parent, memory.thread), owners)
         work = np.flatnonzero(device.is_a(*WORK_KINDS) & (device.launch >= 0))
-        self._work = _Hung(work, device.launch[work])
+        self._work = _Hung(work, device.launch[work], owners)
         self._supplement = lru_cache(CACHE_SIZE)(self._supplement_once)
         self._work_fields = lru_cache(CACHE_SIZE)(self._work_fields_once)
         self._host_types = self._types()
