@@ -20,7 +20,7 @@ from profkit.analysis.memory import (
     time_column,
 )
 from profkit.analysis.views import Request
-from profkit.model.arrays import Array, Ints, lookup, objects
+from profkit.model.arrays import Array, Ints, lookup, objects, sum_by
 from profkit.model.groups import Groups, percent
 from profkit.model.kinds import Role
 from profkit.model.pools import EARLIER
@@ -103,15 +103,15 @@ def alive_at(trace: Trace, moments: dict[str, int], name: str, title: str, share
     shown += ["allocations"]
     shown.insert(3 if len(moments) > 1 else -2, "place")
     table = Table(name, title, columns, shown, _notes(trace), bar=share).ranked("held_bytes")
+    known, remainders = sum_by(place, sizes, len(trace.names)), []
     for text, row in moments.items():
         top = int(level[row])
-        rest = top - int(sizes[columns["place"] == text].sum())
+        rest = top - int(known[events.name[row]])
         if rest and (events.address[rows_by_place(trace)[text]] != -1).any():
             label = EARLIER if rest > 0 else "(freed, but not recorded)"
             part = 100 * rest / top if top else np.nan
-            remainder = {"place": text, "name": label, "held_bytes": rest, share: part}
-            table = table.with_remainder(remainder)
-    return table
+            remainders.append({"place": text, "name": label, "held_bytes": rest, share: part})
+    return table.with_remainder(*remainders)
 
 
 def _in_snapshot(trace: Trace, marks: Ints) -> dict[str, keys.Key]:

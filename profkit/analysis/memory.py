@@ -196,14 +196,15 @@ def memory(trace: Trace, request: Request) -> Table:
 def peaks(trace: Trace, request: Request) -> Table:
     events, level, rows = trace.memory, allocated_level(trace), []
     notes = [] if len(events) else [NOT_RECORDED]
-    owner = owner_of(trace)
+    moments = np.array(list(peak_rows(trace).values()), np.int64)
+    steps = steps_of(trace).at(events.start[moments], events.thread[moments])
+    owners = keys.host_names(trace, owner_of(trace)[moments])
 
     def largest(values: Ints) -> int | None:
         return int(values.max()) if values.max() >= 0 else None
 
-    for place, at in rows_by_place(trace).items():
-        peak = peak_rows(trace)[place]
-        step = steps_of(trace).at(events.start[[peak]], events.thread[[peak]])
+    for n, (place, at) in enumerate(rows_by_place(trace).items()):
+        peak, owner = moments[n], owners.values[owners.number[n]]
         rows.append(
             {
                 "place": place,
@@ -212,10 +213,8 @@ def peaks(trace: Trace, request: Request) -> Table:
                 "initial_bytes": _initial(trace, level, at[0]),
                 "final_bytes": level[at[-1]],
                 "peak_time_ns": events.start[peak] - trace.origin if trace.has_times else None,
-                "step": steps_of(trace).number[step[0]] if step[0] >= 0 else None,
-                "name": keys.host_names(trace, owner[[peak]]).values[0]
-                if events.role[peak] != Role.IMPLIED
-                else None,
+                "step": steps_of(trace).number[steps[n]] if steps[n] >= 0 else None,
+                "name": owner if events.role[peak] != Role.IMPLIED else None,
                 "process_peak_allocated_bytes": largest(events.peak_allocated[at]),
                 "process_peak_reserved_bytes": largest(events.peak_reserved[at]),
             }

@@ -105,12 +105,13 @@ class Table:
         tail = np.arange(len(self) - self.remainders, len(self))
         return self._take(np.concatenate([rows, tail]), **changes)
 
-    def with_remainder(self, row: Mapping[str, Any]) -> Self:
+    def with_remainder(self, *rows: Mapping[str, Any]) -> Self:
         columns = {}
         for key, values in self.columns.items():
             blank = {"f": np.nan, "O": None}.get(values.dtype.kind, np.int64(MISSING))
-            columns[key] = append(values, np.array(row.get(key, blank), np.asarray(blank).dtype))
-        return replace(self, columns=columns, remainders=self.remainders + 1)
+            added = [row.get(key, blank) for row in rows]
+            columns[key] = append(values, np.array(added, np.asarray(blank).dtype))
+        return replace(self, columns=columns, remainders=self.remainders + len(rows))
 
     def sort(self, key: str, *, descending: bool = True) -> Self:
         """Sort stably by one column. Rows that were not measured go last."""

@@ -13,6 +13,7 @@ from profkit.render.html.text import NAME_WIDTHS, public, script_data, size_of
 
 Drawings = dict[str, Drawing]
 
+_MOST_PLACES = 64  # Each has a button of its own. The table lists the others.
 _OWNERS = 6  # The table beneath has the others.
 _LEAST_SHARE = 0.001  # of the time; smaller points would only stretch a roofline's axes
 _STAGES = {
@@ -136,7 +137,7 @@ def _changes(table: Table, pen: Pen) -> Drawings:
 
 def _at_peak(table: Table, pen: Pen) -> Drawings:
     drawings = {}
-    for place in dict.fromkeys(table["place"]):
+    for place in list(dict.fromkeys(table["place"]))[:_MOST_PLACES]:
         held = table.where(table.columns["place"] == place).top(_OWNERS)
         labels = pen.labels(held, "name")
         drawings[place] = pen.bars(held, labels, {"held_bytes": "blue"}, "name", "held_bytes")
