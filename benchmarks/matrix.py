@@ -2,7 +2,8 @@
 
 A cell is the processor time of one way on the large trace, in microseconds an event, without
 start-up. After it stands `!N` if ten times the events took N times as long, and N is over 13.
-Commands and library calls include the reading, and views do not. `-` is a refusal.
+Commands and library calls include the reading, and views do not. `-` is a refusal, and `inf`
+a crash. The worst cells are listed last.
 """
 
 import argparse
@@ -13,10 +14,12 @@ import sys
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from functools import partial
 from importlib import import_module
+from math import isnan
 from pathlib import Path
 from pkgutil import walk_packages
 from resource import RUSAGE_CHILDREN, RUSAGE_SELF, getrusage
 from shutil import copyfile
+from typing import NamedTuple
 
 from producers import WRITERS
 
@@ -29,6 +32,7 @@ from profkit.formats.keep import Keep
 from profkit.render import FORMATS
 
 MOST_GROWTH, _TOO_SHORT_TO_JUDGE = 13, 0.1
+_WORST_SHOWN = 5
 COMMANDS = [
     *(f"summarize FILE --format {name}" for name in FORMATS),
     *(f"summarize FILE --view events --format {name}" for name in ("csv", "json")),
@@ -85,10 +89,28 @@ def measured(path, ways, rounds, work):
     }
 
 
-def cell(small, large, events):
-    growth = large / max(small, _TOO_SHORT_TO_JUDGE / MOST_GROWTH)
-    text = f"{large / events * 1e6:.1f}" + f" !{growth:.0f}" * (growth > MOST_GROWTH)
-    return text.replace("nan", "-")
+class Cell(NamedTuple):
+    cost: float  # microseconds an event
+    growth: float
+
+    @classmethod
+    def of(cls, small, large, events):
+        return cls(large / events * 1e6, large / max(small, _TOO_SHORT_TO_JUDGE / MOST_GROWTH))
+
+    def __str__(self):
+        mark = f" !{self.growth:.0f}" * (self.growth > MOST_GROWTH)
+        return "-" if isnan(self.cost) else f"{self.cost:.1f}{mark}"
+
+
+def print_matrix(cells, ways, columns):
+    print(f"| Way | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
+    for way in ways:
+        print(f"| `{way}` | {' | '.join(str(cells[way, name]) for name in columns)} |")
+    for field in Cell._fields:
+        known = [(getattr(one, field), *key) for key, one in cells.items() if not isnan(one.cost)]
+        print(f"\nHighest {field}:")
+        for value, way, name in sorted(known, reverse=True)[:_WORST_SHOWN]:
+            print(f"- {value:.1f}: `{way}` on {name}")
 
 
 def generated(name, layers, folder):
@@ -128,13 +150,11 @@ def main():
         if re.search(given.formats, name)
     }
     _import_everything()
-    columns = {}
+    cells = {}
     for name, (small, large, events) in pairs.items():
         times = [measured(path, ways, given.rounds, given.work) for path in (small, large)]
-        columns[name] = [cell(times[0][way], times[1][way], events) for way in ways]
-    print(f"| Way | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
-    for way, *cells in zip(ways, *columns.values(), strict=True):
-        print(f"| `{way}` | {' | '.join(cells)} |")
+        cells |= {(way, name): Cell.of(times[0][way], times[1][way], events) for way in ways}
+    print_matrix(cells, ways, list(pairs))
 
 
 def _import_everything():
