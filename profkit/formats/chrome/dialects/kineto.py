@@ -128,7 +128,7 @@ def _with_args(label: Label, fact: tuple[bool, str]) -> Label:
 
 def _kinds(batch: Batch) -> Ints:
     """For each label."""
-    return np.array([_KINDS.get(one.cat) or -1 for one in batch.labels])
+    return np.array([_KINDS.get(one.cat) or -1 for one in batch.labels], np.int8)
 
 
 def _role(name: str, patterns: dict[Role, re.Pattern[str]]) -> Role:
@@ -146,8 +146,9 @@ class Kineto(Native):
 
     def foreign_links(self, batch: Batch, rows: Ints) -> dict[str, Array]:
         label, ids = batch.label[rows], batch.read_args(rows, _Ids)
+        kind = _kinds(batch).take(label)
         is_span, is_call, is_work = (
-            among(_kinds(batch), kinds)[label]
+            among(kind, kinds)
             for kinds in ((Kind.OPERATOR, Kind.RANGE), (Kind.RUNTIME,), DEVICE_KINDS)
         )
         correlation = external = sequence = np.full(len(rows), -1)
