@@ -1,5 +1,7 @@
 """How busy the cores are that this process may use, whoever uses them."""
 
+from __future__ import annotations
+
 import os
 
 _IDLE = slice(3, 5)  # idle, and waiting for a disk

@@ -9,6 +9,7 @@ from profkit.errors import ProfkitError
 from profkit.formats import files, folders
 from profkit.formats.compression import Codec
 from profkit.formats.keep import Keep
+from profkit.model.notices import Notices
 from profkit.model.selection import Selection
 
 
@@ -30,6 +31,7 @@ def convert(source: Source, to: str | None, caller: Caller) -> None:
 
 def _write_trace(source: Source, file_format: str, codec: Codec | None, caller: Caller) -> None:
     trace = sources.read(source, Keep.EVERYTHING, caller).trace
+    notices = Notices()  # A closed pipe ends the block early, and quietly.
     with caller.open_output(caller.force) as file, files.compressed(file, codec) as stream:
         notices = files.write_stream(trace, stream, file_format)
     caller.show_warnings(caller.output_file or "standard output", notices)

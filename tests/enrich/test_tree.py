@@ -82,7 +82,7 @@ def test_preorder_makes_each_subtree_a_slice(parent):
 
 @given(forests(), st.randoms(), st.integers(1, 4), st.sampled_from([0, 48]))
 def test_the_borders_of_blocks_change_nothing(parent, chance, block_rows, passes):
-    order = tree.preorder(parent, tree.depths(parent))
+    order = tree.preorder(parent)
     parent = arrays.inverse(order, len(order))[parent[order]]
     rows, key = np.arange(len(parent)), np.array([chance.randint(-1, 1) for _ in parent], int)
     lines = [[row, *ancestors(parent, row)] for row in rows]
