@@ -14,7 +14,7 @@ from profkit.enrich.work import work_of
 from profkit.model import tree
 from profkit.model.arrays import MISSING, Interner, Ints, lookup, objects, run_starts
 from profkit.model.groups import Groups, percent
-from profkit.model.kinds import Kind
+from profkit.model.kinds import Kind, Role
 from profkit.model.table import Table
 from profkit.model.trace import Trace
 
@@ -52,7 +52,9 @@ def names_of(trace: Trace) -> Key:
     (members, chain), _, optimizer = chains_of(trace)
     first = np.flatnonzero(run_starts(chain))
     rows, sizes = calls.host[members[first]], np.bincount(chain)
-    ranges = tree.nearest(host.parent, host.is_a(Kind.RANGE))[rows]
+    ranges = tree.nearest(host.parent, host.is_a(Kind.RANGE) & (host.role != Role.OPTIMIZATION))[
+        rows
+    ]
     around = lookup(host.name, np.where(optimizer >= 0, optimizer, ranges), -1)
     leading = (
         np.where(n < sizes, calls.name[members[np.minimum(first + n, len(chain) - 1)]], -1)

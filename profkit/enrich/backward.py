@@ -7,6 +7,7 @@ import numpy as np
 from profkit.enrich.derived import derived
 from profkit.enrich.identity import spelling_of
 from profkit.enrich.layers import layers_of
+from profkit.enrich.vocabulary import RUNS_NODE
 from profkit.model import tree
 from profkit.model.arrays import (
     Interner,
@@ -22,8 +23,6 @@ from profkit.model.groups import Groups
 from profkit.model.kinds import Kind, Role
 from profkit.model.trace import Trace
 
-_EVALUATES = "autograd::engine::evaluate_function"  # around a node and the hooks on its gradients
-
 
 class Backward(NamedTuple):
     """One value for each host row."""
@@ -37,7 +36,7 @@ def backward_of(trace: Trace) -> Backward:
     host = trace.host
     is_node = trace.is_operator & (host.role == Role.BACKWARD)
     # A checkpoint may run a whole pass inside one node.
-    is_evaluated = trace.name_matches(host.name, lambda name: name.startswith(_EVALUATES))
+    is_evaluated = trace.name_matches(host.name, lambda name: name.startswith(RUNS_NODE))
     is_node &= ~lookup(is_node, host.parent, False) | (host.sequence >= 0) | is_evaluated
     # Paddle marks the whole pass, and none of its operators.
     stage = tree.nearest(host.parent, host.is_a(Kind.STAGE) & (host.role == Role.BACKWARD))

@@ -10,6 +10,8 @@ from profkit.enrich.categories import Category
 from profkit.enrich.code import code_of
 from profkit.enrich.derived import derived
 from profkit.enrich.shapes import Inputs, Tensor, shapes
+from profkit.enrich.stages import stages_of
+from profkit.enrich.vocabulary import BATCHED_PRODUCT, FUSED_UPDATE
 from profkit.enrich.work import work_of
 from profkit.enrich.work.call import FLOAT32
 from profkit.enrich.work.calls import is_wrapper
@@ -22,10 +24,9 @@ from profkit.model.trace import Trace
 
 _MEMORY_BOUND = (Category.ELEMENTWISE, Category.REDUCTION, Category.NORMALIZATION, Category.COPY)
 # Kernels that a compiler or a library has fused already, and lists of unrelated tensors.
-_FUSED = re.compile(r"triton_|(?!aten::).*::|.*fused_?(?:adam|sgd)|.*(?:fusion|_scalar_dense)")
+_FUSED = re.compile(rf"triton_|(?!aten::).*::|{FUSED_UPDATE.pattern}|.*(?:fusion|_scalar_dense)")
 _ON_LISTS = re.compile(r"foreach")
 _SOFTMAX = re.compile(r"(?i)(?<!log_)(?<!log)softmax")
-_BATCHED = re.compile(r"bmm|batch_?matmul", re.IGNORECASE)
 _BOOKKEEPING_NS = 50_000  # on a CPU, a view or an allocation takes less than this
 _LONGEST_CHAIN = 16  # a longer series is a loop over tensors, each of which must still be moved
 # Of the bytes of an update: a fused one moves the weights, the gradient and each state once.
@@ -108,7 +109,7 @@ def unfused_attention(trace: Trace) -> Fusible:
     has_both = (at > 0) & (at < len(walls)) & run_starts(at)
     softmax, at = softmax[has_both], at[has_both]
     is_product = (category == Category.MATMUL) & (
-        trace.name_matches(name, _BATCHED.search) | (shape > 0)
+        trace.name_matches(name, BATCHED_PRODUCT.search) | (shape > 0)
     )
     before, after, thread = walls[at - 1], walls[at], trace.host.thread[calls.host[order]]
     fits = is_product[before] & is_product[after] & (thread[before] == thread[after])
@@ -155,6 +156,8 @@ def chains_of(trace: Trace) -> Chains:
     host, calls, order = trace.host, work_of(trace).calls, _working_calls(trace)
     rows, name, shape = calls.host[order], calls.name[order], calls.shape[order]
     optimizer = tree.nearest(host.parent, host.role == Role.OPTIMIZATION)[rows]
+    # An optimizer that is given a closure runs both passes inside its step.
+    optimizer[stages_of(trace).at(trace, rows, host.start[rows]) != Role.OPTIMIZATION] = -1
     is_member = among(calls.category[order], _MEMORY_BOUND) & ~calls.crosses_bus[order]
     is_member &= ~trace.name_matches(name, _FUSED.match)
     is_member &= (optimizer >= 0) | ~trace.name_matches(name, _ON_LISTS.search)
@@ -163,7 +166,7 @@ def chains_of(trace: Trace) -> Chains:
     code, known = code_of(trace), operators_of(trace)
     around = tree.nearest(host.parent, host.is_a(Kind.STEP, Kind.STAGE, Kind.RANGE))[rows]
     starts = run_starts(
-        is_member, host.thread[rows], around, code.layer[rows], code.is_backward[rows]
+        is_member, host.thread[rows], around, optimizer, code.layer[rows], code.is_backward[rows]
     )
     # To change a tensor of another size in place is to go on to the next one of a loop.
     largest = _largest(trace)

@@ -80,6 +80,11 @@ HANDS_OVER = re.compile(r"_Send$|RemoteCall$")
 """TensorFlow's operators that pass work on, mostly to another process."""
 DDP_FORWARD = "DistributedDataParallel.forward"
 PACKS_BUFFERS = re.compile(r"aten::(?:un)?flatten_dense_tensors")
+RUNS_NODE = "autograd::engine::evaluate_function"  # around a node and the hooks on its gradients
+ONLY_RUNS_HOOKS = re.compile(r".*(?:autograd::AccumulateGrad|BackwardHookFunctionBackward)")
+OPTIMIZER_STEP = re.compile(r"Optimizer\.step#(?P<kind>\w{1,40})\.step")
+FUSED_UPDATE = re.compile(r".*fused_?(?:adam|adagrad|sgd)")
+BATCHED_PRODUCT = re.compile(r"(?i)bmm|batch_?matmul")
 
 COMPILES = re.compile(
     r"dynamo|entire_(?:frame|backward)_compile|.*\(dynamo_timed\)|backend_compile(?:_and_load)?"

@@ -11,4 +11,4 @@ def why_no_overlap(replay: Replay, moved_ns: int) -> str:
     busy = replay.trace.info.system_cpu_utilization
     if busy is None or 2 * (1 - busy) * replay.step_ns >= moved_ns:
         return ""
-    return f"The cores are {busy:.0%} busy"
+    return f"The cores are {busy:.0%} busy with this and other programs"

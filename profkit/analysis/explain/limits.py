@@ -57,8 +57,8 @@ def limits(replay: Replay) -> list[str]:
         )
     if is_thinned(trace):
         notes.append(
-            "Most operators are missing from the trace, as their numbers show. Idle time may be "
-            "work that was left out, so its causes are not judged."
+            "Most backward operators lack their forward ones, so operators are missing from the "
+            "trace. Idle time may be work that was left out, so its causes are not judged."
         )
     if (quiet := intervals.length(quiet_end(replay))) > _WORTH_SAYING * whole:
         notes.append(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from profkit.enrich.derived import derived
 from profkit.enrich.steps import steps_of
+from profkit.enrich.vocabulary import FUSED_UPDATE, OPTIMIZER_STEP
 from profkit.model.kinds import PHASES, Kind, Role, among
 from profkit.model.trace import Trace
 
@@ -13,6 +14,7 @@ COMPILE_GENERATION = (
     "model's forward with torch.compile."
 )
 _SERVER = re.compile(r"(?:.*/)?(?:vllm|sglang|sgl_kernel|tensorrt_llm)(?:/|::)")
+_CAN_FUSE = ("Adam", "AdamW", "SGD", "Adagrad")
 _OF_TORCH, _OF_JAX = ("aten::", "Torch-Compiled Region"), ("PjitFunction(", "jit(", "jit_")
 
 
@@ -44,3 +46,17 @@ def program_of(trace: Trace) -> Program:
     is_torch |= trace.info.producer == "PyTorch"
     is_jax |= trace.info.producer == "XLA" and bool(trace.info.version)
     return Program(trains, bool(serves), bool(generates), is_torch, is_jax)
+
+
+def fusing_the_update(trace: Trace) -> str:
+    """Advice for the optimizer that the trace names."""
+    kinds = {found["kind"] for found in map(OPTIMIZER_STEP.fullmatch, trace.names) if found}
+    if len(kinds) != 1:
+        how = f"{', '.join(_CAN_FUSE[:-1])} and {_CAN_FUSE[-1]} take fused=True."
+    elif (kind := kinds.pop()) not in _CAN_FUSE:
+        how = f"If {kind} takes no fused=True, try torch.compile on its step, or a fused AdamW."
+    elif any(map(FUSED_UPDATE.match, trace.names)):
+        return f"{kind} is fused already. Look at its hooks, and give it fewer parameter groups."
+    else:
+        how = f"Give {kind} fused=True."
+    return program_of(trace).advice("Update all weights in a few fused kernels.", torch=how)

@@ -44,12 +44,16 @@ class Scope(NamedTuple):
 def is_thinned(trace: Trace) -> bool:
     """Whether a tool has kept only a sample of the events, so that a gap need not be a pause.
 
-    Autograd numbers the operators of each thread, and leaves no number out.
+    Each backward operator has the number of its forward one, which must then be there too.
     """
     host = trace.host
-    rows = np.flatnonzero((host.sequence >= 0) & (host.role != Role.BACKWARD))
-    steps = np.diff(host.sequence[rows])[np.diff(host.thread[rows]) == 0]
-    return int((steps > 1).sum()) > max(int((steps == 1).sum()), _FEW_HOLES)
+    is_numbered, is_backward = host.sequence >= 0, host.role == Role.BACKWARD
+    forward, wanted = (host.sequence[is_numbered & side] for side in (~is_backward, is_backward))
+    if not len(forward):
+        return False
+    # The others ran before the recording began, or after a cut.
+    is_there = np.isin(wanted[(forward.min() < wanted) & (wanted < forward.max())], forward)
+    return int((~is_there).sum()) > max(int(is_there.sum()), _FEW_HOLES)
 
 
 def scope_of(whole: Trace) -> Scope:

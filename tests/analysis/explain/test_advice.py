@@ -458,16 +458,18 @@ def test_overlapping_is_advised_only_if_a_core_is_free(busy, overlaps):
     trace.info.producer, trace.info.system_cpu_utilization = "PyTorch", busy
     found = by_name(explain(trace).tables[0], "cause")
     assert ("async_op" in found["exposed_communication"]["advice"]) == overlaps
-    assert ("num_workers=4" in found["input_pipeline"]["advice"]) == overlaps
+    assert "num_workers=4" in found["input_pipeline"]["advice"]
+    assert ("only if the loader waits" in found["input_pipeline"]["advice"]) != overlaps
 
 
-@pytest.mark.parametrize(("kept", "found"), [(1, ["launch_bound", "host_work"]), (7, [])])
-def test_the_gaps_of_a_thinned_trace_are_no_pauses(kept, found):
-    numbers = iter(range(0, 10**6, kept))
-
+@pytest.mark.parametrize(("lost", "found"), [(0, ["launch_bound", "host_work"]), (3, [])])
+def test_the_gaps_of_a_thinned_trace_are_no_pauses(lost, found):
     def program(m):
-        for _ in range(50):
-            m.kernel(FAST_GEMM, 5, host=200, **{"Sequence number": next(numbers)})
+        # An operator that changes a view in place skips numbers in a whole trace too.
+        numbers = range(m.step * 1000, m.step * 1000 + 350, 7)
+        for name, shift in (("aten::mm", 0), ("MmBackward0", lost)):
+            for number in numbers:
+                m.kernel(FAST_GEMM, 5, host=200, op=name, **{"Sequence number": number + shift})
         m.now += 5000
 
     table = explain(Machine().run(program).trace()).tables[0]
@@ -483,3 +485,104 @@ def test_collectives_that_run_at_once_on_the_host_count_once():
 
     found = findings(Machine().run(program))["exposed_communication"]
     assert "takes 5.00 ms a step, in 2 collectives" in found["evidence"]
+
+
+def with_closure(forward):
+    def program(m):
+        with m.inside("Optimizer.step#Adam.step"):
+            forward(m)
+            m.cpu("aten::mm", 3000)
+            m.cpu("MmBackward0", 3000)
+            m.cpu("aten::_fused_adam_", 500)
+
+    return findings(Machine().run(program))
+
+
+def test_a_stall_in_a_closure_is_not_the_optimizers():
+    found = with_closure(lambda m: (m.cpu("aten::mm", 3000), m.python("x", 9000)))
+    assert "out of the step" in found["host_work"]["advice"]
+
+
+def test_a_chain_in_a_closure_is_not_the_optimizers():
+    names = ("aten::neg", "aten::exp", "aten::sqrt")
+    found = with_closure(lambda m: [m.cpu(n, 3000, **inputs([4096, 4096])) for n in names])
+    assert "torch.compile to the model" in found["unfused_kernels"]["advice"]
+    assert "Most is in 'neg, exp, sqrt'" in found["unfused_kernels"]["evidence"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "operator", "words"),
+    [
+        ("Adam", "aten::add_", "Give Adam fused=True"),
+        ("Adam", "aten::_fused_adam_", "Adam is fused already"),
+        ("RMSprop", "aten::add_", "torch.compile on its step"),
+    ],
+)
+def test_advice_on_an_update_is_for_the_optimizer_in_use(kind, operator, words):
+    def program(m):
+        m.cpu("MmBackward0", 3000)
+        with m.inside(f"Optimizer.step#{kind}.step"):
+            m.now += 9000
+            m.cpu(operator, 500)
+
+    assert words in findings(Machine().run(program))["host_work"]["advice"]
+
+
+@pytest.mark.parametrize(
+    ("node", "before", "inside", "after", "found"),
+    [
+        ("MmBackward0", 9000, 10, 1, True),
+        ("MmBackward0", 1, 9000, 1, False),
+        ("MmBackward0", 1, 10, 9000, False),
+        ("torch::autograd::AccumulateGrad", 1, 9000, 1, True),
+    ],
+)
+def test_a_slow_hook_on_a_cpu_is_host_work(node, before, inside, after, found):
+    def program(m):
+        m.cpu("aten::mm", 9000)
+        with m.inside(f"autograd::engine::evaluate_function: {node}", "cpu_op"):
+            m.now += before
+            m.cpu(node, inside)
+            m.now += after
+
+    rows = findings(Machine().run(program))
+    assert ["hooks on gradients" in row["advice"] for row in rows.values()] == [True] * found
+
+
+def test_an_operator_that_is_slow_on_one_large_input_is_no_cold_start():
+    def program(m):
+        train(m)
+        m.synchronize()
+        for name in ("aten::cat", "aten::flip", "aten::roll"):
+            m.cpu(name, 9000, **inputs([4096, 4096]))
+            for _ in range(3):
+                m.cpu(name, 5, **inputs([4]))
+        train(m)
+
+    assert "cold_start" not in findings(Machine().run(program, 1))
+
+
+def test_what_is_compiled_in_every_step_is_no_cold_start():
+    def program(m):
+        with m.inside("PjitFunction(f)", "cpu_op"):
+            m.cpu("backend_compile", 20_000)
+
+    assert list(findings(Machine().run(program, 8))) == ["recompilation"]
+
+
+def test_generation_without_a_cache_is_found():
+    def generated(has_cache):
+        def program(m):
+            length = 100 + m.step
+            rows = 1 if has_cache else length
+            m.cpu("aten::mm", 200 * rows, **inputs([rows, 512], [512, 512]))
+            m.cpu("aten::bmm", 10 * rows, **inputs([8, rows, 64], [8, 64, length]))
+            m.cpu("aten::mm", 3000, **inputs([1, 512], [512, 9000]))
+
+        machine = Machine().run(program, 8)
+        steps_of(trace := machine.trace()).phase[:] = Role.DECODE
+        return by_name(explain(trace).tables[0], "cause"), machine.now / 8 * 1000
+
+    (found, slow), (none, fixed) = generated(False), generated(True)
+    assert found["no_kv_cache"]["saving_ns"] == pytest.approx(slow - fixed, rel=0.02)
+    assert not none

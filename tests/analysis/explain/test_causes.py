@@ -165,7 +165,7 @@ def below_roof(m, fixed):
     m.kernel(FAST_GEMM, 3524 if fixed else 20_000, grid=[4, 4, 1], op="aten::mm", **shapes)
 
 
-@pytest.mark.parametrize("cause", sorted(set(CAUSES) - {"cold_start"}))
+@pytest.mark.parametrize("cause", sorted(set(CAUSES) - {"cold_start", "no_kv_cache"}))
 def test_a_cause_is_found_with_the_saving_of_its_fix_and_only_where_it_is(cause):
     slow, fixed = (Machine().run(lambda m, f=f: globals()[cause](m, f), 6) for f in (False, True))
     found = findings(slow)

@@ -15,6 +15,7 @@ CAUSES = (
     "recompilation",
     "cold_start",
     "periodic_work",
+    "no_kv_cache",
     "launch_bound",
     "host_syncs",
     "host_work",

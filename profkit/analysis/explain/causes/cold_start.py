@@ -83,7 +83,7 @@ def _slow_once(replay: Replay, events: HostEvents, which: Mask, launches: Mask |
     alike = Groups(events.name, shapes(replay.trace).of_details[events.details])
     found = _is_slow_first(replay, events, is_slow, alike) & (2 * own > events.duration)
     found &= (alike.sum(is_slow) == 1)[alike.of_row]
-    found &= (np.bincount(events.name)[events.name] >= HABIT) | launches
+    found &= (alike.sizes >= HABIT)[alike.of_row] | launches
     return intervals.of(events.start, events.end, events.thread).take(found)
 
 

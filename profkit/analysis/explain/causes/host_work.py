@@ -15,13 +15,19 @@ from profkit.analysis.explain.examples import (
     time_a_step,
 )
 from profkit.analysis.explain.owners import charge
-from profkit.analysis.explain.program import COMPILE_GENERATION, program_of
+from profkit.analysis.explain.program import COMPILE_GENERATION, fusing_the_update, program_of
 from profkit.analysis.explain.replay import Change, Replay, kept
 from profkit.analysis.explain.scope import is_thinned
 from profkit.enrich.code import HOW_TO_RECORD
 from profkit.enrich.launches import LONGEST_DISPATCH_NS, PAUSE_NS
 from profkit.enrich.stages import stages_of
-from profkit.enrich.vocabulary import DDP_FORWARD, HANDS_OVER, PACKS_BUFFERS
+from profkit.enrich.vocabulary import (
+    DDP_FORWARD,
+    HANDS_OVER,
+    ONLY_RUNS_HOOKS,
+    PACKS_BUFFERS,
+    RUNS_NODE,
+)
 from profkit.model import intervals, tree
 from profkit.model.arrays import Ints, Mask, append, last_not_after, lookup, sort_order
 from profkit.model.groups import Groups
@@ -67,8 +73,10 @@ def _advice(replay: Replay, spans: Intervals, previous: Ints) -> str:
     sends = trace.name_matches(previous, HANDS_OVER.match)
     buffers = trace.name_matches(host.name, PACKS_BUFFERS.fullmatch)
     buffers &= tree.nearest(host.parent, trace.name_matches(host.name, DDP_FORWARD.__eq__)) >= 0
-    optimizer = host.role == Role.OPTIMIZATION
-    backward = intervals.covered(stages_of(trace).of(Role.BACKWARD), spans.start, spans.end)
+    optimizer, backward = (
+        int(intervals.covered(stages_of(trace).of(role), spans.start, spans.end).sum())
+        for role in (Role.OPTIMIZATION, Role.BACKWARD)
+    )
     parts = {
         "It follows a send, so this process may be waiting for another. Record that one too.": int(
             duration[sends].sum()
@@ -76,13 +84,9 @@ def _advice(replay: Replay, spans: Intervals, previous: Ints) -> str:
         "DistributedDataParallel sends all buffers to every rank before each forward pass. If the "
         "ranks can keep their own, give it forward_sync_buffers=False (before PyTorch 2.13, "
         "broadcast_buffers=False).": time_in(buffers),
-        program.advice(
-            "Much of that is the optimizer's own code. Use one that updates all weights in a few "
-            "calls, or compile its step.",
-            torch="Adam, AdamW, SGD and Adagrad take fused=True.",
-        ): time_in(optimizer),
+        f"Much of that is the optimizer's own code. {fusing_the_update(trace)}": optimizer,
         "Much of that is in the backward pass. Look at the hooks on gradients, and at backward "
-        "functions written in Python.": int(backward.sum()),
+        "functions written in Python.": backward,
     }
     advice, most = max(parts.items(), key=lambda part: part[1])
     if most > _MUCH * duration.sum():
@@ -155,10 +159,9 @@ def stalls(replay: Replay) -> tuple[Intervals, Ints]:
     if len(work):
         within = intervals.subtract(within, launching(replay))
         known &= ~host.is_a(Kind.RUNTIME) | (host.duration > PAUSE_NS)
-    else:
-        known |= host.is_a(Kind.OPERATOR, Kind.PHASE)
     known_time = intervals.join(
         replay.host_spans(known),
+        NOWHERE if len(work) else _computing(replay),
         explained_elsewhere(replay),
         series(replay).spans,
         quiet_end(replay),
@@ -169,6 +172,17 @@ def stalls(replay: Replay) -> tuple[Intervals, Ints]:
         spans = _long(intervals.merge(owned.spans.take(owned.kind != Kind.INTERNAL)))
     before = last_not_after(host.thread[operators], host.end[operators], spans.group, spans.start)
     return spans, lookup(host.name[operators], before, 0)
+
+
+def _computing(replay: Replay) -> Intervals:
+    """On a CPU: the time in operators, without the hooks that autograd calls inside its own."""
+    trace, host = replay.trace, replay.trace.host
+    rows = np.flatnonzero(host.is_a(Kind.OPERATOR, Kind.PHASE))
+    rows = rows[~trace.name_matches(host.name[rows], ONLY_RUNS_HOOKS.fullmatch)]
+    # Hooks on a tensor run before its node. The time after the node goes to freeing its inputs.
+    waits = trace.name_matches(host.name[rows], lambda name: name.startswith(RUNS_NODE))
+    waits &= trace.stop[rows] > rows + 1
+    return intervals.of(host.start[rows + waits], host.end[rows], host.thread[rows])
 
 
 def _long(spans: Intervals) -> Intervals:

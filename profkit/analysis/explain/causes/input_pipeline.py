@@ -102,20 +102,20 @@ def _after_forks(replay: Replay) -> Intervals:
 
 def _for_slow_batches(replay: Replay, rows: Ints) -> str:
     trace = replay.trace
-    if reason := why_no_overlap(replay, trace.host.duration[rows].sum() // replay.count):
-        return (
-            f"{reason}, so more workers{' (num_workers)' * program_of(trace).is_torch} only help "
-            "if the program gets more cores. Otherwise cache decoded samples, or make the "
-            "transforms cheaper."
-        )
     has_workers = trace.name_matches(trace.host.name[rows], HAS_WORKERS.search).any()
-    return program_of(trace).advice(
-        "Give the loader more workers. If it has one for each core, cache decoded samples or "
-        "make the transforms cheaper."
+    advice = program_of(trace).advice(
+        "Give the loader more workers."
         if has_workers
         else "Prepare batches while the step runs, in worker processes.",
         torch="" if has_workers else "Start with num_workers=4 in the DataLoader.",
     )
+    cheaper = "cache decoded samples or make the transforms cheaper."
+    if reason := why_no_overlap(replay, trace.host.duration[rows].sum() // replay.count):
+        return (
+            f"{advice} {reason}, so that helps only if the loader waits for storage. "
+            f"If it computes, {cheaper}"
+        )
+    return advice + f" If it has one for each core, {cheaper}" * bool(has_workers)
 
 
 def _is_scheduling(replay: Replay, slow: Ints) -> bool:

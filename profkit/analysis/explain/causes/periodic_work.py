@@ -52,7 +52,7 @@ def find(replay: Replay) -> Suspect | None:
     example = span_example(replay, spans, int(np.argmax(spans.end - spans.start)))
     remedy = Change(host=replay.with_helpers(spans), work=launched, unblocked=spans)
     return Suspect(
-        f"{_which_steps(replay, is_heavy)} {time_text(median(time[is_heavy]))} of work that the "
+        f"{_which_steps(replay, is_heavy)} {time_text(time[is_heavy].mean())} of work that the "
         f"others do not, which is {time_a_step(replay, time[is_heavy])}. See {example}.",
         _advice(replay, example.event, intervals.length(calls) > intervals.length(pauses)),
         (remedy,),

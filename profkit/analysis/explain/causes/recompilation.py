@@ -11,10 +11,12 @@ from profkit.analysis.explain.owners import owners
 from profkit.analysis.explain.program import program_of
 from profkit.analysis.explain.replay import Change, Replay, kept
 from profkit.enrich.shapes import Tensor, shapes
+from profkit.enrich.typical import HABIT
 from profkit.enrich.vocabulary import CALLS_COMPILED, COMPILED_REGION, COMPILES
 from profkit.model import tree
 from profkit.model.arrays import Ints, Mask, last_not_after, lookup
 from profkit.model.arrays import find as find_first
+from profkit.model.groups import Groups
 from profkit.model.kinds import Role
 from profkit.model.trace import Trace
 from profkit.model.units import counted
@@ -47,7 +49,12 @@ def compilations(replay: Replay) -> Compilations:
     region = lookup(regions, following, -1)
     is_later_version = np.array([_version(trace, row) > 0 for row in region.tolist()], bool)
     is_late = host.start[rows] >= replay.scope.end[0]
-    return Compilations(rows, was_called | is_later_version | is_late, region)
+    is_repeat = was_called | is_later_version | is_late
+    # What is compiled in most steps was not new in the first one that was recorded either.
+    alike = Groups(host.name[rows])
+    in_steps = Groups(alike.of_row, replay.scope.times.steps.at(host.start[rows])).example
+    steps = np.bincount(alike.of_row[in_steps])[alike.of_row]
+    return Compilations(rows, is_repeat | (steps > max(replay.count / 2, HABIT)), region)
 
 
 def _named(trace: Trace, region: int) -> re.Match[str] | None:

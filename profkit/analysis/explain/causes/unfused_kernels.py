@@ -7,7 +7,7 @@ from profkit.analysis.explain.calls import fewer_launches, is_counted, shortened
 from profkit.analysis.explain.causes import Suspect
 from profkit.analysis.explain.causes.small_operators import SMALL_NS
 from profkit.analysis.explain.examples import Example, number, quoted, time_a_step, when
-from profkit.analysis.explain.program import program_of
+from profkit.analysis.explain.program import fusing_the_update, program_of
 from profkit.analysis.explain.replay import Remedy, Replay
 from profkit.enrich.code import code_of
 from profkit.enrich.fusion import chains_of
@@ -98,10 +98,7 @@ def _example(replay: Replay, chain: Ints) -> Example:
 def _advice(replay: Replay, names: list[str], in_optimizer: bool, worst: Ints) -> str:
     trace, program = replay.trace, program_of(replay.trace)
     if in_optimizer:
-        return program.advice(
-            "Use an optimizer that updates each weight in one kernel.",
-            torch="Adam, AdamW, SGD and Adagrad take fused=True.",
-        )
+        return fusing_the_update(trace)
     regions = replay.host_spans(trace.name_matches(trace.host.name, RUNS_COMPILED.match))
     first = replay.host_spans(work_of(trace).calls.host[worst[:1]])
     if not program.serves and intervals.covered_in_group(regions, first).any():
