@@ -91,7 +91,7 @@ def mean_ms(step: Step, count: int, device: str) -> float:
 
 def record_steps(step: Step, path: Path, **options: bool) -> None:
     with profkit.record(path, skip=WARM_UP, steps=STEPS, step_on="call", **options):
-        for _ in range(WARM_UP + STEPS + 1):
+        for _ in range(WARM_UP + STEPS + 1 + TURN):  # `record` times the later ones too
             step()
             profkit.step()
 

@@ -27,13 +27,17 @@ class Slowdown(NamedTuple):
         numbers = [int(text) if text.isdecimal() and len(text) < 19 else 0 for text in texts]
         return cls(*numbers) if all(numbers) else None
 
+    @property
+    def is_noticeable(self) -> bool:
+        return self.recorded_ns > _NOTICEABLE * self.plain_ns
+
     def as_info(self) -> dict[str, str]:
         return dict(zip(_KEYS, map(str, self), strict=True))
 
     def __str__(self) -> str:
         ratio = self.recorded_ns / self.plain_ns
         effect = f"{ratio - 1:.0%} slower" if ratio < 2 else f"{ratio:.1f} times as long"
-        effect = f"made a step {effect}" if ratio > _NOTICEABLE else "cost next to nothing"
+        effect = f"made a step {effect}" if self.is_noticeable else "cost next to nothing"
         plain = time_text(self.plain_ns)
         return f"Recording {effect}: {self.plain_steps} steps without it had a median of {plain}."
 

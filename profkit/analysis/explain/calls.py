@@ -3,6 +3,7 @@
 import numpy as np
 
 from profkit.analysis.explain.examples import Example, host_example, work_example
+from profkit.analysis.explain.overhead import time_in_calls
 from profkit.analysis.explain.owners import owners
 from profkit.analysis.explain.replay import Change, Remedy, Replay
 from profkit.enrich.launches import LONGEST_DISPATCH_NS, PAUSE_NS
@@ -29,7 +30,7 @@ def shortened(replay: Replay, calls: Ints, left: Floats | float) -> Remedy:
     work, left = work_of(replay.trace), np.minimum(left, 1)
     if not len(replay.work):
         spans = replay.host_spans(work.calls.host[calls])
-        saved = (work.calls.time_ns[calls] * (1 - left)).astype(np.int64)
+        saved = ((work.calls.time_ns - time_in_calls(replay))[calls] * (1 - left)).astype(np.int64)
         return (Change(host=spans._replace(start=spans.end - saved)),)
     by_call = np.ones(len(work.calls.host))
     by_call[calls] = left

@@ -6,12 +6,12 @@ from profkit.analysis.explain.causes import LEAST_SHARE, without_profiler
 from profkit.analysis.explain.causes.host_work import quiet_end
 from profkit.analysis.explain.examples import a_step
 from profkit.analysis.explain.graph import Link
+from profkit.analysis.explain.overhead import measured_slowdown
 from profkit.analysis.explain.program import program_of
 from profkit.analysis.explain.replay import Replay
 from profkit.analysis.explain.scope import is_thinned
 from profkit.analysis.steps import left_out
 from profkit.enrich.launches import MOST_LOST_SHARE, SLACK_NS, lost_launches
-from profkit.enrich.recorded import Slowdown
 from profkit.model import intervals
 from profkit.model.kinds import Role
 from profkit.model.units import counted, time_text
@@ -49,7 +49,7 @@ def limits(replay: Replay) -> list[str]:
     notes, whole = [], replay.count * replay.step_ns
     if (added := without_profiler(replay)[1].mean()) >= LEAST_SHARE * replay.step_ns > 0:
         bare = f"which takes about {time_text(replay.step_ns - added)}"
-        if (measured := Slowdown.stated_in(trace.info)) and not replay.scope.times.phase:
+        if measured := measured_slowdown(replay):
             bare = f"whose median step was measured at {time_text(measured.plain_ns)}"
         notes.append(
             f"The profiler itself adds about {time_text(added)} {a_step(replay)}. Savings are for "

@@ -1,13 +1,17 @@
-"""The time that the profiler itself adds to the host, a little at every event."""
+"""The time that the profiler itself adds to the host: at every event, and inside operators."""
 
 import numpy as np
 
+from profkit.analysis.explain.replay import Change, Replay, kept
 from profkit.enrich.derived import derived
 from profkit.enrich.frames import traced_frames
+from profkit.enrich.recorded import Slowdown
+from profkit.enrich.work import work_of
 from profkit.model import intervals
-from profkit.model.arrays import Mask, append, running_max, sort_order
+from profkit.model.arrays import Ints, Mask, append, running_max, sort_order
+from profkit.model.groups import Groups
 from profkit.model.intervals import Intervals
-from profkit.model.kinds import Kind, Repair
+from profkit.model.kinds import Kind, Repair, Role
 from profkit.model.trace import Trace
 
 # These three are measured by benchmarks/causes/overhead.py.
@@ -40,7 +44,7 @@ def event_cost_ns(trace: Trace) -> int:
 
 
 @derived
-def profiler_time(trace: Trace) -> Intervals:
+def time_at_events(trace: Trace) -> Intervals:
     """By thread. Each event's cost follows its start, or else the costs before it."""
     host, frames, cost = (
         trace.host.take(_ran(trace)),
@@ -57,3 +61,44 @@ def profiler_time(trace: Trace) -> Intervals:
     spent = np.cumsum(room)
     start = spent - room + running_max(thread, start - spent + room)
     return intervals.of(start, start + costs, thread)
+
+
+def measured_slowdown(replay: Replay) -> Slowdown | None:
+    """If `record` timed steps of this kind with and without the profiler."""
+    is_alike = replay.scope.times.phase in (None, Role.DECODE.name.lower())
+    return Slowdown.stated_in(replay.trace.info) if is_alike else None
+
+
+@kept
+def time_in_calls(replay: Replay) -> Ints:
+    """For each call of the work model, what it took longer for being recorded on a CPU.
+
+    The profiler's records scatter the heap, so tensors land on fresh pages, which are slow. The
+    measured slowdown says how much that costs, and the quickest of equal calls says where.
+    """
+    trace, calls = replay.trace, work_of(replay.trace).calls
+    if not (slowdown := measured_slowdown(replay)) or not slowdown.is_noticeable:
+        return np.zeros(len(calls.host), np.int64)
+    at_events = replay.saving_ns(Change(host=time_at_events(trace)))
+    left_over = (slowdown.recorded_ns - slowdown.plain_ns - at_events) * replay.count
+    alike, time = Groups(calls.name, calls.shape), calls.time_ns * (calls.moved_bytes > 0)
+    quickest, seen = -alike.max(-time)[alike.of_row], replay.in_steps(trace.host.start[calls.host])
+    surplus = int((time - quickest)[seen].sum())
+    # Even the quickest may have been slowed, though by no more than the whole step was.
+    shares = np.clip(
+        [left_over / max(surplus, 1), (left_over - surplus) / max(quickest[seen].sum(), 1)],
+        0,
+        [1, 1 - slowdown.plain_ns / slowdown.recorded_ns],
+    )
+    added: Ints = (shares @ [time - quickest, quickest]).astype(np.int64)
+    return added
+
+
+@kept
+def profiler_time(replay: Replay) -> Intervals:
+    """By thread. A call loses its time at the start, and to a remedy at the end."""
+    at_events = time_at_events(replay.trace)
+    if len(replay.work) or not measured_slowdown(replay):
+        return at_events
+    spans = replay.host_spans(work_of(replay.trace).calls.host)
+    return intervals.union(at_events, spans._replace(end=spans.start + time_in_calls(replay)))

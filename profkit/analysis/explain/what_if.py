@@ -95,7 +95,7 @@ def changes_for(replay: Replay, question: Question) -> Remedy:
             raise ProfkitError(f"--what-if {question.text!r}: the trace shows no such cause")
         return found.remedy
     if question.name == _PROFILER:
-        if not len((spans := profiler_time(replay.trace)).start):
+        if not len((spans := profiler_time(replay)).start):
             raise ProfkitError(
                 f"--what-if {question.text!r}: the trace has too few nested operators to tell "
                 "what the profiler costs"

@@ -6,7 +6,7 @@ from simulator import Machine
 from test_causes import A100, FAST_GEMM, findings, inputs, periodic_work, recompilation, train
 
 from profkit.analysis.explain import explain
-from profkit.analysis.explain.overhead import event_cost_ns, profiler_time
+from profkit.analysis.explain.overhead import event_cost_ns, time_at_events
 from profkit.enrich.recorded import Slowdown
 from profkit.enrich.steps import steps_of
 from profkit.enrich.vocabulary import tokens_in
@@ -95,7 +95,9 @@ def test_the_profiler_never_takes_all_of_a_threads_time():
             machine.now += 1
             machine.cpu("aten::transpose", 0.1)
     trace = machine.trace()
-    assert intervals.covered(profiler_time(trace), *map(np.atleast_1d, trace.span)) < 0.61 * 550_000
+    assert (
+        intervals.covered(time_at_events(trace), *map(np.atleast_1d, trace.span)) < 0.61 * 550_000
+    )
 
 
 def test_an_ordinary_kernel_of_doubles_is_not_misaligned():
@@ -586,3 +588,17 @@ def test_generation_without_a_cache_is_found():
     (found, slow), (none, fixed) = generated(False), generated(True)
     assert found["no_kv_cache"]["saving_ns"] == pytest.approx(slow - fixed, rel=0.02)
     assert not none
+
+
+def test_what_recording_adds_inside_operators_is_no_saving():
+    def predicted(faults):
+        def program(m):
+            m.cpu("aten::mm", 9000, **inputs([512, 512], [512, 512]))
+            for name in ("aten::neg", "aten::exp", "aten::sqrt"):
+                m.cpu(name, 3000 + faults * (m.step != 2), **inputs([4096, 4096]))
+
+        trace = Machine().run(program, 20).trace()
+        trace.info.extra_info = Slowdown(18_000_000 + 3000 * faults, 18_000_000, 20).as_info()
+        return by_name(explain(trace).tables[0], "cause")["unfused_kernels"]["saving_ns"]
+
+    assert predicted(12_000) == pytest.approx(predicted(0), rel=0.02)

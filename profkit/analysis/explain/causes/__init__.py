@@ -59,7 +59,7 @@ def suspect(replay: Replay, cause: str) -> Suspect | None:
 @kept
 def without_profiler(replay: Replay) -> tuple[Remedy, Ints]:
     """The change that takes the profiler's own time off, if that is much, and what it saves."""
-    change = Change(host=profiler_time(replay.trace))
+    change = Change(host=profiler_time(replay))
     # Even if the device hides that time now, it may not once the device's work is fixed.
     if replay.ceiling_ns(change) >= LEAST_SHARE * replay.step_ns:
         return (change,), replay.savings(change)
