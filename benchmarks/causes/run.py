@@ -147,18 +147,19 @@ def measure(workload: Workload, device: str, rounds: int, folder: Path) -> Outco
         in_forks(lambda process: run(process, stores), 2 * workload.ranks)
     suffix = ".rank0.pb" if workload.ranks > 1 else ".pb"
     *slow, (fixed, _) = (explained(path.with_suffix(suffix)) for path in paths)
+    advised = [one for one in slow if any(workload.fix in row["advice"] for row in one[0])]
     shares = [
         [
             sum(row[key] or 0 for row in rows if row["cause"] == workload.cause) / step
             for key in KEYS
         ]
-        for rows, step in slow
+        for rows, step in (advised if workload.fix and advised else slow)
     ]
     return Outcome(
         workload,
         sum([row["cause"] for row in rows[:1]] == [workload.cause] for rows, _ in slow),
         all(row["cause"] != workload.cause for row in fixed),
-        not workload.fix or any(workload.fix in row["advice"] for rows, _ in slow for row in rows),
+        not workload.fix or bool(advised),
         statistics.median(times[::2]),
         *map(statistics.median, zip(*shares, strict=True)),
         statistics.median(1 - b / a for a, b in zip(times[::2], times[1::2], strict=True)),

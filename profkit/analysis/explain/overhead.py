@@ -80,7 +80,8 @@ def time_in_calls(replay: Replay) -> Ints:
     if not (slowdown := measured_slowdown(replay)) or not slowdown.is_noticeable:
         return np.zeros(len(calls.host), np.int64)
     at_events = replay.saving_ns(Change(host=time_at_events(trace)))
-    left_over = (slowdown.recorded_ns - slowdown.plain_ns - at_events) * replay.count
+    recorded = min(slowdown.recorded_ns, replay.step_ns)  # a median, and a mean
+    left_over = (recorded - slowdown.plain_ns - at_events) * replay.count
     alike, time = Groups(calls.name, calls.shape), calls.time_ns * (calls.moved_bytes > 0)
     quickest, seen = -alike.max(-time)[alike.of_row], replay.in_steps(trace.host.start[calls.host])
     surplus = int((time - quickest)[seen].sum())

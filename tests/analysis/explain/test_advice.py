@@ -595,10 +595,34 @@ def test_what_recording_adds_inside_operators_is_no_saving():
         def program(m):
             m.cpu("aten::mm", 9000, **inputs([512, 512], [512, 512]))
             for name in ("aten::neg", "aten::exp", "aten::sqrt"):
-                m.cpu(name, 3000 + faults * (m.step != 2), **inputs([4096, 4096]))
+                m.cpu(name, 3000 + faults * (m.step % 4 != 2), **inputs([4096, 4096]))
 
         trace = Machine().run(program, 20).trace()
-        trace.info.extra_info = Slowdown(18_000_000 + 3000 * faults, 18_000_000, 20).as_info()
+        trace.info.extra_info = Slowdown(18_000_000 + 2250 * faults, 18_000_000, 20).as_info()
         return by_name(explain(trace).tables[0], "cause")["unfused_kernels"]["saving_ns"]
 
     assert predicted(12_000) == pytest.approx(predicted(0), rel=0.02)
+
+
+def test_an_overlapped_transfer_saves_no_more_than_the_cores_idle_time():
+    machine = Machine().run(lambda m: (m.cpu("aten::mm", 9000), m.python("gloo:all_reduce", 9000)))
+    trace = machine.trace()
+    trace.info.system_cpu_utilization = 0.7
+    (found,) = explain(trace).tables[0]
+    assert found["saving_pct"] == pytest.approx(30, abs=0.5)
+
+
+def test_compiling_a_model_on_a_cpu_saves_its_python_too():
+    def predicted(python):
+        def program(m):
+            start = m.now
+            for name in ("aten::neg", "aten::exp", "aten::sqrt"):
+                m.cpu(name, 3000, **inputs([4096, 4096]))
+            for _ in range(10):
+                m.now += python
+                m.cpu("aten::mm", 900)
+            m.events.append(event("python_function", "nn.Module: Net_0", start, m.now - start))
+
+        return findings(Machine().run(program))["unfused_kernels"]["saving_ns"]
+
+    assert predicted(200) - predicted(0) == pytest.approx(2e6, rel=0.01)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from profkit.analysis.explain.causes import Suspect
-from profkit.analysis.explain.cores import why_no_overlap
+from profkit.analysis.explain.cores import most_overlap_ns, why_no_overlap
 from profkit.analysis.explain.examples import (
     Example,
     heaviest,
@@ -102,10 +102,13 @@ def find(replay: Replay) -> Suspect | None:
     advice = _advice(replay, every, seen) + _NEEDS_A_CORE * (not every.on_device)
     if not every.on_device and (reason := why_no_overlap(replay, taken.sum() // replay.count)):
         advice = program_of(replay.trace).advice(
-            f"{reason}, and a transfer needs one, so overlapping it would not help. Send less, or "
-            "less often.",
+            f"{reason}, and a transfer needs one, so overlapping it would save little. Send less, "
+            "or less often.",
             torch="To accumulate gradients, use no_sync()." * program_of(replay.trace).trains,
         )
+    elif not every.on_device:
+        hidden = min(most_overlap_ns(replay) * replay.count / max(taken.sum(), 1), 1)
+        moving = (moving * hidden).astype(np.int64)
     return Suspect(
         f"Communication takes {time_a_step(replay, taken)}, in "
         f"{number(replay, int(seen.sum()), 'collective')}, and the step waits for part of it. "

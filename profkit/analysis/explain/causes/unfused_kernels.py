@@ -8,9 +8,10 @@ from profkit.analysis.explain.causes import Suspect
 from profkit.analysis.explain.causes.small_operators import SMALL_NS
 from profkit.analysis.explain.examples import Example, number, quoted, time_a_step, when
 from profkit.analysis.explain.program import fusing_the_update, program_of
-from profkit.analysis.explain.replay import Remedy, Replay
+from profkit.analysis.explain.replay import Change, Remedy, Replay
 from profkit.enrich.code import code_of
 from profkit.enrich.fusion import chains_of
+from profkit.enrich.launches import LONGEST_DISPATCH_NS
 from profkit.enrich.vocabulary import RUNS_COMPILED
 from profkit.enrich.work import work_of
 from profkit.model import intervals
@@ -54,6 +55,8 @@ def find(replay: Replay) -> Suspect | None:
     )
     spared *= bool(len(replay.work))
     launches = fewer_launches(replay, members[is_fused], chain[is_fused])
+    if not len(replay.work) and optimizer[worst] < 0:
+        launches += _without_python(replay, members[chain == worst])
     return Suspect(
         f"{number(replay, count, 'memory-bound operator')} in "
         f"{number(replay, int(seen.sum()), 'chain')} take {time_a_step(replay, now[seen])}, and "
@@ -69,6 +72,18 @@ def find(replay: Replay) -> Suspect | None:
         least=() if np.isnan(left).all() else taking((likely + now) // 2),
         most=(*taking(best), *launches),
     )
+
+
+def _without_python(replay: Replay, worst: Ints) -> Remedy:
+    """To compile the model that has this chain also removes the Python between its operators."""
+    trace, layer = replay.trace, code_of(replay.trace).layer
+    if not program_of(trace).is_torch or layer[work_of(trace).calls.host[worst[0]]] < 0:
+        return ()
+    rows = np.flatnonzero(trace.is_top_operator)
+    start, end, thread = replay.host_spans(rows)
+    is_inside = (layer[rows[:-1]] >= 0) & (layer[rows[1:]] >= 0) & (thread[:-1] == thread[1:])
+    is_inside &= (end[:-1] < start[1:]) & (start[1:] - end[:-1] < LONGEST_DISPATCH_NS)
+    return (Change(host=intervals.of(end[:-1], start[1:], thread[1:]).take(is_inside)),)
 
 
 def _at_usual_rate(replay: Replay, fused: Ints) -> Ints:
