@@ -54,7 +54,7 @@ class Input:
     def __init__(self, read: Callable[[int], bytes], packed: "Input | None" = None) -> None:
         """`packed` is the file that these bytes are decompressed from."""
         self._read, self._packed = read, packed
-        self._fetched = self._events = 0
+        self._fetched = self._events = self._told = 0
         self.consumed = 0
         self.ratio_from = RATIO_FROM_BYTES
         self.cut_short = False
@@ -66,7 +66,7 @@ class Input:
         self.progress: Progress | None = None
         """A reader that works from `path` reports its progress to this."""
         self.on_read: Callable[[bytes], None] | None = None
-        """This is given the bytes that the reader takes."""
+        """This is given each byte that the reader takes, once."""
         self.head = self._fill(HEAD_BYTES)
         self._unread = BytesIO(self.head)
 
@@ -81,15 +81,12 @@ class Input:
         if len(data) < size:
             data += self._fill(size - len(data))
         self.consumed += len(data)
-        if self.on_read:
-            self.on_read(data)
-        if self.progress:
-            self.progress(self.consumed)
+        self._tell(data)
         return data
 
     def ahead(self, back: int, size: int) -> Stretch | None:
         """The last `back` bytes that were read and the next `size`, if the file goes on after."""
-        if not self.file or self.on_read:
+        if not self.file:
             return None
         stop, descriptor = self.consumed + size, self.file.fileno()
         is_inside = stop < os.fstat(descriptor).st_size
@@ -101,9 +98,15 @@ class Input:
         self._unread = BytesIO()
         self.consumed = self._fetched = self.file.seek(stretch.span.stop)
         self._check_size()
+        self._tell(stretch)
+        return stretch
+
+    def _tell(self, taken: bytes | Stretch) -> None:
+        if self.on_read and (new := self.consumed - self._told) > 0:  # A skip can lead back.
+            self._told = self.consumed
+            self.on_read(bytes(taken[-new:]))
         if self.progress:
             self.progress(self.consumed)
-        return stretch
 
     def count_events(self, count: int) -> None:
         """A reader says how many events it has met, or work that costs as much."""

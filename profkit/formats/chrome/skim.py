@@ -98,8 +98,10 @@ def _nanos(micros: list[float]) -> Ints:
     absent = np.isnan(values)
     values[absent] = 0
     size = np.abs(values)
-    large = np.flatnonzero(size >= _EXACT_FRACTIONS).tolist()
-    if size.max(initial=0) >= _EXACT_INTEGERS or float in {type(micros[row]) for row in large}:
+    is_large = size >= _EXACT_FRACTIONS
+    large = micros if is_large.all() else [micros[row] for row in np.flatnonzero(is_large).tolist()]
+    # A sum is a whole number only if all of its terms are.
+    if size.max(initial=0) >= _EXACT_INTEGERS or isinstance(sum(large), float):
         raise ValueError("too many digits for a double")
     whole = np.floor(values)
     fraction = (values - whole) * 1000
