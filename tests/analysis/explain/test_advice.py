@@ -626,3 +626,22 @@ def test_compiling_a_model_on_a_cpu_saves_its_python_too():
         return findings(Machine().run(program))["unfused_kernels"]["saving_ns"]
 
     assert predicted(200) - predicted(0) == pytest.approx(2e6, rel=0.01)
+
+
+def test_a_loaders_saving_is_an_upper_bound_if_the_step_needs_the_cores_too():
+    on_cpu = findings(Machine().run(lambda m: (m.load(9000), m.cpu("aten::mm", 9000))))
+    on_gpu = findings(Machine().run(lambda m: (m.load(50_000), train(m))))
+    assert "upper bound" in on_cpu["input_pipeline"]["advice"]
+    assert "upper bound" not in on_gpu["input_pipeline"]["advice"]
+
+
+def test_sending_less_on_busy_cores_may_also_speed_up_what_ran_beside_it():
+    def program(m):
+        m.events.append(span("gloo:all_reduce", m.now + 10, 14_000, tid=8))
+        m.cpu("aten::mm", 9000)
+        m.now += 5050
+
+    trace = Machine().run(program).trace()
+    trace.info.system_cpu_utilization = 0.99
+    (found,) = explain(trace).tables[0]
+    assert found["most_saving_ns"] > found["saving_ns"]

@@ -99,6 +99,7 @@ def find(replay: Replay) -> Suspect | None:
     if not every.on_device:  # Gloo runs several at once.
         host, rows = replay.trace.host, every.rows[seen]
         taken = np.array([intervals.length(intervals.of(host.start[rows], host.end[rows]))])
+    competing: Remedy = ()
     advice = _advice(replay, every, seen) + _NEEDS_A_CORE * (not every.on_device)
     if not every.on_device and (reason := why_no_overlap(replay, taken.sum() // replay.count)):
         advice = program_of(replay.trace).advice(
@@ -106,19 +107,24 @@ def find(replay: Replay) -> Suspect | None:
             "or less often.",
             torch="To accumulate gradients, use no_sync()." * program_of(replay.trace).trains,
         )
+        # What ran beside the transfer had to share its core, and may get faster without it.
+        start, end, thread = replay.host_spans(every.rows)
+        beside = intervals.of(start, end, np.full_like(thread, replay.scope.main))
+        competing = (Change(0.5, beside),)
     elif not every.on_device:
         hidden = min(most_overlap_ns(replay) * replay.count / max(taken.sum(), 1), 1)
         moving = (moving * hidden).astype(np.int64)
+    left = 1 - moving / np.maximum(every.duration, 1)
+    remedy = every.shortened(replay, ~every.is_between_stages, left)
     return Suspect(
         f"Communication takes {time_a_step(replay, taken)}, in "
         f"{number(replay, int(seen.sum()), 'collective')}, and the step waits for part of it. "
         f"See {example}.{ASK_ALL_RANKS}",
         advice,
-        every.shortened(
-            replay, ~every.is_between_stages, 1 - moving / np.maximum(every.duration, 1)
-        ),
+        remedy,
         example,
         least=(),
+        most=remedy + competing if competing else None,
     )
 
 

@@ -81,7 +81,9 @@ def find(replay: Replay) -> Suspect | None:
     # Each new start also makes the batches before and after it slow.
     if len(seen) > 2 * len(starting):
         advice.append(_for_slow_batches(replay, seen))
-    return Suspect(f"{evidence} See {example}.", " ".join(advice), remedy, example)
+    # With no device, the workers take cores, caches and memory bandwidth from the step itself.
+    least = None if len(replay.work) else (Change(0.5, remedy[0].host),)
+    return Suspect(f"{evidence} See {example}.", " ".join(advice), remedy, example, least)
 
 
 def _after_forks(replay: Replay) -> Intervals:
