@@ -125,7 +125,6 @@ def paddle(given):
 
 def ways_in(given):
     trace, summarize = given.json, [PROFKIT, "summarize", given.json]
-    # -P keeps Python from importing a checkout in place of the installed package.
     load = "import profkit, sys; profkit.load(sys.argv[1]).operators"
     commands = {"`summarize`": summarize}
     events = (f"--view events --format {name}" for name in ("csv", "json"))
@@ -136,6 +135,7 @@ def ways_in(given):
     copy = made(given.work / f"copy-{trace.name}", lambda path: shutil.copyfile(trace, path))
     commands["`diff` with a copy"] = [PROFKIT, "diff", trace, copy]
     commands["`convert` to .pb"] = convert(trace, given.work / "out.pb")
+    # -P keeps Python from importing a checkout in place of the installed package.
     commands["`profkit.load(...).operators`"] = [sys.executable, "-P", "-c", load, trace]
     compare(f"Way in, {size(trace)}", commands, given.rounds, memory=False)
 

@@ -52,9 +52,8 @@ def names_of(trace: Trace) -> Key:
     (members, chain), _, optimizer = chains_of(trace)
     first = np.flatnonzero(run_starts(chain))
     rows, sizes = calls.host[members[first]], np.bincount(chain)
-    ranges = tree.nearest(host.parent, host.is_a(Kind.RANGE) & (host.role != Role.OPTIMIZATION))[
-        rows
-    ]
+    is_range = host.is_a(Kind.RANGE) & (host.role != Role.OPTIMIZATION)
+    ranges = tree.nearest(host.parent, is_range)[rows]
     around = lookup(host.name, np.where(optimizer >= 0, optimizer, ranges), -1)
     leading = (
         np.where(n < sizes, calls.name[members[np.minimum(first + n, len(chain) - 1)]], -1)

@@ -47,6 +47,10 @@ class Groups:
         np.maximum.at(largest, self.of_row, values)
         return largest
 
+    def distinct(self, values: Ints) -> Ints:
+        """How many different values each group has."""
+        return np.bincount(self.of_row[Groups(self.of_row, values).example], minlength=len(self))
+
     def mean(self, values: Floats, weights: Array) -> Floats:
         """The weighted mean of the values that are known."""
         known = np.isfinite(values)

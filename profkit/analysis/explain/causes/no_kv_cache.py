@@ -32,8 +32,8 @@ def find(replay: Replay) -> Suspect | None:
     if (growth := np.diff(flops).min()) <= 0:
         return None
     shapes = Groups(calls.shape[rows])
-    steps_seen = np.bincount(shapes.of_row[Groups(shapes.of_row, step).example])
-    rows, tokens = rows[2 * steps_seen[shapes.of_row] < replay.count + 2], flops.mean() / growth
+    steps_seen = shapes.distinct(step)[shapes.of_row]
+    rows, tokens = rows[2 * steps_seen < replay.count + 2], flops.mean() / growth
     if not len(seen := rows[is_counted(replay, rows)]):
         return None
     example = call_example(replay, seen)

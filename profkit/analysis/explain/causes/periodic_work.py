@@ -79,7 +79,7 @@ def _which_steps(replay: Replay, is_heavy: Mask) -> str:
 def _is_rare(replay: Replay, key: Ints, step: Ints) -> tuple[Mask, Ints]:
     """Whether each row's key is missing from most steps, and in how many it is."""
     keys = Groups(key)
-    steps = np.bincount(keys.of_row[Groups(key, step).example], minlength=len(keys))[keys.of_row]
+    steps = keys.distinct(step)[keys.of_row]
     return 2 * steps <= replay.count, steps
 
 

@@ -52,8 +52,7 @@ def compilations(replay: Replay) -> Compilations:
     is_repeat = was_called | is_later_version | is_late
     # What is compiled in most steps was not new in the first one that was recorded either.
     alike = Groups(host.name[rows])
-    in_steps = Groups(alike.of_row, replay.scope.times.steps.at(host.start[rows])).example
-    steps = np.bincount(alike.of_row[in_steps])[alike.of_row]
+    steps = alike.distinct(replay.scope.times.steps.at(host.start[rows]))[alike.of_row]
     return Compilations(rows, is_repeat | (steps > max(replay.count / 2, HABIT)), region)
 
 
